@@ -1,0 +1,34 @@
+"""Knowledge tracing with composable JAX state-space filters."""
+
+from jaxkt.errors import FitError, FitWarning, InputError
+from jaxkt.lazy import lazy_attributes
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "read": "jaxkt.data.reading",
+    "Responses": "jaxkt.data.responses",
+    "datasets": "jaxkt.data.datasets",
+    "evaluate": "jaxkt.api.comparing",
+    "compare": "jaxkt.api.comparing",
+    "fit": "jaxkt.api.training",
+    "load": "jaxkt.api.storage",
+    "Filter": "jaxkt.filtering.interface",
+    "Query": "jaxkt.filtering.interface",
+    "SkillState": "jaxkt.filtering.interface",
+    "Param": "jaxkt.filtering.params",
+    "per_skill": "jaxkt.filtering.combinators",
+    "BKT": "jaxkt.models.bkt",
+    "Elo": "jaxkt.models.elo",
+    "IRT": "jaxkt.models.irt",
+    "LENS": "jaxkt.models.lens",
+    "StaticLENS": "jaxkt.models.lens",
+    "simulation": "jaxkt.simulation",
+    "testing": "jaxkt.testing",
+}
+__all__ = ["FitError", "FitWarning", "InputError", *_HOMES]
+__getattr__ = lazy_attributes(__name__, _HOMES)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,33 @@
+"""Writes that either finish or leave the destination as it was."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from jaxkt.errors import InputError
+
+
+@contextmanager
+def atomic_path(destination: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a path to write a file or folder at; on success it is renamed to `destination`."""
+    target = Path(destination).expanduser().resolve()
+    scratch = target.with_name(f".{uuid.uuid4().hex[:12]}.{target.name}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        if scratch.is_file():
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+        scratch.replace(target)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {destination}: {error.strerror or error}. Choose another path, or make room."
+        ) from error
+    finally:
+        if scratch.is_dir():
+            shutil.rmtree(scratch)
+        elif scratch.exists():
+            scratch.unlink()

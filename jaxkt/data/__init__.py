@@ -1,0 +1,1 @@
+"""Tables of answers: the `Responses` table, readers, splits and public data sets."""

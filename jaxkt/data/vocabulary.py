@@ -1,0 +1,82 @@
+"""The user's own ids, and the integer codes that stand for them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+UNSEEN = -1
+
+
+def id_text(value: Any) -> str:
+    """The text by which an id is matched: 7, 7.0 and "7" are one id, and "007" is another."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def id_order(text: str) -> tuple[int, str]:
+    """Sort key of ids. Shorter ones come first, so numbers sort alike as text and as integers."""
+    return len(text), text
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """Distinct ids; an id's code is its position. `ids` holds integers or `str` objects."""
+
+    ids: np.ndarray
+
+    @classmethod
+    def of(cls, ids: Iterable[Any]) -> Self:
+        """Distinct ids in the given order. They stay integers if all of them are."""
+        values = ids.tolist() if isinstance(ids, np.ndarray) else list(ids)
+        if values and all(type(value) is int and abs(value) < 2**63 for value in values):
+            return cls(np.array(values, dtype=np.int64))
+        return cls(np.array([id_text(value) for value in values], dtype=object))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return [str(value) for value in self.ids.tolist()]
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {text: code for code, text in enumerate(self.texts)}
+
+    def code(self, value: Any) -> int:
+        """The code of one id, or `UNSEEN`."""
+        return self._codes.get(id_text(value), UNSEEN)
+
+    def codes(self, other: "Vocabulary") -> np.ndarray:
+        """For each id of `other`, its code here, or `UNSEEN`."""
+        if other is self:
+            return np.arange(len(self), dtype=np.int32)
+        known = self._codes
+        return np.fromiter((known.get(text, UNSEEN) for text in other.texts), np.int32, len(other))
+
+    def take(self, codes: np.ndarray) -> "Vocabulary":
+        return Vocabulary(self.ids[codes])
+
+    def extended(self, other: "Vocabulary") -> tuple["Vocabulary", np.ndarray]:
+        """These ids followed by the new ones of `other`, and the code there of each id of `other`."""
+        codes = self.codes(other)
+        new = np.flatnonzero(codes == UNSEEN)
+        if not len(new):
+            return self, codes
+        codes[new] = len(self) + np.arange(len(new))
+        return Vocabulary.of(self.ids.tolist() + other.ids[new].tolist()), codes
+
+
+@dataclass(frozen=True, eq=False)
+class Categories:
+    """A categorical column. A code of `UNSEEN` is a blank."""
+
+    codes: np.ndarray
+    vocabulary: Vocabulary
+
+    def __getitem__(self, rows: np.ndarray) -> "Categories":
+        return Categories(self.codes[rows], self.vocabulary)

@@ -1,0 +1,13 @@
+"""What the library raises and warns about."""
+
+
+class InputError(ValueError):
+    """Data, an option or a saved file cannot be used. The message gives the cause and the remedy."""
+
+
+class FitError(RuntimeError):
+    """A fit diverged. The message says where."""
+
+
+class FitWarning(UserWarning):
+    """A fit finished, but its result should be read with care."""
