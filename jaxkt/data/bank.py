@@ -9,6 +9,7 @@ import numpy as np
 from jaxkt.data.vocabulary import Vocabulary
 
 NO_SKILL = "(none)"
+NO_ITEM = "(no item)"
 SKILL_SEPARATOR = "~~"
 
 

@@ -1,15 +1,20 @@
 """`Responses`: the one table of answers that every model and metric reads."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from jaxkt.data.bank import NO_SKILL, ItemBank
+from jaxkt.data.report import ReadReport
 from jaxkt.data.vocabulary import Categories, Vocabulary
 from jaxkt.errors import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
 
 BLANK = -1
 
@@ -30,6 +35,7 @@ class Responses:
         time: float64 seconds, or None.
         columns: further values of each answer by name, as floats or categories.
         groups: what is known of each student beforehand, by name, with one code for each id of `students`.
+        report: how the source was read. Parts keep the report of the whole.
     """
 
     student: np.ndarray
@@ -43,6 +49,7 @@ class Responses:
     time: np.ndarray | None = None
     columns: Mapping[str, Column] = field(default_factory=dict)
     groups: Mapping[str, Categories] = field(default_factory=dict)
+    report: ReadReport | None = None
 
     def __len__(self) -> int:
         return len(self.student)
@@ -108,6 +115,18 @@ class Responses:
         """The same questions with every outcome blank, and without the answers given."""
         columns = {name: column for name, column in self.columns.items() if name != "answer"}
         return replace(self, correct=np.full(len(self), BLANK, np.int8), columns=columns)
+
+    def to_polars(self) -> "pl.DataFrame":
+        """One row an answer, under the user's own ids. Several skills are joined by `~~`."""
+        from jaxkt.data.writing import to_frame
+
+        return to_frame(self)
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write a CSV, TSV or Parquet file, by the suffix of `path`, that `read` takes back."""
+        from jaxkt.data.writing import write_table
+
+        write_table(self.to_polars(), path)
 
     def split(self, test: float = 0.2, seed: int = 0) -> tuple[Self, Self]:
         """Training and test answers, with the share `test` of the students in the second."""

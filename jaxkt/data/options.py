@@ -1,0 +1,88 @@
+"""The options of reading, declared once for `jaxkt.read` and for the command line."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from jaxkt.errors import InputError
+
+COLUMNS, FILE, SIDE_TABLES, PREPARATION = (
+    "Data: columns",
+    "Data: file",
+    "Data: side tables",
+    "Data: preparation",
+)
+
+
+def _option(panel: str, text: str, kind: Any = str, metavar: str = "COLUMN", default: Any = None) -> Any:
+    return field(default=default, metadata={"panel": panel, "help": text, "kind": kind, "metavar": metavar})
+
+
+def _names(text: str, metavar: str = "COLUMNS") -> Any:
+    return _option(COLUMNS, text, list, metavar, ())
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """A side table is a path, a pandas, Polars or Arrow table, or a mapping by id."""
+
+    student: str | None = _option(COLUMNS, "Column of student ids.")
+    item: str | None = _option(COLUMNS, "Column of item ids.")
+    skill: str | None = _option(COLUMNS, "Column of skills, or the name of a DataShop skill model.")
+    correct: str | None = _option(COLUMNS, "Column of outcomes.")
+    time: str | None = _option(COLUMNS, "Column of dates or times.")
+    order: str | None = _option(COLUMNS, "Column that orders answers, and breaks ties in time.")
+    step: str | None = _option(COLUMNS, "Column that is equal for answers given together.")
+    attempt: str | None = _option(COLUMNS, "Column of ids that are equal for the rows of one answer.")
+    answer: str | None = _option(COLUMNS, "Column of the answers given.")
+    duration: str | None = _option(COLUMNS, "Column of the seconds that each answer took.")
+    count: str | None = _option(COLUMNS, "Column of pattern counts in a wide matrix.")
+    items: Sequence[str] = _names("The item columns of a wide matrix.")
+    columns: Sequence[str] = _names("Further columns to keep.")
+    ignore: Sequence[str] = _names("Columns to leave unread, whatever their names suggest.")
+    threshold: float | None = _option(COLUMNS, "Scores of at least this count as right.", float, "SCORE")
+    blanks: Sequence[str] = _names("Codes for a missing outcome, such as -1 or 9.", "CODES")
+    skill_separator: str | None = _option(COLUMNS, "What joins several skills in a cell.", metavar="TEXT")
+    time_format: str | None = _option(COLUMNS, "How dates are spelled: '%d/%m/%Y %H:%M'.", metavar="FORMAT")
+    time_unit: str | None = _option(COLUMNS, "Unit of numeric times: ns, us, ms, s, m, h, d.", metavar="UNIT")
+
+    format: str | None = _option(FILE, "The layout, if the header does not tell.", metavar="NAME")
+    encoding: str | None = _option(FILE, "Text encoding other than UTF-8, such as cp1252.", metavar="NAME")
+    separator: str | None = _option(FILE, "The character between fields, or 'tab'.", metavar="CHARACTER")
+    sheet: str | None = _option(FILE, "The sheet of a workbook.", metavar="NAME")
+    header_row: int | None = _option(FILE, "Row of the column names, from 1; 0 for none.", int, "ROW")
+
+    q_matrix: Any = _option(SIDE_TABLES, "The skills of each item, long or wide.", metavar="FILE")
+    item_text: Any = _option(SIDE_TABLES, "The text of each item.", metavar="FILE|COLUMN")
+    text_column: str | None = _option(SIDE_TABLES, "Which column of the item table holds the text.")
+    skill_text: Any = _option(SIDE_TABLES, "The name of each skill.", metavar="FILE|COLUMN")
+    groups: Any = _option(SIDE_TABLES, "Student groups: a table, or columns.", list, "FILE|COLUMNS", ())
+    controls: Any = _option(SIDE_TABLES, "Further columns by student, step or item.", metavar="FILE")
+    companions: bool = _option(SIDE_TABLES, "Use the side tables found beside the file.", bool, default=True)
+
+    merge: bool = _option(PREPARATION, "Join rows that repeat an answer for each skill.", bool, default=True)
+    step_gap: float | None = _option(PREPARATION, "Start a new step after a longer pause.", float, "SECONDS")
+    sitting_gap: float | None = _option(PREPARATION, "Cut histories at longer pauses.", float, "SECONDS")
+    min_duration: float | None = _option(PREPARATION, "Drop answers given faster.", float, "SECONDS")
+    min_answers: int | None = _option(PREPARATION, "Drop shorter histories or sittings.", int, "N")
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """Options from keywords. None means the default, and one name stands for a list of one."""
+        known = {option.name: option for option in fields(cls)}
+        values = {}
+        for name, value in given.items():
+            if name not in known:
+                close = difflib.get_close_matches(name, known, n=1)
+                remedy = f"Did you mean {close[0]}=?" if close else f"The options are {', '.join(known)}."
+                raise InputError(f"read() has no option {name!r}. {remedy}")
+            if value is not None:
+                alone = known[name].metadata["kind"] is list and isinstance(value, str | int | float)
+                values[name] = (value,) if alone else value
+        return cls(**values)
+
+
+def option(name: str) -> str:
+    """An option as a message names it, for readers in Python and on the command line."""
+    return f"{name}= (--{name.replace('_', '-')})"

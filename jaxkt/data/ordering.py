@@ -1,0 +1,82 @@
+"""Putting rows in the order of answering, and numbering their steps."""
+
+import numpy as np
+
+from jaxkt.data.rows import Rows, comparable
+from jaxkt.data.sorting import first_equal, is_sorted, latest, run_starts, stable_order
+
+
+def put_in_order(rows: Rows) -> None:
+    """Sort by student, then time, then the order and step columns. Ties keep the source's order."""
+    student = rows.student.codes
+    rows.time = _completed(rows, rows.time, "time")
+    rows.order = _completed(rows, rows.order, "order")
+    if isinstance(rows.step, np.ndarray) and np.isnan(rows.step).any():
+        # A row without a step stays where it is, as a step of its own.
+        blank, known = np.isnan(rows.step), _completed(rows, rows.step, "step")
+        rows.step = np.where(blank, np.nan, rows.step)
+        steps = [] if known is None else [known]
+    else:
+        steps = [rows.step] if isinstance(rows.step, np.ndarray) else []
+    if rows.order is None:
+        keys = steps
+    elif rows.step is not None and _order_restarts(rows):
+        keys = [*(steps or [first_equal([student, comparable(rows.step)])]), rows.order]
+    else:
+        keys = [rows.order, *steps]
+    if rows.time is not None:
+        keys = [rows.time, *keys]
+    if not is_sorted([student, *keys]):
+        order = stable_order([student] if is_sorted(keys) else [student, *keys])
+        del keys, steps
+        rows.keep(order)
+        moved = (order[1:] < order[:-1]) & ~run_starts([rows.student.codes])[1:]
+        rows.report.flagged["places where the file's order was not the order of answering"] += int(
+            moved.sum()
+        )
+
+
+def number_steps(rows: Rows) -> np.ndarray:
+    """Each answer's step, from 0 within its student. The rows must be in order."""
+    new_student = run_starts([rows.student.codes])
+    if rows.step is None:
+        together = rows.one_step and rows.time is None and rows.order is None
+        return count_within(new_student, np.full(len(rows), not together))
+    step = comparable(rows.step)
+    new_step = run_starts([step])
+    return count_within(new_student, new_step if step.dtype.kind == "f" else new_step | (step < 0))
+
+
+def count_within(new_student: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """For each row, the number of marked rows since its student's first."""
+    count = np.cumsum(marked, dtype=np.int32)
+    starts = np.flatnonzero(new_student)
+    count -= np.repeat(count[starts], np.diff(starts, append=len(count)))
+    return count
+
+
+def _order_restarts(rows: Rows) -> bool:
+    """Whether the order column counts within steps, rather than through a student's whole history."""
+    assert rows.order is not None and rows.step is not None
+    step = np.nan_to_num(comparable(rows.step), nan=-1)
+    return bool((step[first_equal([rows.student.codes, rows.order])] != step).any())
+
+
+def _completed(rows: Rows, values: np.ndarray | None, name: str) -> np.ndarray | None:
+    """Blanks take the value of the student's previous row, or else next row. A constant column is none."""
+    if values is None:
+        return None
+    blank = np.isnan(values)
+    if blank.all() or (len(values) > 1 and np.nanmin(values) == np.nanmax(values)):
+        return None
+    if not blank.any():
+        return values
+    rows.report.flagged[f"rows with a blank {name}, left beside the student's previous row"] += int(
+        blank.sum()
+    )
+    values = values.copy()
+    forwards = stable_order([rows.student.codes])
+    for order in (forwards, forwards[::-1]):
+        anchors = ~np.isnan(values[order]) | run_starts([rows.student.codes[order]])
+        values[order] = values[order[latest(anchors)]]
+    return np.nan_to_num(values, nan=np.nanmin(values))

@@ -1,0 +1,132 @@
+"""`Rows`: coded answers as a source holds them, before they are ordered and merged."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+import numpy as np
+
+from jaxkt.data.bank import NO_SKILL, SKILL_SEPARATOR
+from jaxkt.data.coding import look_up
+from jaxkt.data.report import ReadReport
+from jaxkt.data.responses import Column
+from jaxkt.data.vocabulary import Categories, Vocabulary
+
+SkillSet = frozenset[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class SkillSets:
+    """A column whose cells are sets of skills: `codes` index `sets`, which are distinct."""
+
+    codes: np.ndarray
+    sets: list[SkillSet]
+
+    @classmethod
+    def of(cls, cells: Iterable[Iterable[Any]]) -> Self:
+        places: dict[SkillSet, int] = {}
+        codes = [places.setdefault(frozenset(cell) - {"", NO_SKILL}, len(places)) for cell in cells]
+        return cls(np.array(codes, np.int32), list(places))
+
+    @classmethod
+    def split(
+        cls,
+        cells: Categories,
+        parts: Callable[[str], Iterable[str]] = lambda cell: cell.split(SKILL_SEPARATOR),
+    ) -> "SkillSets":
+        ids = cells.vocabulary.ids.tolist()
+        distinct = cls.of([*(parts(cell) if isinstance(cell, str) else [cell] for cell in ids), []])
+        return distinct[cells.codes]
+
+    def __getitem__(self, rows: np.ndarray) -> "SkillSets":
+        return SkillSets(self.codes[rows], self.sets)
+
+    def joined(self, other: "SkillSets") -> "SkillSets":
+        """These cells followed by those of `other`."""
+        both = SkillSets.of([*self.sets, *other.sets])
+        return both[np.concatenate([self.codes, other.codes + len(self.sets)])]
+
+
+@dataclass(frozen=True, eq=False)
+class QMatrix:
+    """The skills of each of `items`.
+
+    Attributes:
+        unused_skills: skills that belong in the bank even if no item needs them.
+        set_names: what the source would call each set of skills, if it has a way to name them.
+    """
+
+    items: Vocabulary
+    skills: SkillSets
+    unused_skills: tuple[Any, ...] = ()
+    set_names: dict[SkillSet, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Rows:
+    """Columns of equal length, in the source's order.
+
+    Attributes:
+        order: breaks ties in time, or stands in for time.
+        step: numbers, which also give an order, or labels, which do not.
+        attempt: equal for the rows that the source says are one answer.
+        combination: the source's own name for the set of skills.
+        groups: by name, with one code for each id of `student.vocabulary`.
+        one_step: the source has no order, so all of a student's answers count as given together.
+    """
+
+    student: Categories
+    correct: np.ndarray
+    source_row: np.ndarray
+    item: Categories | None = None
+    skills: SkillSets | None = None
+    combination: Categories | None = None
+    time: np.ndarray | None = None
+    order: np.ndarray | None = None
+    step: Column | None = None
+    attempt: np.ndarray | None = None
+    columns: dict[str, Column] = field(default_factory=dict)
+    groups: dict[str, Categories] = field(default_factory=dict)
+    q_matrix: QMatrix | None = None
+    item_text: dict[str, str] = field(default_factory=dict)
+    skill_text: dict[str, str] = field(default_factory=dict)
+    one_step: bool = False
+    report: ReadReport = field(default_factory=ReadReport)
+
+    def __len__(self) -> int:
+        return len(self.correct)
+
+    def keep(self, rows: np.ndarray) -> None:
+        """Select or reorder rows. One column is replaced at a time, which halves the peak memory."""
+        for attribute in fields(self):
+            column = getattr(self, attribute.name)
+            if isinstance(column, np.ndarray | Categories | SkillSets):
+                setattr(self, attribute.name, column[rows])
+        for name, column in self.columns.items():
+            self.columns[name] = column[rows]
+
+
+def comparable(column: Column) -> np.ndarray:
+    return column.codes if isinstance(column, Categories) else column
+
+
+def per_key(key: Categories, column: Categories) -> tuple[Categories, np.ndarray]:
+    """The value of `column` for each id of `key`, and the rows that hold another value for their id."""
+    known = np.flatnonzero((column.codes >= 0) & (key.codes >= 0))
+    codes = np.full(len(key.vocabulary), -1, np.int32)
+    codes[key.codes[known[::-1]]] = column.codes[known[::-1]]
+    return replace(column, codes=codes), known[codes[key.codes[known]] != column.codes[known]]
+
+
+def texts_by_id(key: Categories, text: Categories) -> dict[str, str]:
+    """The first text that each id of `key` has."""
+    texts = text.vocabulary.texts
+    codes = per_key(key, text)[0].codes.tolist()
+    return {name: texts[code] for name, code in zip(key.vocabulary.texts, codes, strict=True) if code >= 0}
+
+
+def spread(column: Column, rows: np.ndarray) -> Column:
+    """`column[rows]`, blank where a row is -1."""
+    if isinstance(column, Categories):
+        return replace(column, codes=look_up(column.codes, rows))
+    return look_up(column, rows, np.nan)

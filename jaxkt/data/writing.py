@@ -1,0 +1,97 @@
+"""Tables out: CSV, TSV and Parquet, under the user's own ids."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from jaxkt.atomic import atomic_path
+from jaxkt.data.bank import NO_SKILL
+from jaxkt.data.banking import set_name
+from jaxkt.data.responses import BLANK, Column, Responses
+from jaxkt.data.vocabulary import Categories, Vocabulary
+from jaxkt.errors import InputError
+
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
+# Text that already has apostrophes before the sign gets one more, so that reading can always take one off.
+FORMULA = r"'*(?:\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001
+NEGATIVE_NUMBER = r"^-\d+(\.\d+)?([eE][+-]?\d+)?$"
+
+
+def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Write CSV, TSV or Parquet, by the suffix of `path`. Text that looks like a formula stays text."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in (*SEPARATORS, ".parquet"):
+        raise InputError(f"Cannot tell what to write to {path}. End its name with .csv, .tsv or .parquet.")
+    with atomic_path(path) as scratch, scratch.open("wb") as stream:
+        try:
+            if suffix == ".parquet":
+                frame.write_parquet(stream)
+            else:
+                _without_formulas(frame).write_csv(stream, separator=SEPARATORS[suffix])
+        except pl.exceptions.ComputeError as error:  # how Polars reports a full disk under Parquet
+            raise OSError(str(error)) from error
+
+
+def id_series(name: str, vocabulary: Vocabulary, codes: np.ndarray) -> pl.Series:
+    """The ids behind `codes`, as integers or strings; null where a code is `UNSEEN`."""
+    if vocabulary.ids.dtype.kind == "i":
+        ids = pl.Series(name, vocabulary.ids)
+    else:
+        ids = pl.Series(name, vocabulary.texts, pl.String)
+    return ids.extend_constant(None, 1).gather(np.where(codes < 0, len(vocabulary), codes))
+
+
+def to_frame(data: Responses) -> pl.DataFrame:
+    """One row an answer, by student and in answering order, in the layout that `read` takes back."""
+    bank = data.bank
+    ids = bank.skills.ids.tolist()
+    sets = [frozenset(ids[code] for code in codes if code >= 0) for codes in bank.combination_skills.tolist()]
+    skills = Vocabulary.of(map(set_name, sets))
+    parts = [id_series("student", data.students, data.student)]
+    if bank.has_items:
+        parts.append(id_series("item", bank.items, data.item))
+    if bank.has_skills:
+        lacking = np.array([text == NO_SKILL for text in skills.texts])
+        parts.append(id_series("skill", skills, np.where(lacking[data.combination], -1, data.combination)))
+    parts.append(pl.Series("correct", data.correct).replace(BLANK, None))
+    if ((data.step[1:] == data.step[:-1]) & (data.student[1:] == data.student[:-1])).any():
+        parts.append(pl.Series("step", data.step))
+    if data.time is not None:
+        parts.append(pl.Series("time", data.time))
+    if skills.texts != bank.combinations.texts:
+        parts.append(id_series("skill_combination", bank.combinations, data.combination))
+    if (bank.item_combination[data.item] != data.combination).any():
+        # Retries of an item under another skill would be merged on reading, unless they are told apart.
+        parts.append(pl.Series("attempt_id", np.arange(len(data))))
+    if bank.item_text:
+        texts = [bank.item_text.get(name) for name in bank.items.texts]
+        parts.append(pl.Series("item_text", texts, pl.String).gather(data.item))
+    groups = {name: group[data.student] for name, group in data.groups.items()}
+    for name, column in {**groups, **data.columns}.items():
+        taken = any(name == part.name for part in parts)
+        parts.append(_series(f"{name}_column" if taken else name, column))
+    return pl.DataFrame(parts)
+
+
+def _series(name: str, column: Column) -> pl.Series:
+    if isinstance(column, Categories):
+        return id_series(name, column.vocabulary, column.codes)
+    return pl.Series(name, column, nan_to_null=True)
+
+
+def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
+    def as_text(cells: pl.Expr) -> pl.Expr:
+        risky = cells.str.contains(f"^{FORMULA}") & ~cells.str.contains(NEGATIVE_NUMBER)
+        return pl.when(risky).then("'" + cells).otherwise(cells)
+
+    names = pl.DataFrame({"name": frame.columns}, {"name": pl.String}).select(as_text(pl.col("name")))
+    return frame.select(
+        (as_text(pl.nth(place).cast(pl.String)) if is_text(kind) else pl.nth(place)).alias(name)
+        for place, (name, kind) in enumerate(zip(names.to_series(), frame.dtypes, strict=True))
+    )
+
+
+def is_text(kind: pl.DataType) -> bool:
+    return isinstance(kind, pl.String | pl.Categorical | pl.Enum)
