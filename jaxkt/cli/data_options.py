@@ -28,6 +28,8 @@ class Reader:
         data = self.quietly(path, columns)
         if data.report is not None and (losses := data.report.losses()):
             typer.echo(f"{path}: of {data.report.rows:,} rows, {losses}.", err=True)
+        for doubt in data.report.doubts if data.report else ():
+            typer.echo(f"{path}: {doubt}", err=True)
         return data
 
     def quietly(self, path: str | Path, columns: Sequence[str] = ()) -> "Responses":

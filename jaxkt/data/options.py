@@ -1,5 +1,6 @@
 """The options of reading, declared once for `jaxkt.read` and for the command line."""
 
+# ruff: noqa: RUF009  (`_option` returns a dataclass field)
 import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields

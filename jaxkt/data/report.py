@@ -15,6 +15,7 @@ class ReadReport:
         merged, dropped: rows by reason.
         flagged: what was kept but is worth knowing about, such as answers without a skill.
         notes: assumptions that were made.
+        doubts: guesses that change the result, which the user should check.
     """
 
     source: str = "the table"
@@ -26,6 +27,7 @@ class ReadReport:
     dropped: Counter[str] = field(default_factory=Counter)
     flagged: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
 
     def losses(self) -> str:
         """One line on the rows merged or dropped; empty if there are none."""

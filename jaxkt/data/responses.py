@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 BLANK = -1
+PERSON = "sitting_of"  # the group that says whose sitting each student is, once histories are cut
 
 Column = np.ndarray | Categories
 
@@ -133,7 +135,19 @@ class Responses:
         if not 0 < test < 1:
             raise InputError(f"test must be a share between 0 and 1, such as 0.2, not {test}.")
         rank = self._shuffled_students(seed, parts=2)
-        return self._partition(rank < np.clip(round(test * len(rank)), 1, len(rank) - 1))
+        return self._partition(rank < np.clip(round(test * (rank.max() + 1)), 1, rank.max()))
+
+    def split_by_time(self, test: float | str | date = 0.2) -> tuple["Responses", "Responses"]:
+        """Earlier and later answers. `test` is the later share, or the date or time at which they start."""
+        from jaxkt.data.preparation import split_by_time
+
+        return split_by_time(self, test)
+
+    def published_split(self, test: str | int | None = None) -> tuple["Responses", "Responses"]:
+        """Training and test answers as the source marks them. `test` names another part, such as a fold."""
+        from jaxkt.data.preparation import published_split
+
+        return published_split(self, test)
 
     def folds(self, k: int = 5, seed: int = 0) -> Iterator[tuple[Self, Self]]:
         """`k` pairs of training and test answers. Each student is tested once."""
@@ -143,12 +157,18 @@ class Responses:
         return (self._partition(fold == index) for index in range(k))
 
     def _shuffled_students(self, seed: int, parts: int) -> np.ndarray:
-        if self.n_students < parts:
+        """A random rank for each student. The sittings of one person share theirs."""
+        students = self.student[self.starts]
+        if PERSON in self.groups:
+            people, person = np.unique(self.groups[PERSON].codes[students], return_inverse=True)
+        else:
+            people, person = students, np.arange(len(students))
+        if len(people) < parts:
             raise InputError(
-                f"Cannot split {self.n_students} student(s) into {parts} parts. "
+                f"Cannot split {len(people)} student(s) into {parts} parts. "
                 "Bring more students, or a separate test file."
             )
-        return np.random.default_rng(seed).permutation(self.n_students)
+        return np.random.default_rng(seed).permutation(len(people))[person]
 
     def _partition(self, held_out_students: np.ndarray) -> tuple[Self, Self]:
         held_out = np.repeat(held_out_students, self.lengths)

@@ -1,0 +1,173 @@
+"""Finding and attaching side tables: those that the user names, else those that lie beside the file."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from jaxkt.data.coding import recode
+from jaxkt.data.options import ReadOptions, option
+from jaxkt.data.rows import QMatrix, Rows, SkillSets, texts_by_id
+from jaxkt.data.side_tables import add_controls, open_side_table, read_groups, read_q_matrix, read_texts
+from jaxkt.data.sources.cells import Cells
+from jaxkt.data.sources.opening import as_path
+from jaxkt.data.sources.table import listing, name_key
+from jaxkt.errors import InputError
+
+# A file without skills may have its Q-matrix beside it, and then the texts that go with that.
+_Q_MATRICES = {
+    "q_matrix.csv": ("items.csv", None),
+    "q.txt": (None, "qnames.txt"),
+    "Question_KC_Relationships.csv": ("Questions.csv", "KCs.csv"),
+}
+
+
+def find_companions(path: Path, rows: Rows) -> dict[str, Path]:
+    """The side tables that the file's format keeps beside it, by option."""
+
+    def beside(*patterns: str | None) -> Path | None:
+        found = [file for pattern in patterns if pattern for file in sorted(path.parent.glob(pattern))]
+        return found[0] if len(found) == 1 and found[0] != path else None
+
+    found: dict[str, Path | None] = {}
+    match rows.report.format:
+        case "gervet":
+            found = {"q_matrix": beside("q_mat.npz")}
+        case "educdm":
+            found = {"q_matrix": beside("item.csv")}
+        case "three-line" | "three-line-items" | "four-line":
+            found = {"skill_text": beside("skill.json")}
+            found["q_matrix"] = beside("*qid_sid_sname") if rows.report.format != "four-line" else None
+        case "eedi":
+            # The two pairs of tasks number their students and questions differently.
+            tasks = (
+                "3_4"
+                if any(f"task_{number}" in path.name for number in "34")
+                else "1_2"
+                if "task_" in path.name
+                else "*"
+            )
+            tables = {
+                "q_matrix": f"question_metadata*{tasks}.csv",
+                "groups": f"student_metadata*{tasks}.csv",
+                "skill_text": "subject_metadata.csv",
+            }
+            for name, pattern in tables.items():
+                pattern = pattern.replace("**", "*")
+                found[name] = beside(pattern) or beside(f"../metadata/{pattern}")
+    if not any(found.values()) and rows.skills is None and rows.item is not None:
+        for name, (items, skills) in _Q_MATRICES.items():
+            if beside(name):
+                found = {"q_matrix": beside(name), "item_text": beside(items), "skill_text": beside(skills)}
+    return {name: file for name, file in found.items() if file}
+
+
+def attach_side_tables(rows: Rows, path: Path | None, options: ReadOptions) -> None:
+    report = rows.report
+    columns = {name_key(name) for name in report.roles}
+
+    def is_table(given: Any) -> bool:
+        return given is not None and not (isinstance(given, str) and name_key(given) in columns)
+
+    found = find_companions(path, rows) if path and options.companions else {}
+    named = {
+        name: given
+        for name in ("q_matrix", "item_text", "skill_text")
+        if is_table(given := getattr(options, name))
+    }
+    if "q_matrix" in named and report.format != "eedi":
+        found.pop("skill_text", None)
+    if options.skill is not None or rows.q_matrix is not None:
+        found.pop("q_matrix", None)
+        found.pop("skill_text", None)
+    if "q_matrix" in found and found["q_matrix"].name in _Q_MATRICES and "q_matrix" not in named:
+        found = found if _covers(found["q_matrix"], options, rows) else {}
+    chosen = {**found, **named}
+
+    if "q_matrix" in chosen and rows.q_matrix is None:
+        _attach_q_matrix(rows, chosen["q_matrix"], options)
+    if "item_text" in chosen:
+        texts = read_texts(chosen["item_text"], "item", options)
+        if "item_text" in named and not (rows.item and texts.keys() & set(rows.item.vocabulary.texts)):
+            raise InputError(
+                f"No item of {_name(chosen['item_text'])} is in {report.source}. Use the same ids in both."
+            )
+        rows.item_text |= texts
+    if "skill_text" in chosen:
+        rows.skill_text |= read_texts(chosen["skill_text"], "skill", options)
+        if report.format == "eedi" and rows.q_matrix is not None and "skill_text" in found:
+            rows.q_matrix = _most_specific(rows.q_matrix, found["skill_text"], options)
+    given = options.groups if isinstance(options.groups, list | tuple) else [options.groups]
+    for table in [*filter(None, [found.get("groups")]), *filter(is_table, given)]:
+        if isinstance(table, str) and not Path(table).expanduser().exists():
+            if table in rows.groups:
+                continue
+            raise InputError(
+                f"{option('groups')}: {table!r} is neither a file nor a column of {report.source}, which has {listing(list(report.roles))}."
+            )
+        rows.groups |= read_groups(table, options, rows)
+        chosen["groups"] = table
+    if options.controls is not None:
+        add_controls(options.controls, options, rows)
+        chosen["controls"] = options.controls
+    report.side_tables |= {name: _name(table) for name, table in chosen.items()}
+
+
+def _attach_q_matrix(rows: Rows, source: Any, options: ReadOptions) -> None:
+    report = rows.report
+    if report.format == "three-line" and rows.skills is not None:
+        # With a Q-matrix, the one line of ids is of items.
+        rows.item, rows.skills = (
+            recode(rows.skills.codes, [min(ids, default="") for ids in rows.skills.sets]),
+            None,
+        )
+        report.roles = {
+            ("item" if name == "skill" else name): ("item" if name == "skill" else role)
+            for name, role in report.roles.items()
+        }
+    if rows.item is None:
+        raise InputError(
+            f"A Q-matrix needs items, and {report.source} has none. Name their column with {option('item')}."
+        )
+    rows.q_matrix = read_q_matrix(source, options, rows)
+    if (rows.q_matrix.items.codes(rows.item.vocabulary) < 0).all():
+        raise InputError(
+            f"The Q-matrix {_name(source)} lists {listing(rows.q_matrix.items.texts, 3)}, but the items of "
+            f"{report.source} are {listing(rows.item.vocabulary.texts, 3)}. Use the same ids in both."
+        )
+    if report.format == "gervet" and rows.skills is not None and rows.q_matrix.set_names:
+        rows.combination = recode(rows.skills.codes, [min(ids, default="") for ids in rows.skills.sets])
+        report.roles = {
+            name: "combination" if role == "skill" else role for name, role in report.roles.items()
+        }
+    rows.one_step |= report.format == "educdm"
+
+
+def _covers(file: Path, options: ReadOptions, rows: Rows) -> bool:
+    """A file with a common name may belong to other data, so it must list every item to be used."""
+    assert rows.item is not None
+    try:
+        if (
+            read_q_matrix(file, options, replace(rows, skill_text={})).items.codes(rows.item.vocabulary) >= 0
+        ).all():
+            return True
+        reason = "it does not list every item"
+    except InputError as error:
+        reason = str(error).rstrip(".")
+    rows.report.notes.append(f"{file} is not used: {reason}.")
+    return False
+
+
+def _most_specific(q_matrix: QMatrix, tree: Path, options: ReadOptions) -> QMatrix:
+    """Eedi tags a question with whole paths of its subject tree; only their ends tell questions apart."""
+    table = open_side_table(tree, options, "the subjects")
+    subject, parent = (table.require(name, "the subject tree") for name in ("SubjectId", "ParentId"))
+    cells = Cells(table, [subject, parent])
+    parents = texts_by_id(cells.labels(subject), cells.labels(parent))
+    ends = SkillSets.of(
+        members - {parents.get(member) for member in members} for members in q_matrix.skills.sets
+    )
+    return replace(q_matrix, skills=ends[q_matrix.skills.codes])
+
+
+def _name(table: Any) -> str:
+    return str(as_path(table) or "the table given")

@@ -1,0 +1,79 @@
+"""The usual names of columns, the most telling first. Letter case, spaces and punctuation do not count."""
+
+from collections.abc import Iterable
+
+from jaxkt.data.sources.table import name_key
+
+
+def _with_ids(nouns: str) -> tuple[str, ...]:
+    return tuple(name for noun in nouns.split() for name in (f"{noun}_id", noun))
+
+
+STUDENT = (
+    *_with_ids("student user learner anon_student person examinee pupil respondent participant candidate"),
+    *("uid", "stu_id", "student_number", "student_no", "student_name", "user_name"),
+)
+ITEM = (*_with_ids("item question problem exercise task"), "qid", "exer_id", "item_name", "problem_name")
+SKILL = (
+    *_with_ids("skill kc concept knowledge_component construct topic"),
+    *(
+        "skills",
+        "skill_ids",
+        "kcs",
+        "concepts",
+        "knowledge_code",
+        "skill_name",
+        "kc_name",
+        "kc_default",
+        "tags",
+    ),
+)
+CORRECT = (
+    *("correct", "is_correct", "answered_correctly", "correctness", "correct_first_attempt", "first_attempt"),
+    *("outcome", "resp", "right", "success", "score", "result", "response", "label"),
+)
+ALIASES = {
+    "student": STUDENT,
+    "item": ITEM,
+    "skill": SKILL,
+    "correct": CORRECT,
+    "time": (
+        *(
+            "timestamp",
+            "datetime",
+            "answered_at",
+            "date_answered",
+            "submitted_at",
+            "submit_time",
+            "start_time",
+        ),
+        *("created_at", "timestamp_ms", "date", "time", "ts"),
+    ),
+    "order": ("order_id", "order", "position", "sequence_number", "seq", "trial"),
+    "step": ("step", "time_step", "wave", "occasion"),
+    "attempt": ("attempt_id", "order_id", "event_id", "interaction_id", "response_id", "log_id"),
+    "answer": ("answer", "answer_given", "student_answer", "user_answer"),
+    "duration": ("duration", "response_time", "time_taken", "time_spent", "rt"),
+    "item_text": ("item_text", "question_text", "problem_text"),
+    "skill_text": ("skill_text", "skill_name", "kc_name", "concept_name", "construct_name"),
+    "combination": ("skill_combination",),
+    "split": ("split",),
+}
+# These name the student only where nothing better does.
+VAGUE_STUDENT = ("subject_id", "subject", "sid", "id", "name")
+
+COUNT = ("freq", "frequency", "count", "counts", "n", "n_students", "pattern_count", "observed")
+TOTALS = (
+    *("total", "sum", "score", "total_score", "sum_score", "raw_score", "mean", "average", "percent"),
+    *("percentage", "passed", "pass", "theta", "weight"),
+)
+GROUPS = (
+    *_with_ids("group class school teacher cohort site"),
+    *("gender", "sex", "male", "female", "age", "grade", "year", "race", "ethnicity", "country", "language"),
+    *("condition", "treatment", "treat", "treated", "control", "form", "booklet", "section", "major"),
+    *("minority", "ses", "ell", "iep", "frl", "premium_pupil"),
+)
+
+
+def keys(names: Iterable[str]) -> set[str]:
+    return {name_key(name) for name in names}

@@ -1,0 +1,1 @@
+"""Files and in-memory tables as rows and columns, whatever those mean."""

@@ -1,0 +1,134 @@
+"""`Source`, whose header is still to be found, and `Table`, whose columns have names."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from jaxkt.errors import InputError
+
+HEAD_ROWS = 200
+Select = Callable[[Sequence[pl.Expr]], pl.DataFrame]
+
+
+def name_key(name: str) -> str:
+    """What is left of a column name without its letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
+
+
+def listing(names: Sequence[str], most: int = 12) -> str:
+    shown = ", ".join(repr(name[:40]) for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns that are read on request.
+
+    Attributes:
+        header: the names as the source spells them; `columns` makes them distinct and never empty.
+        head: the first rows, as text.
+        first_row: the number by which the user knows the first data row.
+        source_rows: for a table made from another, the row there of each row here.
+    """
+
+    name: str
+    header: list[str]
+    kinds: list[pl.DataType]
+    head: list[list[str]]
+    select: Select
+    first_row: int = 0
+    path: Path | None = None
+    source_rows: np.ndarray | None = None
+    columns: list[str] = field(init=False)
+    places: dict[str, int] = field(init=False)
+
+    def __post_init__(self) -> None:
+        places: dict[str, int] = {}
+        for place, name in enumerate(self.header):
+            places[name if name and name not in places else f"{name} (column {place + 1})".strip()] = place
+        object.__setattr__(self, "places", places)
+        object.__setattr__(self, "columns", list(places))
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame | pl.LazyFrame, name: str, **details: object) -> Self:
+        lazy = frame.lazy()
+
+        def select(expressions: Sequence[pl.Expr]) -> pl.DataFrame:
+            try:
+                return lazy.select(expressions).collect(engine="streaming")
+            except (pl.exceptions.PolarsError, OSError) as error:
+                raise InputError(f"Cannot read {name}: {str(error).splitlines()[0]}") from error
+
+        schema = lazy.collect_schema()
+        rows = lazy.head(HEAD_ROWS).collect().rows()
+        head = [["" if cell is None else str(cell) for cell in row] for row in rows]
+        header = [column.strip() for column in schema.names()]
+        return cls(name, header, schema.dtypes(), head, select, **details)  # type: ignore[arg-type]
+
+    def sample(self, column: str) -> list[str]:
+        """The filled cells among the first rows of a column."""
+        place = self.places[column]
+        return [row[place].strip() for row in self.head if place < len(row) and row[place].strip()]
+
+    def find(self, *names: str) -> str | None:
+        """The column with the first of `names` that is there, however it is spelled."""
+        keys = [name_key(name) for name in self.header]
+        for name in names:
+            exact = [place for place, text in enumerate(self.header) if text == name]
+            found = exact or [place for place, key in enumerate(keys) if key and key == name_key(name)]
+            if len(found) > 1:
+                raise InputError(f"{self.name} has {len(found)} columns called {name!r}. Rename all but one.")
+            if found:
+                return self.columns[found[0]]
+        return next((name for name in names if name in self.places), None)
+
+    def require(self, name: str, purpose: str) -> str:
+        found = self.find(str(name))
+        if found is None:
+            close = difflib.get_close_matches(str(name), self.columns, n=1)
+            remedy = f"Did you mean {close[0]!r}?" if close else f"Its columns are {listing(self.columns)}."
+            raise InputError(f"{self.name} has no column {name!r} for {purpose}. {remedy}")
+        return found
+
+    def error(self, row: int, column: str, problem: str) -> InputError:
+        row = row if self.source_rows is None else self.source_rows[row]
+        return InputError(f"{self.name}, row {self.first_row + row}, column {column!r}: {problem}")
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A grid of cells.
+
+    Attributes:
+        top: its first rows, as text.
+        below: the table under a given row of `top`, which is its header; -1 for a table without one.
+        typed: the source names its own columns, and they are the first row of `top`.
+    """
+
+    name: str
+    top: list[list[str]]
+    below: Callable[[int], Table]
+    path: Path | None = None
+    typed: bool = False
+
+    @classmethod
+    def of(cls, table: Table) -> Self:
+        return cls(table.name, [table.header, *table.head], lambda _: table, table.path, typed=True)
+
+    @property
+    def possible_headers(self) -> list[list[str]]:
+        return self.top[: 1 if self.typed else 30]
+
+
+def text_table(name: str, path: Path, top: list[list[str]], header: int, width: int, select: Select) -> Table:
+    """The table of text under row `header` of `top`."""
+    names = [cell.strip() for cell in top[header]] if header >= 0 else [f"{n + 1}" for n in range(width)]
+    names = (names + [""] * width)[:width]
+    return Table(name, names, [pl.String()] * width, top[header + 1 :], select, header + 2, path)

@@ -1,0 +1,197 @@
+"""Delimited text. Polars reads regular UTF-8; the `csv` module first tidies anything else."""
+
+import csv
+import gzip
+import io
+import json
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import polars as pl
+
+from jaxkt.data.options import option
+from jaxkt.data.sources.table import HEAD_ROWS, Source, Table, text_table
+from jaxkt.errors import InputError
+
+SEPARATORS = ("\t", ";", ",", "|")
+MOST_LINE_CHARACTERS = 2**25
+MOST_COLUMNS = 50_000
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """A text file, gzipped or not. `other_encoding` is what its format prescribes, if it is not Unicode."""
+
+    path: Path
+    encoding: str | None = None
+    separator: str | None = None
+    other_encoding: str | None = None
+
+    @contextmanager
+    def lines(self, errors: str = "strict") -> Iterator[Iterator[str]]:
+        """The file's lines, with their ends. Failures to read them become `InputError`."""
+        field_limit = csv.field_size_limit(MOST_LINE_CHARACTERS)
+        try:
+            with self._open() as stream:
+                encoding = self.encoding or self._marked_encoding or self.other_encoding or "utf-8"
+                with io.TextIOWrapper(stream, encoding, errors, newline="") as text:
+                    yield self._bounded(text)
+        except UnicodeError as error:
+            raise InputError(
+                f"{self.path} is not {self.encoding or 'UTF-8'} text ({error}). Save it as UTF-8, or name its "
+                f"encoding with {option('encoding')}; Excel's plain CSV is usually cp1252."
+            ) from error
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"Cannot read {self.path}: {error}. Get a complete, readable copy.") from error
+        finally:
+            csv.field_size_limit(field_limit)
+
+    @cached_property
+    def first_lines(self) -> list[str]:
+        found: list[str] = []
+        size = 0
+        with self.lines(errors="replace") as lines:
+            for line in lines:
+                found.append(line)
+                size += len(line)
+                if len(found) > HEAD_ROWS or (size > 2**18 and len(found) > 36):
+                    break
+        if not any(line.strip() for line in found):
+            raise InputError(f"{self.path} is empty. Export the data again.")
+        if "\0" in found[0].strip("\0\r\n"):
+            raise InputError(f"{self.path} is not text, Parquet or a workbook. Export it as CSV.")
+        return found
+
+    @cached_property
+    def delimiter(self) -> str:
+        """The separator that cuts most of the first rows into the same number of fields."""
+
+        def evenness(separator: str) -> tuple[float, int]:
+            widths = Counter(len(row) for row in self._top(separator) if row)
+            return max(
+                ((count / widths.total(), width) for width, count in widths.items() if width > 1),
+                default=(0, 0),
+            )
+
+        if self.separator is None:
+            best = max(SEPARATORS, key=evenness)
+            return best if evenness(best)[0] else " "
+        separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(self.separator, self.separator)
+        if len(separator.encode()) != 1:
+            raise InputError(f"{option('separator')} takes one character, 'tab' or 'space'.")
+        return separator
+
+    def source(self) -> Source:
+        top = self._top(self.delimiter)
+        if max(map(len, top)) > MOST_COLUMNS:
+            raise InputError(
+                f"{self.path} has over {MOST_COLUMNS:,} columns. Save it with one row an answer."
+            )
+        return Source(str(self.path), top, lambda header: self._table(top, header), self.path)
+
+    def _table(self, top: list[list[str]], header: int) -> Table:
+        width = len(top[header]) if header >= 0 else max(map(len, top))
+        tidied: list[bytes] = []
+
+        def scan(source: Path | bytes, separator: str, skip: int, wanted: Sequence[pl.Expr]) -> pl.DataFrame:
+            # Polars ignores surplus fields when only some columns are read, so one more column catches them.
+            cells = pl.scan_csv(
+                source,
+                has_header=False,
+                separator=separator,
+                skip_rows=skip,
+                schema={f"cell {place}": pl.String for place in range(width + 1)},
+                missing_columns="insert",
+                extra_columns="ignore",
+                truncate_ragged_lines=True,
+                raise_if_empty=False,
+                glob=False,
+            )
+            return cells.select(*wanted, surplus=pl.nth(width).is_not_null()).collect(engine="streaming")
+
+        def select(wanted: Sequence[pl.Expr]) -> pl.DataFrame:
+            if not tidied and self._is_regular(top[: header + 1]):
+                try:
+                    frame = scan(self.path, self.delimiter, header + 1, wanted)
+                    if not frame["surplus"].any():
+                        return frame.drop("surplus")
+                except (pl.exceptions.PolarsError, OSError):
+                    pass  # tidying reads what is merely irregular, and gives the row of what is wrong
+            if not tidied:
+                tidied.append(self._tidy(header, width))
+            return scan(tidied[0], ",", 1, wanted).drop("surplus")
+
+        return text_table(str(self.path), self.path, top, header, width, select)
+
+    def _is_regular(self, above: list[list[str]]) -> bool:
+        start = "".join(self.first_lines)
+        if not above and self._marked_encoding:
+            return False
+        return (
+            (self.encoding or self._marked_encoding or "utf-8").lower() in ("utf-8", "utf8", "utf-8-sig")
+            and self.delimiter != " "
+            and f'{self.delimiter} "' not in start
+            and "\r" not in start.replace("\r\n", "")
+            and not any('"' in cell for row in above for cell in row)
+        )
+
+    def _tidy(self, header: int, width: int) -> bytes:
+        """The rows under the header as regular CSV, after one line of filler."""
+        tidy = io.TextIOWrapper(io.BytesIO(), "utf-8", newline="")
+        writer = csv.writer(tidy)
+        writer.writerow(["cell"] * width)
+        number = -1
+        with self.lines() as lines:
+            try:
+                for number, row in enumerate(_records(lines, self.delimiter, strict=True)):
+                    if number <= header:
+                        continue
+                    if len(row) > width and "".join(row[width:]).strip():
+                        raise InputError(
+                            f"{self.path}, row {number + 1}: there are {len(row)} fields, but {width} columns. "
+                            f"Put quotes around cells that hold {self.delimiter!r}, or name every column."
+                        )
+                    writer.writerow(row[:width])
+            except csv.Error as error:
+                raise InputError(
+                    f"{self.path}, row {number + 2}: a quotation mark is out of place ({error}). "
+                    "Close the quotes, and double any that belong to the text."
+                ) from error
+        tidy.flush()
+        return tidy.buffer.getvalue()
+
+    def _top(self, separator: str) -> list[list[str]]:
+        with self.lines():
+            return list(_records(self.first_lines, separator, strict=False))
+
+    def _open(self) -> io.BufferedIOBase:
+        with self.path.open("rb") as stream:
+            zipped = stream.read(2) == b"\x1f\x8b"
+        return gzip.GzipFile(self.path) if zipped else self.path.open("rb")
+
+    @cached_property
+    def _marked_encoding(self) -> str | None:
+        """The Unicode encoding that the first bytes announce, as by a byte-order mark."""
+        with self._open() as stream:
+            encoding = json.detect_encoding(stream.read(4))
+        return None if encoding == "utf-8" else encoding
+
+    def _bounded(self, text: io.TextIOWrapper) -> Iterator[str]:
+        while line := text.readline(MOST_LINE_CHARACTERS):
+            if len(line) == MOST_LINE_CHARACTERS:
+                raise InputError(
+                    f"{self.path} has a line of over {MOST_LINE_CHARACTERS:,} characters. "
+                    "Save it with one row an answer."
+                )
+            yield line
+
+
+def _records(lines: Iterable[str], separator: str, strict: bool) -> Iterator[list[str]]:
+    if separator == " ":
+        lines = (line.strip() for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)

@@ -1,0 +1,140 @@
+"""Columns of dates and times, as seconds."""
+
+import re
+from datetime import UTC, datetime
+
+import numpy as np
+import polars as pl
+
+from jaxkt.data.coding import look_up
+from jaxkt.data.options import ReadOptions, option
+from jaxkt.data.report import ReadReport
+from jaxkt.data.sources.cells import Cells, number
+from jaxkt.data.sources.table import Table, name_key
+from jaxkt.data.vocabulary import Categories
+from jaxkt.errors import InputError
+
+DAY = 86_400
+UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3_600, "d": DAY}
+_SERIAL_OF_1970, _SERIALS_THIS_CENTURY = 25_569, (36_526, 55_000)
+_ISO = r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(:\d\d(?:\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?"
+_PARTS = (
+    r"(?i)^(?<date>.*?)[T\s,]*(?:(?<hour>\d{1,2}):(?<minute>[0-5]\d)(?::(?<second>[0-6]\d(?:[.,]\d+)?))?"
+    r"\s*(?<half>[ap]m)?\s*(?:Z|UTC|GMT)?(?:(?<sign>[+-])(?<hours>\d\d):?(?<minutes>\d\d)?)?)?$"
+)
+_CLEAR_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
+
+
+def date_format(table: Table, column: str, options: ReadOptions) -> str | None:
+    """The format in which to parse a column while scanning: the user's, or ISO 8601 as its first cell has it."""
+    if options.time_format:
+        return options.time_format.replace(".%f", "%.f")
+    first = re.fullmatch(_ISO, next(iter(table.sample(column)), ""))
+    if first is None:
+        return None
+    between, second, zone = first.groups()
+    clock = f"{between}%H:%M{':%S%.f' if second else ''}" if between else ""
+    return f"%Y-%m-%d{clock}{'%#z' if zone else ''}"
+
+
+def seconds(
+    cells: Cells, column: str, options: ReadOptions, report: ReadReport, month_first: bool
+) -> np.ndarray:
+    """The column in seconds, NaN where it is blank. Dates without a zone count as UTC."""
+    values, others = cells.parsed(column)
+    table = cells.table
+    if table.kinds[table.places[column]].is_temporal():
+        return values
+    if others is None or not date_format(table, column, options):
+        dated = others is not None and np.isnan(values).all() and np.isnan(number(others.vocabulary.texts[0]))
+        if not dated:
+            if date_format(table, column, options):
+                return values
+            return _in_seconds(
+                cells.numbers(column, "Use numbers or dates in this column, not both."),
+                column,
+                options,
+                report,
+            )
+    assert others is not None
+    if options.time_format:
+        problem = f"is not a date like {options.time_format!r}. Correct the cell, or {option('time_format')}."
+        cells.refuse(column, others, np.ones(len(others.vocabulary), bool), problem)
+    return np.where(
+        others.codes < 0, values, look_up(_spelled(cells, column, others, month_first), others.codes)
+    )
+
+
+def _in_seconds(values: np.ndarray, column: str, options: ReadOptions, report: ReadReport) -> np.ndarray:
+    if options.time_unit is not None and options.time_unit not in UNITS:
+        raise InputError(f"{option('time_unit')} is one of {', '.join(UNITS)}, not {options.time_unit!r}.")
+    if np.isnan(values).all():
+        return values
+    least, most = np.nanmin(values), np.nanmax(values)
+    unit = options.time_unit or (
+        "ns" if most > 1e17 else "us" if most > 1e14 else "ms" if most > 1e11 else "s"
+    )
+    if options.time_unit is None and _SERIALS_THIS_CENTURY[0] <= least and most <= _SERIALS_THIS_CENTURY[1]:
+        finer_than_a_clock = np.nanmax(np.abs(values - values.round(3))) > 1e-9
+        if finer_than_a_clock or "date" in name_key(column):
+            report.notes.append(
+                f"{column!r} is read as spreadsheet dates; {option('time_unit')} overrides this."
+            )
+            return ((values - _SERIAL_OF_1970) * DAY).round(2)
+    if options.time_unit is None and least < most:
+        report.notes.append(f"{column!r} is read in units of {unit}; {option('time_unit')} overrides this.")
+    if unit == "s":
+        return values
+    return values * UNITS[unit] if UNITS[unit] > 1 else values / round(1 / UNITS[unit])
+
+
+def _spelled(cells: Cells, column: str, others: Categories, month_first: bool) -> np.ndarray:
+    """The seconds of each distinct cell."""
+    parts = (
+        pl.Series(others.vocabulary.texts).str.normalize("NFKC").str.extract_groups(_PARTS).struct.unnest()
+    )
+
+    def part(name: str) -> pl.Expr:
+        return pl.col(name).str.replace(",", ".").cast(pl.Float64).fill_null(0)
+
+    half = pl.col("half").str.to_lowercase()
+    hour = pl.when(half.is_null()).then(part("hour")).otherwise(part("hour") % 12 + 12 * (half == "pm"))
+    zone = (part("hours") * 3_600 + part("minutes") * 60) * pl.when(pl.col("sign") == "-").then(-1).otherwise(
+        1
+    )
+    clock = parts.select(pl.when(hour <= 24).then(hour * 3_600 + part("minute") * 60 + part("second") - zone))
+    dates = parts["date"].fill_null("?")
+    distinct = dates.unique().to_list()
+
+    def reading(order: str) -> np.ndarray:
+        midnights = [_midnight(date, order, alone=len(distinct) == 1) for date in distinct]
+        return (
+            dates.replace_strict(distinct, midnights, return_dtype=pl.Float64) + clock.to_series()
+        ).to_numpy()
+
+    readings = sorted([reading("%m %d"), reading("%d %m")], key=lambda found: np.isnan(found).sum())
+    problem = (
+        f"is not a date that can be read. Correct it, or give the spelling with {option('time_format')}."
+    )
+    cells.refuse(column, others, np.isnan(readings[0]), problem)
+    shifts = readings[0] - readings[1]
+    if not month_first and not np.isnan(shifts).any() and np.ptp(shifts) > 0:
+        problem = (
+            f"may have the day or the month first. Say which with {option('time_format')}, "
+            "such as '%d/%m/%Y %H:%M' or '%m/%d/%Y'."
+        )
+        cells.refuse(column, others, shifts != 0, problem)
+    return readings[0]
+
+
+def _midnight(date: str, order: str, alone: bool) -> float:
+    """A time of day needs no date, if none of the column's cells has one."""
+    if not date:
+        return 0.0 if alone else np.nan
+    words = re.sub(r"[\s/.,-]+", " ", date).strip()
+    for spelling in (*_CLEAR_DATES, f"{'%d %m' if '.' in date else order} %Y", f"{order} %y"):
+        try:
+            return datetime.strptime(words, spelling).replace(tzinfo=UTC).timestamp()
+        except ValueError:
+            continue
+    return np.nan
