@@ -21,9 +21,7 @@ NEGATIVE_NUMBER = r"^-\d+(\.\d+)?([eE][+-]?\d+)?$"
 
 def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write CSV, TSV or Parquet, by the suffix of `path`. Text that looks like a formula stays text."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in (*SEPARATORS, ".parquet"):
-        raise InputError(f"Cannot tell what to write to {path}. End its name with .csv, .tsv or .parquet.")
+    suffix = table_suffix(path)
     with atomic_path(path) as scratch, scratch.open("wb") as stream:
         try:
             if suffix == ".parquet":
@@ -32,6 +30,14 @@ def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
                 _without_formulas(frame).write_csv(stream, separator=SEPARATORS[suffix])
         except pl.exceptions.ComputeError as error:  # how Polars reports a full disk under Parquet
             raise OSError(str(error)) from error
+
+
+def table_suffix(path: str | os.PathLike[str]) -> str:
+    """The suffix of `path`, if a table can be written to it."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in (*SEPARATORS, ".parquet"):
+        raise InputError(f"Cannot tell what to write to {path}. End its name with .csv, .tsv or .parquet.")
+    return suffix
 
 
 def id_series(name: str, vocabulary: Vocabulary, codes: np.ndarray) -> pl.Series:
