@@ -1,0 +1,1 @@
+"""The `Filter` interface, parameter specs, packing, and the one driver that runs every filter."""

@@ -1,0 +1,101 @@
+"""Filters made from filters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxkt.data.bank import ItemBank
+from jaxkt.filtering.interface import Filter, Logit, Query, Scalar, SkillState
+from jaxkt.filtering.params import SKILL, Param
+
+
+class _Row(NamedTuple):
+    state: Any
+    position: Any
+    previous_item: Any
+
+
+class PerSkill(Filter):
+    """Runs `chain` once for each skill, with parameters of its own, on that skill's answers alone.
+
+    An item with several skills belongs to the chain of their combination.
+    """
+
+    chain: Filter
+    combines_skills = True
+
+    @property
+    def controls(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.chain.controls
+
+    @property
+    def classes(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.chain.classes
+
+    @property
+    def uses_time(self) -> bool:  # type: ignore[override]
+        return self.chain.uses_time
+
+    def init_params(self, key: Any, bank: ItemBank) -> Any:
+        def for_each_skill(leaf: Any) -> Param:
+            spec = leaf if isinstance(leaf, Param) else Param(leaf)
+            return replace(spec, axis=spec.axis or SKILL)
+
+        return jax.tree.map(for_each_skill, self.chain.init_params(key, bank))
+
+    def prior(self, params: Any, student: Mapping[str, Array]) -> SkillState:
+        return SkillState((), _Row(self.chain.prior(params, student), jnp.int32(0), jnp.int32(-1)))
+
+    def recall(self, params: Any, skills: _Row, query: Query) -> _Row:
+        moved = self.chain.forecast(params, *_in_chain(SkillState((), skills), query))
+        return skills._replace(state=_as_rows(moved))
+
+    def predict(self, params: Any, state: SkillState, query: Query) -> Logit:
+        return self.chain.predict(params, *_in_chain(state, query))
+
+    def update(self, params: Any, state: SkillState, query: Query, correct: Scalar) -> SkillState:
+        inner, asked = _in_chain(state, query)
+        row = _Row(self.chain.update(params, inner, asked, correct), asked.position + 1, query.item)
+        return SkillState((), _as_rows(row))
+
+    def quantile(self, params: Any, state: SkillState, query: Query, level: Scalar) -> Logit | None:
+        return self.chain.quantile(params, *_in_chain(state, query), level)
+
+    def describe(self, params: Any, state: SkillState, query: Query) -> dict[str, Scalar]:
+        return self.chain.describe(params, *_in_chain(state, query))
+
+    def explain(self, params: Any, state: SkillState, query: Query, correct: Scalar) -> dict[str, Scalar]:
+        return self.chain.explain(params, *_in_chain(state, query), correct)
+
+    def flags(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        return self.chain.flags(parameters)
+
+
+@dataclass(frozen=True)
+class _Wrapped(PerSkill):
+    chain: Filter
+
+
+def per_skill(chain: Filter) -> Filter:
+    """A filter with one independent `chain` a skill. The chain is written as if only one skill existed."""
+    return _Wrapped(chain)
+
+
+def _in_chain(state: SkillState, query: Query) -> tuple[Any, Query]:
+    """The chain's state, and the query as it would be had the student practised nothing else."""
+    row = jax.tree.map(lambda leaf: leaf[0], state.skills)
+    return row.state, query._replace(
+        position=row.position,
+        previous_item=row.previous_item,
+        elapsed=query.skill_elapsed[0],
+        skill_steps=jnp.zeros_like(query.skill_steps),
+        skill_elapsed=jnp.zeros_like(query.skill_elapsed),
+    )
+
+
+def _as_rows(state: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], state)

@@ -1,0 +1,114 @@
+"""Histories laid end to end in lanes, so that memory follows the number of answers."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxkt.data.responses import BLANK
+from jaxkt.filtering.driver import Events
+
+CELLS_A_BATCH = 1 << 17
+WIDE_ENOUGH = 128  # lanes; more of them stop paying on a CPU
+SHORT_LANE = 2048  # histories up to this long always share one shape
+
+
+class Batch(NamedTuple):
+    """`[steps, lanes]` events, and the row of the table that each came from; -1 marks padding."""
+
+    events: Events
+    rows: np.ndarray
+
+
+def round_up(size: int, least: int = 1) -> int:
+    """The next of a few sizes, so that new data reuses compiled code: at most a quarter more, once large."""
+    size = max(size, least)
+    unit = 1 << max((size - 1).bit_length() - (3 if size > 64 else 0), 0)
+    return -(-size // unit) * unit
+
+
+def padded(codes: np.ndarray) -> np.ndarray:
+    """`codes`, with the last one repeated up to a rounded length."""
+    return codes.astype(np.int32).take(np.arange(round_up(len(codes), 8)), mode="clip")
+
+
+def pack(events: Events, cells: int = CELLS_A_BATCH) -> Iterator[Batch]:
+    """Batches of about `cells` cells that hold each of the flat `events` once, and each history whole."""
+    starts = np.flatnonzero(events.first)
+    lengths = np.diff(starts, append=len(events.first))
+    remaining = np.argsort(-lengths, kind="stable")
+    while len(remaining):
+        longest = int(lengths[remaining[0]])
+        # A few very long histories go apart, or they would make every batch long and narrow.
+        count = (
+            np.count_nonzero(lengths[remaining] > longest // 8) if longest > SHORT_LANE else len(remaining)
+        )
+        tier, remaining = remaining[:count], remaining[count:]
+        steps = round_up(max(longest, min(int(lengths[tier].sum()), cells) // WIDE_ENOUGH), least=64)
+        for rows in _batches_of_rows(starts[tier], lengths[tier], steps, cells):
+            yield Batch(gather(events, rows), rows)
+
+
+def ring_windows(events: Events, lanes: int, steps: int, seed: int) -> Iterator[Batch]:
+    """Endless `[steps, lanes]` windows, each going on where the last one stopped, with no padding.
+
+    The shuffled histories form one ring, which the lanes travel evenly spaced. So every window has the same
+    shape and mixes early and late answers, however long the histories are.
+    """
+    count, starts = len(events.first), np.flatnonzero(events.first)
+    order = np.random.default_rng(seed).permutation(len(starts))
+    lengths = np.diff(starts, append=count)[order]
+    ring = np.arange(count) + np.repeat(starts[order] - (np.cumsum(lengths) - lengths), lengths)
+    cells = np.arange(steps)[:, None] + np.arange(lanes) * count // lanes
+    for offset in itertools.count(0, steps):
+        rows = ring[(cells + offset) % count]
+        yield Batch(gather(events, rows), rows)
+
+
+def gather(events: Events, rows: np.ndarray) -> Events:
+    """The events at `rows`; where that is -1, a blank copy of a real one, so that padding stays finite."""
+    taken: Any = jax.tree.map(lambda column: column.take(rows, axis=0), events)
+    padding = rows < 0
+    taken.correct[padding] = BLANK
+    taken.first[padding] = False
+    return taken
+
+
+def _batches_of_rows(starts: np.ndarray, lengths: np.ndarray, steps: int, cells: int) -> Iterator[np.ndarray]:
+    lane, offset = _first_fit(lengths, steps)
+    used = int(lane.max()) + 1
+    batches = -(-used // max(cells // steps, 1))
+    lanes = round_up(-(-used // batches))
+    batches = -(-used // lanes)
+    # Lanes are dealt out in turn, which gives every batch the same mix of long and short histories.
+    batch = lane % batches
+    order = np.argsort(batch, kind="stable")
+    for members in np.split(order, np.cumsum(np.bincount(batch))[:-1]):
+        size = lengths[members]
+        before = np.cumsum(size) - size
+        running = np.arange(size.sum())
+        rows = np.full(lanes * steps, -1, np.int32)
+        first_cell = lane[members] // batches * steps + offset[members]
+        rows[running + np.repeat(first_cell - before, size)] = running + np.repeat(
+            starts[members] - before, size
+        )
+        yield np.ascontiguousarray(rows.reshape(lanes, steps).T)
+
+
+def _first_fit(lengths: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """The lane and offset of each history, given longest first. All of one length are placed at once."""
+    filled = np.zeros(2 * int(lengths.sum()) // steps + 1, np.int64)
+    lane, offset = np.empty((2, len(lengths)), np.int64)
+    edges = np.flatnonzero(np.diff(lengths, prepend=0, append=0)).tolist()
+    for start, stop in itertools.pairwise(edges):
+        length = lengths[start]
+        room = (steps - filled) // length
+        reach = np.cumsum(room)
+        turn = np.arange(stop - start)
+        chosen = reach.searchsorted(turn, side="right")
+        lane[start:stop] = chosen
+        offset[start:stop] = filled[chosen] + (turn - reach[chosen] + room[chosen]) * length
+        filled[chosen] = offset[start:stop] + length
+    return lane, offset

@@ -1,0 +1,75 @@
+"""A fitted filter run over many answers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxkt.filtering.compiling import compiled
+from jaxkt.filtering.driver import Carry, Emit, Events, Moment, SkillTable, blank_lanes, scan_lanes
+from jaxkt.filtering.interface import Filter
+from jaxkt.filtering.packing import Batch, gather, pack, round_up
+from jaxkt.filtering.params import Params
+from jaxkt.filtering.threads import map_batches
+
+STUDENTS_AT_ONCE = 64
+
+
+@compiled(static=2)
+def _emitted(model: Filter, emit: Emit, params: Params, table: SkillTable, events: Events) -> Any:
+    return scan_lanes(model, emit, params, table, events)[1]
+
+
+@compiled()
+def _carried(model: Filter, params: Params, table: SkillTable, events: Events, carry: Carry) -> Carry:
+    return scan_lanes(model, _nothing, params, table, events, carry)[0]
+
+
+def _nothing(model: Filter, moment: Moment) -> tuple[()]:
+    return ()
+
+
+def run(model: Filter, emit: Emit, params: Params, table: SkillTable, events: Events) -> Any:
+    """What `emit` makes of each of the flat `events`, of which there is at least one."""
+
+    def one(batch: Batch) -> Any:
+        return batch.rows, _emitted(model, emit, params, table, batch.events)
+
+    results: Any = None
+    for rows, emitted in map_batches(one, pack(events)):
+        if results is None:
+            # Padding lands in one spare row at the end.
+            size = len(events.first) + 1
+            results = jax.tree.map(
+                lambda leaf, size=size: np.empty((size, *leaf.shape[2:]), leaf.dtype), emitted
+            )
+        for result, leaf in zip(jax.tree.leaves(results), jax.tree.leaves(emitted), strict=True):
+            result[rows] = leaf
+    return jax.tree.map(lambda result: result[:-1], results)
+
+
+def states_after(
+    model: Filter, params: Params, table: SkillTable, events: Events, wanted: np.ndarray
+) -> Iterator[tuple[np.ndarray, Carry]]:
+    """The carries just after the flat `events` marked in `wanted`: a row for each lane, or -1, and the lanes.
+
+    Each student has a lane here, among others of about the same length.
+    """
+    starts = np.flatnonzero(events.first)
+    stops = np.append(starts[1:], len(events.first))
+    lanes = round_up(min(len(starts), STUDENTS_AT_ONCE))
+    stride = 64 if wanted.sum() == wanted[stops - 1].sum() else 1
+    order = np.argsort(stops - starts, kind="stable")
+    empty = blank_lanes(model, params, table, gather(events, np.zeros((1, lanes), int)))
+    for group in np.split(order, range(lanes, len(order), lanes)):
+        start, stop = (np.pad(ends[group], (0, lanes - len(group))) for ends in (starts, stops))
+        carry = empty
+        for offset in range(0, int((stop - start).max()), stride):
+            rows = start + offset + np.arange(stride)[:, None]
+            rows[rows >= stop] = -1
+            carry = _carried(model, params, table, gather(events, rows), carry)
+            latest = rows.max(axis=0)
+            latest[~wanted[latest]] = -1
+            if latest.max() >= 0:
+                yield latest, carry

@@ -1,0 +1,33 @@
+"""Checks on the settings of a model."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+from jaxkt.errors import InputError
+
+
+def require_at_least(model: object, least: float, *names: str, strictly: bool = False) -> None:
+    for name in names:
+        value = getattr(model, name)
+        number = isinstance(value, numbers.Real) and math.isfinite(value)
+        if not number or value < least or (strictly and value == least):
+            bound = f"above {least}" if strictly else f"at least {least}"
+            raise InputError(f"{type(model).__name__}'s {name} must be a number {bound}, not {value!r}.")
+
+
+def require_positive(model: object, *names: str) -> None:
+    require_at_least(model, 0, *names, strictly=True)
+
+
+def require_choice(model: object, name: str, choices: Sequence[Any]) -> None:
+    value = getattr(model, name)
+    if value not in choices:
+        listed = ", ".join(map(str, choices))
+        raise InputError(f"{type(model).__name__}'s {name} must be one of {listed}, not {value!r}.")
+
+
+def require_seed(seed: Any) -> None:
+    if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**32:
+        raise InputError(f"The seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}.")
