@@ -1,0 +1,114 @@
+"""Adam on short windows of many histories, with early stopping on validation students."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxkt.filtering.compiling import compiled
+from jaxkt.filtering.driver import Carry, Events, SkillTable, blank_lanes
+from jaxkt.filtering.interface import Filter, Minibatches
+from jaxkt.filtering.packing import Batch
+from jaxkt.filtering.params import Params, Space
+from jaxkt.fitting.objective import batch_loss
+from jaxkt.fitting.outcome import Outcome, Progress, require_finite
+
+MOST_LANES, FEWEST_LANES, WINDOWS_AN_EPOCH = 128, 4, 16
+# Training stops when this many checks, and this share of all updates, have gained less than LEAST_GAIN.
+PATIENCE, PATIENCE_SHARE, LEAST_GAIN = 3, 0.25, 1e-4
+_DIRECTION = optax.chain(optax.clip_by_global_norm(0.3), optax.scale_by_adam(b2=0.99))
+
+
+class Trainer(NamedTuple):
+    """`average` trails `raw`. It is what gets validated and kept, as it lacks the noise of single steps."""
+
+    raw: Any
+    average: Any
+    optimiser: Any
+    carry: Carry
+    updates: Any
+
+
+class Plan(NamedTuple):
+    """The size of a training run."""
+
+    answers: int
+    lanes: int
+    updates_an_epoch: float
+
+    @classmethod
+    def for_answers(cls, answers: int, settings: Minibatches) -> "Plan":
+        affordable = max(answers // (settings.window * WINDOWS_AN_EPOCH), FEWEST_LANES)
+        lanes = min(1 << affordable.bit_length() - 1, MOST_LANES)
+        return cls(answers, lanes, max(answers / (lanes * settings.window), 1.0))
+
+
+@compiled(donate_argnums=3)
+def train_step(
+    model: Filter, space: Space, table: SkillTable, trainer: Trainer, events: Events, scalars: Any, seed: Any
+) -> tuple[Trainer, Any]:
+    answers, learning_rate = scalars
+    updates = trainer.updates + 1
+    key = jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), updates)
+    seeds = jax.random.key_data(jax.random.split(key, events.item.shape[1]))
+
+    def objective(raw: Any) -> tuple[Any, Carry]:
+        losses, carry = batch_loss(model, space.params(raw), table, events, trainer.carry, seeds)
+        return losses.sum() / events.item.size + space.penalty(raw) / answers, carry
+
+    (loss, carry), gradient = jax.value_and_grad(objective, has_aux=True)(trainer.raw)
+    direction, optimiser = _DIRECTION.update(gradient, trainer.optimiser)
+    rate = learning_rate * jnp.minimum(updates / 10, 1) * jax.lax.rsqrt(1 + updates / 500)
+    raw = jax.tree.map(lambda point, slope: point - rate * slope, trainer.raw, direction)
+    average = optax.incremental_update(raw, trainer.average, 6 / (updates + 5))
+    return Trainer(raw, average, optimiser, carry, updates), loss
+
+
+def fit_by_minibatches(
+    model: Filter,
+    settings: Minibatches,
+    space: Space,
+    table: SkillTable,
+    windows: Iterator[Batch],
+    plan: Plan,
+    validate: Callable[[Params], float] | None,
+    epochs: float,
+    seed: int,
+    progress: Progress,
+) -> tuple[Outcome, float]:
+    """Train for `epochs`, or until `validate` stops falling. Also gives the epochs that the best took."""
+    raw, events = space.first_point(seed), next(windows).events
+    shapes = jax.eval_shape(_DIRECTION.init, raw)
+    optimiser = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+    carry = blank_lanes(model, space.start, table, events)
+    trainer = jax.device_put(Trainer(raw, jax.tree.map(np.copy, raw), optimiser, carry, np.int32(0)))
+    constants = jax.device_put((space, table))
+    scalars, key = (
+        np.array([plan.answers, settings.learning_rate], np.float32),
+        np.array([0, seed], np.uint32),
+    )
+    interval = int(np.clip(plan.updates_an_epoch / 2, 10, 200))
+    last = max(round(epochs * plan.updates_an_epoch), 1)
+    best, best_loss, best_at, gained_at, converged = raw, np.inf, 0, 0, validate is None
+
+    for update in range(1, last + 1):
+        trainer, loss = train_step(model, *constants, trainer, events, scalars, key)
+        events = next(windows).events
+        if update % interval and update < last:
+            continue
+        epoch = int(np.ceil(update / plan.updates_an_epoch))
+        average = jax.tree.map(np.array, trainer.average)
+        require_finite([loss, *(point.sum() for point in average)], "the loss", f"in epoch {epoch}")
+        checked = float(loss) if validate is None else validate(space.fitted(average))
+        progress(epoch, checked)
+        if checked < best_loss - LEAST_GAIN:
+            gained_at = update
+        if checked < best_loss or validate is None:
+            best, best_loss, best_at = average, checked, update
+        if validate and update - gained_at >= max(PATIENCE * interval, PATIENCE_SHARE * update):
+            converged = True
+            break
+    return Outcome(best, "Adam", epoch, converged), best_at / plan.updates_an_epoch

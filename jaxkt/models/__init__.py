@@ -1,0 +1,1 @@
+"""One file a model: its parameters and equations, and nothing else."""
