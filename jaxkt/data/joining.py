@@ -1,0 +1,84 @@
+"""Earlier and later answers of the same students, as one table."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from jaxkt.data.responses import Column, Responses
+from jaxkt.data.vocabulary import UNSEEN, Categories
+from jaxkt.errors import InputError
+
+
+def join(history: Responses | None, later: Responses) -> tuple[Responses, np.ndarray]:
+    """The answers of `later`, each student's led by their `history`, and a mask of the rows from `later`.
+
+    Those rows keep their order. They begin a new step, unless both tables were cut from one.
+    """
+    if history is not None:
+        student = later.students.codes(history.students)[history.student]
+        known = np.isin(student, later.student[later.starts])
+    if history is None or not known.any():
+        return later, np.ones(len(later), bool)
+    history, student = history.take(known), student[known]
+    last = history.starts + history.lengths - 1
+    first = later.starts[np.searchsorted(later.student[later.starts], student[last])]
+    _require_earlier(history, later, last, first)
+
+    step = later.step
+    if history.students is not later.students:
+        offset = np.zeros(len(later.students), np.int32)
+        offset[student[last]] = history.step[last] + 1 - later.step[first]
+        step = step + offset[later.student]
+    bank, items, combinations = later.bank.extended(history.bank)
+    both = replace(
+        later,
+        student=np.concatenate([student, later.student]),
+        item=np.concatenate([items[history.item], later.item]),
+        combination=np.concatenate([combinations[history.combination], later.combination]),
+        correct=np.concatenate([history.correct, later.correct]),
+        step=np.concatenate([history.step, step]),
+        source_row=np.concatenate([history.source_row, later.source_row]),
+        time=None
+        if history.time is None or later.time is None
+        else np.concatenate([history.time, later.time]),
+        columns=_joined_columns(history.columns, later.columns),
+        bank=bank,
+    )
+    order = np.argsort(both.student, kind="stable")
+    return both.take(order), order >= len(history)
+
+
+def _require_earlier(history: Responses, later: Responses, last: np.ndarray, first: np.ndarray) -> None:
+    """Refuse a history that would show a prediction its own answer, or a later one."""
+    if history.bank.has_items != later.bank.has_items or history.bank.has_skills != later.bank.has_skills:
+        raise InputError("The history and the data must both name items, and both name skills, or neither.")
+    if history.students is later.students:
+        width = len(later.bank.items)
+        ours, theirs = (part.source_row.astype(np.int64) * width + part.item for part in (history, later))
+        shared = np.logical_or.reduceat(np.isin(ours, theirs), history.starts)
+        too_late = shared | (history.step[last] > later.step[first])
+    elif history.time is not None and later.time is not None:
+        too_late = history.time[last] > later.time[first]
+    else:
+        return
+    if too_late.any():
+        who = later.students.texts[later.student[first[too_late.argmax()]]]
+        raise InputError(
+            f"The history of student {who!r} does not end before their answers to predict begin. "
+            "Give only earlier answers as history."
+        )
+
+
+def _joined_columns(earlier: Mapping[str, Column], later: Mapping[str, Column]) -> dict[str, Column]:
+    joined: dict[str, Column] = {}
+    for name in later.keys() & earlier.keys():
+        old, new = earlier[name], later[name]
+        if isinstance(old, Categories) and isinstance(new, Categories):
+            vocabulary, codes = new.vocabulary.extended(old.vocabulary)
+            joined[name] = Categories(
+                np.concatenate([np.append(codes, UNSEEN)[old.codes], new.codes]), vocabulary
+            )
+        elif isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
+            joined[name] = np.concatenate([old, new])
+    return joined

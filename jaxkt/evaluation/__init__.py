@@ -1,0 +1,1 @@
+"""The `Predictor` interface, protocols, metrics and comparisons. Nothing here depends on JAX."""

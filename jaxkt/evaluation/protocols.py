@@ -1,0 +1,106 @@
+"""Which answers are predicted, and from what."""
+
+import typing
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxkt.data.joining import join
+from jaxkt.data.responses import BLANK, Responses
+from jaxkt.errors import InputError
+
+NAMES = ("next", "next-step", "holdout")
+SEEN, TARGETS = 50, 4
+
+
+class Predictor(typing.Protocol):
+    """All that evaluation knows of a model."""
+
+    def probabilities(self, history: Responses | None, targets: Responses) -> np.ndarray:
+        """P(correct) for each row of `targets`, in the table's own order.
+
+        Each is predicted from that student's `history` and earlier targets. A blank outcome tells nothing.
+        """
+        ...
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """A rule of evaluation.
+
+    Attributes:
+        name: `next` predicts each answer from all earlier ones, and `next-step` from earlier steps only.
+            `holdout` shows each student's first `seen` answers, and asks for the next `targets` without
+            their outcomes. Students with fewer answers are left out.
+    """
+
+    name: str = "next"
+    seen: int = SEEN
+    targets: int = TARGETS
+
+    @classmethod
+    def of(cls, name: str, seen: int | None = None, targets: int | None = None) -> "Protocol":
+        if name not in NAMES:
+            raise InputError(f"There is no protocol {name!r}. Choose from {', '.join(NAMES)}.")
+        if name != "holdout" and (seen, targets) != (None, None):
+            raise InputError("seen and targets belong to the holdout protocol. Choose it, or leave them out.")
+        protocol = cls(name, SEEN if seen is None else seen, TARGETS if targets is None else targets)
+        if protocol.seen < 0 or protocol.targets < 1:
+            raise InputError("seen must be at least 0, and targets at least 1.")
+        return protocol
+
+    def asked(self, data: Responses) -> np.ndarray:
+        """A mask of the rows that get a prediction."""
+        return self._holdout(data)[1] if self.name == "holdout" else np.ones(len(data), bool)
+
+    def predict(self, predictor: Predictor, data: Responses, history: Responses | None = None) -> np.ndarray:
+        """P(correct) for each row of `data`, in the table's own order; NaN where it is not a target."""
+        if not len(data):
+            return np.empty(0)
+        if self.name == "holdout":
+            return self._predict_holdout(predictor, data, history)
+        if self.name == "next-step":
+            return _predict_by_step(predictor, data, history)
+        return np.asarray(predictor.probabilities(history, data), np.float64)
+
+    def _holdout(self, data: Responses) -> tuple[np.ndarray, np.ndarray]:
+        answered = data.correct != BLANK
+        before = np.cumsum(answered) - answered
+        position = before - np.repeat(before[data.starts], data.lengths)
+        total = np.add.reduceat(answered, data.starts, dtype=np.int64)
+        needed = self.seen + self.targets
+        if total.max() < needed:
+            raise InputError(
+                f"The holdout protocol needs students with {needed} answers (seen plus targets), "
+                f"but the longest history has {total.max()}. Lower seen or targets."
+            )
+        usable = answered & np.repeat(total >= needed, data.lengths) & (position < needed)
+        return usable & (position < self.seen), usable & (position >= self.seen)
+
+    def _predict_holdout(
+        self, predictor: Predictor, data: Responses, history: Responses | None
+    ) -> np.ndarray:
+        seen, asked = self._holdout(data)
+        both, is_data = join(history, data)
+        shown, hidden = ~is_data, np.zeros(len(both), bool)
+        shown[is_data], hidden[is_data] = seen, asked
+        p = np.full(len(data), np.nan)
+        p[asked] = predictor.probabilities(both.take(shown), both.take(hidden).without_outcomes())
+        return p
+
+
+def _predict_by_step(predictor: Predictor, data: Responses, history: Responses | None) -> np.ndarray:
+    """Each step is asked in full with its outcomes blank, and only then shown."""
+    opens = np.ones(len(data), bool)
+    opens[1:] = (np.diff(data.step) != 0) | (np.diff(data.student) != 0)
+    if history is not None and history.students is data.students:
+        both, is_data = join(history, data)
+        begun = ~is_data[:-1] & is_data[1:] & (np.diff(both.step) == 0) & (np.diff(both.student) == 0)
+        if begun.any():
+            return _predict_by_step(predictor, both, None)[is_data]
+    if opens.all():
+        return np.asarray(predictor.probabilities(history, data), np.float64)
+    order = np.argsort(np.tile(np.cumsum(opens), 2), kind="stable")
+    doubled, asked = data.take(order % len(data)), order < len(data)
+    doubled = replace(doubled, correct=np.where(asked, np.int8(BLANK), doubled.correct))
+    return np.asarray(predictor.probabilities(history, doubled), np.float64)[asked]
