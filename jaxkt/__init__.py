@@ -16,6 +16,8 @@ _HOMES = {
     "Filter": "jaxkt.filtering.interface",
     "Query": "jaxkt.filtering.interface",
     "SkillState": "jaxkt.filtering.interface",
+    "Model": "jaxkt.api.model",
+    "FittedModel": "jaxkt.api.model",
     "Param": "jaxkt.filtering.params",
     "per_skill": "jaxkt.filtering.combinators",
     "BKT": "jaxkt.models.bkt",

@@ -1,0 +1,3 @@
+from jaxkt.cli.app import main
+
+main()

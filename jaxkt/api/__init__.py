@@ -1,0 +1,1 @@
+"""What users call: fit, compare, the fitted model, the live student, and the registry of models."""

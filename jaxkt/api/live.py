@@ -1,0 +1,232 @@
+"""One student, followed answer by answer."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxkt.adaptive.information import emit_information
+from jaxkt.api.live_inputs import as_list, outcome, seconds
+from jaxkt.api.mastery import skill_columns, skill_items
+from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.vocabulary import UNSEEN, id_text
+from jaxkt.errors import InputError
+from jaxkt.filtering.coding import Coding, split_time
+from jaxkt.filtering.driver import Carry, Emit, Events, blank_lanes, emit_probability
+from jaxkt.filtering.packing import padded
+from jaxkt.filtering.params import ITEM
+from jaxkt.filtering.probing import absorb, emit_mastery, probe
+from jaxkt.filtering.running import states_after
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from jaxkt.api.filter_model import FittedFilter
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Student:
+    """A live student. It never changes: `update` returns the next one, in time independent of the history.
+
+    Attributes:
+        last: the latest answer, whose time and columns stand in where a question gives none.
+        step: the label of the latest answer's step, if it had one.
+        answered: a bit for each item of the bank that has been answered.
+    """
+
+    fitted: "FittedFilter"
+    coding: Coding
+    carry: Carry
+    last: Events
+    step: str | None = None
+    answered: int = 0
+
+    @classmethod
+    def begin(cls, fitted: "FittedFilter", history: Responses | None, groups: Mapping[str, Any]) -> "Student":
+        model, coding = fitted.filter, fitted.coding
+        if history is None or not (history.correct != BLANK).any():
+            event = coding.blank_event()
+            student = cls(fitted, coding, empty_carry(fitted, coding), event)
+        elif history.n_students > 1:
+            raise InputError(f"A live student starts from one student's history, not {history.n_students:,}.")
+        else:
+            history = history.take(history.correct != BLANK)
+            events, coding = coding.encode(history)
+            ends = np.arange(len(history)) == len(history) - 1
+            ((_, lanes),) = states_after(model, fitted.device_params, coding.device_table, events, ends)
+            carry = jax.tree.map(lambda leaf: np.asarray(leaf)[0], lanes)
+            items = np.unique(coding.bank.items.codes(history.bank.items)[history.item])
+            last = jax.tree.map(lambda column: column[-1], events)._replace(first=np.False_)
+            student = cls(fitted, coding, carry, last, None, sum(1 << item for item in items.tolist()))
+        return replace(student, last=student.last._replace(classes=student._classes(groups)))
+
+    @property
+    def answers(self) -> int:
+        """How many answers have been absorbed."""
+        return int(self.carry.position)
+
+    def __repr__(self) -> str:
+        return f"<Student after {self.answers:,} answers under {type(self.fitted.filter).__name__}>"
+
+    def update(
+        self,
+        item: Any,
+        correct: Any,
+        *,
+        skills: Any = None,
+        time: Any = None,
+        step: Any = None,
+        **columns: Any,
+    ) -> "Student":
+        """The student after one more answer.
+
+        Args:
+            item: its id; for a model fitted without items, the skill's.
+            correct: true or false. None, an unknown outcome, changes nothing.
+            skills: the item's skill or skills, needed only if the model does not know the item.
+            time: a datetime, or seconds.
+            step: a label that answers given together share. By default each answer is a step of its own.
+            columns: the controls and classes that the model was fitted with.
+        """
+        model, result = self.fitted.filter, outcome(correct)
+        if result == BLANK:
+            return self
+        missing = [name for name in model.controls if name not in columns]
+        if missing or (model.uses_time and time is None):
+            raise InputError(f"This model needs {missing[0] if missing else 'time'}= with each answer.")
+        coding, row, combination = self.coding.question(item, skills)
+        event = self._context(time, step, columns)._replace(item=row, combination=combination, correct=result)
+        carry = absorb(model, self.fitted.device_params, coding.device_table, self._carry_for(coding), event)
+        code = coding.bank.items.code(item)
+        answered = self.answered if code == UNSEEN else self.answered | 1 << code
+        return Student(self.fitted, coding, carry, event, None if step is None else id_text(step), answered)
+
+    def predict(
+        self, items: Any, *, skills: Any = None, time: Any = None, step: Any = None, **columns: Any
+    ) -> np.ndarray:
+        """P(correct) on each of `items`, were it asked next; for a single id, one number.
+
+        `skills` is as in `update`, and holds for all of the items.
+        """
+        coding, questions = self.coding, []
+        for item in as_list(items):
+            coding, *question = coding.question(item, skills)
+            questions.append(question)
+        if not questions:
+            return np.empty(0)
+        student = replace(self, coding=coding, carry=self._carry_for(coding))
+        rows, combinations = np.array(questions, np.int32).T
+        p = student.ask(emit_probability, rows, combinations, self._context(time, step, columns)).astype(
+            np.float64
+        )
+        return p[0] if np.isscalar(items) else p
+
+    def mastery(self, skills: Iterable[Any] | None = None) -> "pl.DataFrame":
+        """One row a skill, as in the model's `mastery`."""
+        import polars as pl
+
+        chosen = skill_items(self.fitted, self.coding, None if skills is None else as_list(skills))
+        values = chosen.averaged(self.ask(emit_mastery, chosen.items, chosen.combinations))
+        return pl.DataFrame(
+            skill_columns(self.coding, chosen, {name: row[None] for name, row in values.items()})
+        )
+
+    def next_item(self, among: Iterable[Any] | None = None, exclude: Iterable[Any] = ()) -> Any:
+        """The id of the item whose answer should tell most about this student. Ties go to the first id.
+
+        Args:
+            among: the items to choose from; by default those answered in training.
+            exclude: items not to choose, besides those that this student has answered.
+        """
+        items, coding = self.coding.bank.items, self.coding
+        allowed = coding.item_rows[:-1] != coding.sizes[ITEM]
+        if among is not None:
+            allowed = np.zeros(len(items), bool)
+            for item in as_list(among):
+                if items.code(item) == UNSEEN:
+                    raise InputError(f"The model does not know the item {item!r}. Leave it out of `among`.")
+                allowed[items.code(item)] = True
+        allowed[[*self.answered_items(), *({items.code(item) for item in as_list(exclude)} - {UNSEEN})]] = (
+            False
+        )
+        if not allowed.any():
+            raise InputError("No item is left to ask: each has been answered or excluded. End the test.")
+        # The whole bank is scored, so that a shrinking choice does not compile anew.
+        information = self.ask(emit_information, *coding.questions(np.arange(len(items))))
+        return items.ids.item(np.where(allowed, information, -np.inf).argmax())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write this state to one JSON file, for the same model's `restore`."""
+        from jaxkt.api.student_storage import save_student
+
+        save_student(self, path)
+
+    def answered_items(self) -> list[int]:
+        packed = self.answered.to_bytes(self.answered.bit_length() // 8 + 1, "little")
+        return np.flatnonzero(np.unpackbits(np.frombuffer(packed, np.uint8), bitorder="little")).tolist()
+
+    def ask(
+        self, emit: Emit, rows: np.ndarray, combinations: np.ndarray, context: Events | None = None
+    ) -> Any:
+        """What `emit` says of each item, given by its row of the parameters."""
+        lane = jax.tree.map(
+            lambda leaf: np.asarray(leaf)[None], (self.carry, context or self._context(None, None, {}))
+        )
+        model, params, table = self.fitted.filter, self.fitted.device_params, self.coding.device_table
+        emitted = probe(model, emit, params, table, *lane, padded(rows), padded(combinations))
+        return jax.tree.map(lambda values: np.asarray(values)[0, : len(rows)], emitted)
+
+    def _context(self, time: Any, step: Any, columns: Mapping[str, Any]) -> Events:
+        model, last = self.fitted.filter, self.last
+        same_step = step is not None and id_text(step) == self.step
+        event = last._replace(step=np.int32(last.step + (not same_step)))
+        if time is not None and model.uses_time:
+            now = seconds(time)
+            if self.answers and now < last.time.sum(dtype=np.float64) - 1e-3:
+                raise InputError(f"The time {time!r} lies before the previous answer. Give answers in order.")
+            event = event._replace(time=split_time(np.array([now]), 1)[0])
+        if not columns:
+            return event
+        controls = last.controls.copy()
+        for index, name in enumerate(model.controls):
+            value = columns.get(name, controls[index])
+            if not isinstance(value, int | float | np.number) or not math.isfinite(value):
+                raise InputError(f"{name} must be a number, not {value!r}.")
+            controls[index] = value
+        others = {name: value for name, value in columns.items() if name not in model.controls}
+        return event._replace(controls=controls, classes=self._classes(others))
+
+    def _classes(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Names that the model does not use are ignored, as unused columns of a table are."""
+        rows = {
+            name: self.coding.row(name, given[name]) for name in self.fitted.filter.classes if name in given
+        }
+        return {**self.last.classes, **rows}
+
+    def _carry_for(self, coding: Coding) -> Carry:
+        """The carry, with room for any skills that `coding` adds."""
+        if coding is self.coding:
+            return self.carry
+        return with_skill_rows(
+            empty_carry(self.fitted, coding), self.carry, np.arange(len(self.coding.bank.skills))
+        )
+
+
+def empty_carry(fitted: "FittedFilter", coding: Coding) -> Carry:
+    event = jax.tree.map(lambda leaf: np.asarray(leaf)[None, None], coding.blank_event())
+    return jax.tree.map(lambda leaf: leaf[0], blank_lanes(fitted.filter, fitted.params, coding.table, event))
+
+
+def with_skill_rows(empty: Carry, source: Carry, slots: np.ndarray) -> Carry:
+    """`source` with the tables of `empty`, whose `slots` it fills from its own first rows."""
+
+    def placed(table: np.ndarray, rows: Any) -> np.ndarray:
+        if len(table):
+            table[slots] = np.asarray(rows)[: len(slots)]
+        return table
+
+    return source._replace(**jax.tree.map(placed, empty.tables(), source.tables()))

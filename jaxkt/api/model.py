@@ -1,0 +1,149 @@
+"""What every kind of model offers, whether or not it is a filter."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from jaxkt.data.responses import BLANK, Responses
+from jaxkt.errors import InputError
+from jaxkt.evaluation.protocols import Protocol
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Saved(NamedTuple):
+    """What a fitted model keeps on disk: JSON values, and arrays by name."""
+
+    details: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class FitSummary:
+    """How a fit went. `notes` are the doubts that it raised."""
+
+    method: str
+    passes: int
+    converged: bool
+    answers: int
+    students: int
+    notes: list[str] = field(default_factory=list)
+
+
+class Model(ABC):
+    """Settings that can be fitted. A `Filter` becomes one by itself; other kinds of model subclass this.
+
+    Subclass it as a frozen dataclass of settings.
+    """
+
+    default_protocol = "next"
+
+    @property
+    def definition(self) -> Any:
+        """The object that the user built, whose class and fields are saved as the model's settings."""
+        return self
+
+    @property
+    def needed_columns(self) -> tuple[str, ...]:
+        """Columns to keep when a file is read for this model."""
+        return ()
+
+    @abstractmethod
+    def fit(self, train: Responses, valid: Responses | None, seed: int) -> "FittedModel": ...
+
+    def restore(self, saved: Saved) -> "FittedModel":
+        """The inverse of `FittedModel.export`."""
+        raise InputError(f"{type(self).__name__} cannot be loaded from disk.")
+
+    def read(self, source: Any) -> Responses:
+        """`source` as `Responses`, read with default options if it is a path or a table."""
+        if isinstance(source, Responses):
+            return source
+        from jaxkt.data.reading import read
+
+        return read(source, columns=list(self.needed_columns))
+
+
+class FittedModel(ABC):
+    """A `Predictor`, with the conveniences built on it. Data may be `Responses`, a path or a table."""
+
+    model: Model
+    summary: FitSummary | None = None
+
+    @abstractmethod
+    def probabilities(self, history: Responses | None, targets: Responses) -> np.ndarray:
+        """See `Predictor`."""
+
+    def audit(self, data: Responses) -> dict[str, Any]:
+        """Counts that a reader of this model's scores on `data` should know."""
+        return {}
+
+    def export(self) -> Saved:
+        raise InputError(f"{type(self.model).__name__} cannot be saved.")
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the model to `folder`, replacing any saved model there. It is never left half written."""
+        from jaxkt.api.storage import save
+
+        save(self, folder)
+
+    def predict(
+        self,
+        data: Any,
+        history: Any = None,
+        *,
+        protocol: str | None = None,
+        seen: int | None = None,
+        targets: int | None = None,
+    ) -> np.ndarray:
+        """P(correct) before each answer, in source order; NaN for answers that the protocol does not ask.
+
+        Args:
+            history: earlier answers of these students.
+            protocol, seen, targets: see `Protocol`.
+        """
+        data, history = self.read(data, history)
+        rule = Protocol.of(protocol or self.model.default_protocol, seen, targets)
+        return rule.predict(self, data, history)[data.source_order]
+
+    def trace(self, data: Any, history: Any = None) -> "pl.DataFrame":
+        """One row an answer, in source order, with its ids, `p_correct`, and that one's 90% interval."""
+        data, history = self.read(data, history)
+        p = Protocol.of(self.model.default_protocol).predict(self, data, history)
+        return answer_table(data, {"p_correct": p, "lower": p * np.nan, "upper": p * np.nan})
+
+    def read(self, data: Any, history: Any = None) -> tuple[Responses, Responses | None]:
+        return self.model.read(data), None if history is None else self.model.read(history)
+
+
+def answer_table(data: Responses, columns: Mapping[str, np.ndarray]) -> "pl.DataFrame":
+    """The answers in source order, with `columns`, which are given in the order of `data`."""
+    import polars as pl
+
+    from jaxkt.data.writing import id_series
+
+    bank = data.bank
+    series = [
+        pl.Series("source_row", data.source_row, pl.Int64),
+        id_series("student", data.students, data.student),
+        id_series("item", bank.items, data.item if bank.has_items else np.full(len(data), -1)),
+        id_series(
+            "skill", bank.combinations, data.combination if bank.has_skills else np.full(len(data), -1)
+        ),
+        pl.Series("correct", data.correct).replace(BLANK, None),
+        *(number_series(name, values) for name, values in columns.items()),
+    ]
+    return pl.DataFrame(series)[data.source_order]
+
+
+def number_series(name: str, values: np.ndarray) -> "pl.Series":
+    import polars as pl
+
+    return pl.Series(
+        name, values.astype(np.float64) if values.dtype.kind == "f" else values, nan_to_null=True
+    )

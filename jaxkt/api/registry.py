@@ -1,0 +1,141 @@
+"""Models by name, and their settings as text."""
+
+import dataclasses
+import difflib
+import json
+import pkgutil
+import sys
+import types
+import typing
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any
+
+from jaxkt.api.model import Model
+from jaxkt.errors import InputError
+
+ENTRY_POINT_GROUP = "jaxkt.models"
+BUILT_IN = {
+    "elo": "jaxkt.models.elo:Elo",
+    "bkt": "jaxkt.models.bkt:BKT",
+    "irt": "jaxkt.models.irt:IRT",
+    "lens": "jaxkt.models.lens:LENS",
+    "static-lens": "jaxkt.models.lens:StaticLENS",
+}
+_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+@cache
+def registered() -> dict[str, str]:
+    """Each built-in or installed name, with the `module:Class` behind it."""
+    return BUILT_IN | {
+        point.name: point.value
+        for point in entry_points(group=ENTRY_POINT_GROUP)
+        if point.name not in BUILT_IN
+    }
+
+
+def find(name: str) -> Any:
+    """The class behind a registered name, or whatever `my_module:MyFilter` names."""
+    key = name.strip().lower().replace("_", "-")
+    target = name if ":" in name else BUILT_IN.get(key) or registered().get(name) or registered().get(key)
+    if target is None:
+        raise InputError(
+            f"There is no model {name!r}.{_suggestion(key, registered())} "
+            f"Choose from {', '.join(registered())}, or give my_module:MyFilter."
+        )
+    try:
+        return pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"Cannot load the model {name!r}: {error}. Check its name, and that it is installed."
+        ) from error
+
+
+def build(choice: Any, settings: Mapping[str, Any] | None = None) -> Model:
+    """A `Model` from a name, a class or an instance. Settings given as text are converted to their types."""
+    found = find(choice) if isinstance(choice, str) else choice
+    if isinstance(found, type):
+        try:
+            found = found(**converted_settings(found, settings or {}))
+        except TypeError as error:
+            raise InputError(f"Cannot make a {found.__name__}: {error}.") from error
+    elif settings:
+        found = dataclasses.replace(found, **converted_settings(type(found), settings))
+    if isinstance(found, Model):
+        return found
+    from jaxkt.api.filter_model import FilterModel
+
+    return FilterModel(found)
+
+
+def class_path(model: Model) -> str:
+    kind = type(model.definition)
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def registered_name(model: Model) -> str | None:
+    path = class_path(model)
+    names = BUILT_IN if path in BUILT_IN.values() else registered()
+    return next((name for name, target in names.items() if target == path), None)
+
+
+def display_name(model: Model) -> str:
+    return registered_name(model) or type(model.definition).__name__.lstrip("_")
+
+
+def settings_of(model: Model) -> dict[str, Any]:
+    """The model's settings as JSON values. A field whose metadata has `saved` false is left out."""
+    definition = model.definition
+    fields = dataclasses.fields(definition) if dataclasses.is_dataclass(definition) else ()
+    values = {f.name: getattr(definition, f.name) for f in fields if f.init and f.metadata.get("saved", True)}
+    return json.loads(json.dumps(values, default=_plain))
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return repr(value)
+    return value.tolist() if hasattr(value, "tolist") else type(value).__qualname__
+
+
+def converted_settings(kind: type, settings: Mapping[str, Any]) -> dict[str, Any]:
+    fields = {f.name: f for f in dataclasses.fields(kind) if f.init} if dataclasses.is_dataclass(kind) else {}
+    converted = {}
+    for given, value in settings.items():
+        name = given.replace("-", "_")
+        if name not in fields:
+            raise InputError(
+                f"{kind.__name__} has no setting {given!r}.{_suggestion(name, fields)} "
+                f"Its settings are: {', '.join(fields) or 'none'}."
+            )
+        hint: Any = fields[name].type
+        if isinstance(hint, str):
+            hint = typing.get_type_hints(kind, vars(sys.modules[kind.__module__]))[name]
+        try:
+            converted[name] = _parsed(value, hint) if isinstance(value, str) else value
+        except (ValueError, KeyError):
+            expected = "true or false" if hint is bool else getattr(hint, "__name__", str(hint))
+            raise InputError(f"{kind.__name__}'s {name} takes {expected}, not {value!r}.") from None
+        if isinstance(converted[name], list):
+            converted[name] = tuple(converted[name])
+    return converted
+
+
+def _parsed(text: str, hint: Any) -> Any:
+    origin, options = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        if type(None) in options and text.lower() in ("none", "null"):
+            return None
+        return _parsed(text, str if str in options else options[0])
+    if hint is bool:
+        return _TRUTHS[text.lower()]
+    if hint in (int, float):
+        return hint(text)
+    if origin is tuple and not text.startswith("["):
+        return tuple(_parsed(part.strip(), options[0]) for part in text.split(",") if part.strip())
+    return text if origin in (None, typing.Literal) else json.loads(text)
+
+
+def _suggestion(word: str, choices: Mapping[str, Any]) -> str:
+    return "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(word, choices, 1))

@@ -1,0 +1,68 @@
+"""Options that several commands share, other than those for reading data."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxkt.cli.data_options import Reader
+from jaxkt.errors import InputError
+
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="A file of answers.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A saved model.")]
+Out = Annotated[Path, typer.Option(metavar="FILE", help="Where to write: .csv, .tsv or .parquet.")]
+OwnModel = Annotated[
+    str | None,
+    typer.Option("--model", metavar="MODULE:CLASS", help="The code of a saved filter of your own."),
+]
+History = Annotated[Path | None, typer.Option(metavar="FILE", help="Earlier answers of the same students.")]
+ProtocolName = Annotated[
+    str | None, typer.Option("--protocol", metavar="NAME", help="next (the default), next-step or holdout.")
+]
+Seen = Annotated[int | None, typer.Option(metavar="X", help="holdout: the answers shown; 50 by default.")]
+Targets = Annotated[int | None, typer.Option(metavar="Y", help="holdout: the answers asked; 4 by default.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="The seed of everything random.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting; repeatable.")
+]
+
+
+def parse_settings(assignments: Sequence[str] | None) -> dict[str, str]:
+    settings = {}
+    for assignment in assignments or ():
+        key, equals, value = assignment.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"--set takes KEY=VALUE, not {assignment!r}.")
+        settings[key.strip()] = value.strip()
+    return settings
+
+
+def allow_local_modules(*names: str | None) -> None:
+    """`my_module:MyFilter` may lie in the current folder, as it may for `python -m`."""
+    if any(name and ":" in name for name in names):
+        sys.path.append(str(Path.cwd()))
+
+
+def open_model(folder: Path, own_model: str | None) -> Any:
+    from jaxkt.api.storage import load
+
+    allow_local_modules(own_model)
+    return load(folder, own_model)
+
+
+def read_for(fitted: Any, reader: Reader, *paths: Path | None) -> list[Any]:
+    return [None if path is None else reader(path, fitted.model.needed_columns) for path in paths]
+
+
+def require_table_path(out: Path, *inputs: Path | None) -> None:
+    """Refuse a bad destination before the work, and never overwrite the user's answers."""
+    from jaxkt.data.writing import SEPARATORS
+
+    if out.suffix.lower() not in (*SEPARATORS, ".parquet"):
+        raise InputError(f"Cannot tell what to write to {out}. End its name with .csv, .tsv or .parquet.")
+    if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
+        raise InputError(f"--out {out} would overwrite the data that is being read. Choose another file.")

@@ -1,0 +1,127 @@
+"""Commands that score models."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxkt.cli.data_options import Reader, with_data_options
+from jaxkt.cli.model_options import (
+    AsJson,
+    Data,
+    Folder,
+    History,
+    OwnModel,
+    ProtocolName,
+    Quiet,
+    Seed,
+    Seen,
+    Targets,
+    allow_local_modules,
+    open_model,
+    parse_settings,
+    read_for,
+)
+from jaxkt.cli.printing import print_comparison, print_counts, print_evaluation
+from jaxkt.errors import InputError
+
+DEMONSTRATION_STUDENTS = 400
+
+
+def register(app: typer.Typer) -> None:
+    for command in (evaluate, compare):
+        app.command()(command)
+
+
+@with_data_options
+def evaluate(
+    folder: Folder,
+    data: Data,
+    reader: Reader,
+    history: History = None,
+    protocol: ProtocolName = None,
+    seen: Seen = None,
+    targets: Targets = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+    own_model: OwnModel = None,
+) -> None:
+    """Score a saved model, with 95% intervals."""
+    from jaxkt.api import comparing
+
+    fitted = open_model(folder, own_model)
+    test, earlier = read_for(fitted, reader, data, history)
+    result = comparing.evaluate(
+        fitted, test, earlier, protocol=protocol, seen=seen, targets=targets, seed=seed
+    )
+    if as_json:
+        typer.echo(json.dumps(result, indent=2))
+    else:
+        print_evaluation(result)
+    print_counts(result)
+
+
+@with_data_options
+def compare(
+    reader: Reader,
+    data: Annotated[
+        Path | None,
+        typer.Argument(metavar="[DATA]", help="Answers to train on; by default, simulated students."),
+    ] = None,
+    test: Annotated[
+        Path | None,
+        typer.Option(metavar="DATA", help="Answers to score; by default, a fifth of the students."),
+    ] = None,
+    models: Annotated[str, typer.Option(metavar="A,B", help="The models to compare.")] = "elo,bkt,irt,lens",
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="MODEL.KEY=VALUE", help="A setting; repeatable.")
+    ] = None,
+    folds: Annotated[int | None, typer.Option(metavar="K", help="Cross-validate by student.")] = None,
+    history: History = None,
+    protocol: ProtocolName = None,
+    seen: Seen = None,
+    targets: Targets = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+    quiet: Quiet = False,
+) -> None:
+    """Fit several models on the same students, and score them on the same answers."""
+    from jaxkt.api import comparing
+    from jaxkt.simulation import CDM
+
+    built = _build_all(models, parse_settings(settings))
+    columns = [name for model in built.values() for name in model.needed_columns]
+    if data is None and (test or history):
+        raise InputError(
+            "There is no data to train on. Give a file of answers: jaxkt compare DATA --test FILE."
+        )
+    train, held_out, earlier = (path and reader(path, columns) for path in (data, test, history))
+    if data is None:
+        typer.echo(f"No data given, so this uses {DEMONSTRATION_STUDENTS} simulated students.", err=True)
+        train = CDM(students=DEMONSTRATION_STUDENTS).simulate(seed).data
+    rule: dict[str, Any] = {"protocol": protocol, "seen": seen, "targets": targets}
+    table = comparing.compare(
+        built, train, held_out, folds=folds, history=earlier, seed=seed, progress=not quiet, **rule
+    )
+    rows = table.to_dicts()
+    if as_json:
+        typer.echo(json.dumps(rows, indent=2))
+    else:
+        print_comparison(rows)
+    print_counts(rows[0])
+
+
+def _build_all(models: str, settings: dict[str, str]) -> dict[str, Any]:
+    from jaxkt.api.registry import build
+
+    by_model: dict[str, dict[str, str]] = {name.strip(): {} for name in models.split(",") if name.strip()}
+    allow_local_modules(*by_model)
+    for key, value in settings.items():
+        name, _, setting = key.rpartition(".")
+        if not name and len(by_model) == 1:
+            (name,) = by_model
+        if name not in by_model:
+            raise InputError(f"--set {key} must begin with one of the models compared ({models}) and a dot.")
+        by_model[name][setting] = value
+    return {name: build(name, chosen) for name, chosen in by_model.items()}
