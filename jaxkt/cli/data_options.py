@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import Field, dataclass, fields
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxkt.data.options import ReadOptions
+from jaxkt.data.report import DataWarning
 
 if TYPE_CHECKING:
     from jaxkt.data.responses import Responses
@@ -36,7 +38,8 @@ class Reader:
         from jaxkt.data.reading import read
 
         wanted = dict.fromkeys([*(self.options.get("columns") or ()), *columns])
-        return read(path, **{**self.options, "columns": list(wanted)})
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            return read(path, **{**self.options, "columns": list(wanted)})
 
 
 def with_data_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -78,4 +81,8 @@ def _value(given: Any) -> Any:
     """Lists may be given with commas, or by repeating the option."""
     if not isinstance(given, list):
         return given
-    return [part.strip() for text in given for part in ([text] if Path(text).is_file() else text.split(","))]
+    return [
+        part.strip()
+        for text in given
+        for part in ([text] if "," not in text or Path(text[:250]).is_file() else text.split(","))
+    ]

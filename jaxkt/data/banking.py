@@ -13,7 +13,7 @@ from jaxkt.data.vocabulary import Categories, Vocabulary, id_order
 
 def build_bank(rows: Rows) -> tuple[ItemBank, np.ndarray, np.ndarray]:
     """The bank, and each row's item and combination in it."""
-    cells = rows.skills or SkillSets(np.zeros(len(rows), np.int32), [frozenset()])
+    cells = rows.skills or SkillSets(np.zeros(len(rows), np.int8), [frozenset()])
     item = None if rows.item is None else compact(_with_stand_ins(rows.item, cells))
     q_matrix = rows.q_matrix if item is not None else None
     listed = np.zeros(0, np.int32)
@@ -27,9 +27,12 @@ def build_bank(rows: Rows) -> tuple[ItemBank, np.ndarray, np.ndarray]:
         members or frozenset([NO_SKILL]) for members, wanted in zip(cells.sets, used, strict=True) if wanted
     ]
     skills = sorted_vocabulary(frozenset(q_matrix.unused_skills if q_matrix else ()).union(*sets))
-    codes = (np.cumsum(used, dtype=np.int32) - 1)[cells.codes]
-    named = recode(np.arange(len(sets)), _names(rows, sets, codes[: len(rows)]))
-    codes = named.codes[codes]
+    places = np.cumsum(used, dtype=np.int32) - 1
+    names = [set_name(members) for members in sets]
+    if rows.combination is not None:
+        names = _own_names(rows, rows.combination, sets, places[cells.codes[: len(rows)]], names)
+    named = recode(np.arange(len(sets)), names)
+    codes = named.codes[places][cells.codes]
     combination = codes[: len(rows)]
 
     members = np.full((len(named.vocabulary), max(map(len, sets))), -1, np.int32)
@@ -49,7 +52,7 @@ def build_bank(rows: Rows) -> tuple[ItemBank, np.ndarray, np.ndarray]:
         _known(rows.item_text, item.vocabulary),
         _known(rows.skill_text, skills),
     )
-    return bank, item.codes, combination
+    return bank, item.codes.astype(np.int32, copy=False), combination
 
 
 def set_name(skills: SkillSet) -> Any:
@@ -64,7 +67,7 @@ def _with_stand_ins(item: Categories, cells: SkillSets) -> Categories:
     if item.codes.min() >= 0:
         return item
     names = [f"{NO_ITEM} {set_name(members)}" for members in cells.sets]
-    codes = np.where(item.codes < 0, len(item.vocabulary) + cells.codes, item.codes)
+    codes = np.where(item.codes < 0, len(item.vocabulary) + cells.codes.astype(np.int32), item.codes)
     return recode(codes, item.vocabulary.texts + names)
 
 
@@ -80,27 +83,26 @@ def _under_q_matrix(
     rows.report.flagged["answers to items that the Q-matrix does not list"] += int((place < 0).sum())
     own_or_listed = np.where(place < 0, np.arange(len(rows)), len(rows) + place)
     chosen = np.concatenate([own_or_listed, len(rows) + np.arange(len(ids))])
-    return both[len(ids) + item.codes], both.codes[: len(ids)], cells.joined(q_matrix.skills)[chosen]
+    return both[len(ids) :][item.codes], both.codes[: len(ids)], cells.joined(q_matrix.skills)[chosen]
 
 
 def _as_integer(text: str) -> Any:
     return int(text) if text.isdecimal() and str(int(text)) == text else text
 
 
-def _names(rows: Rows, sets: list[SkillSet], codes: np.ndarray) -> list[Any]:
+def _own_names(
+    rows: Rows, named: Categories, sets: list[SkillSet], codes: np.ndarray, default: list[Any]
+) -> list[Any]:
     """The source's own names of the combinations, if it gives each exactly one."""
-    default = [set_name(members) for members in sets]
-    if rows.combination is None:
-        return default
     own = np.full(len(sets), -1, np.int32)
-    own[codes] = rows.combination.codes
+    own[codes] = named.codes
     given = own[own >= 0]
-    if (own[codes] != rows.combination.codes).any() or len(set(given)) < len(given) or (own[codes] < 0).any():
+    if (own[codes] != named.codes).any() or len(set(given)) < len(given) or (own[codes] < 0).any():
         rows.report.notes.append(
             "The file's ids of skill combinations do not match its skills, and are not used."
         )
         return default
-    ids = rows.combination.vocabulary.ids
+    ids = named.vocabulary.ids
     names = {members: ids[code] for members, code in zip(sets, own.tolist(), strict=True) if code >= 0}
     expected = rows.q_matrix.set_names if rows.q_matrix else {}
     if all(str(expected.get(members)) == str(name) for members, name in names.items()):

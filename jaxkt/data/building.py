@@ -49,7 +49,6 @@ def from_arrays(
     rows = Rows(
         student=encode(student),
         correct=_outcomes(correct),
-        source_row=np.arange(len(correct)),
         item=None if item is None else encode(item),
         skills=None if skill is None else SkillSets.split(encode(skill)),
         step=None if step is None else _column(step),
@@ -93,12 +92,12 @@ def assemble(rows: Rows, merge: bool = True) -> Responses:
         ties = len(rows) - int(np.count_nonzero(run_starts([student.codes, rows.time])))
         report.flagged["answers tied in time with the one before"] += ties
     return Responses(
-        student=student.codes,
+        student=student.codes.astype(np.int32, copy=False),
         item=item,
         combination=combination,
         correct=rows.correct,
         step=number_steps(rows),
-        source_row=rows.source_row.astype(np.int64, copy=False),
+        source_row=np.arange(len(rows)) if rows.source_row is None else rows.source_row,
         students=student.vocabulary,
         bank=bank,
         time=rows.time,
@@ -109,7 +108,9 @@ def assemble(rows: Rows, merge: bool = True) -> Responses:
 
 
 def _tidy(column: Column) -> Column:
-    return compact(column) if isinstance(column, Categories) else column
+    if not isinstance(column, Categories):
+        return column
+    return compact(Categories(column.codes.astype(np.int32), column.vocabulary))
 
 
 def _column(values: Any) -> Column:

@@ -7,6 +7,8 @@ import numpy as np
 
 from jaxkt.data.vocabulary import UNSEEN, Categories, Vocabulary, id_text
 
+_BLOCK = 2**18
+
 
 def encode(values: Any) -> Categories:
     """Code an array of ids. None, NaN and empty text are blanks."""
@@ -42,13 +44,19 @@ def sorted_vocabulary(ids: Iterable[Any]) -> Vocabulary:
 def compact(column: Categories) -> Categories:
     """The same column, without the ids that it does not use."""
     used = np.zeros(len(column.vocabulary) + 1, bool)
-    used[column.codes] = True
+    for start in range(0, len(column.codes), _BLOCK):
+        used[column.codes[start : start + _BLOCK]] = True
+        if used[:-1].all():
+            return column
     used = used[:-1]
-    if used.all():
-        return column
     return Categories(
         look_up(np.cumsum(used, dtype=np.int32) - 1, column.codes), column.vocabulary.take(used)
     )
+
+
+def narrowest(size: int) -> np.dtype:
+    """The smallest type for codes of `size` ids. On long tables, allocating memory is most of the cost."""
+    return np.min_scalar_type(-size - 2)
 
 
 def look_up(values: np.ndarray, codes: np.ndarray, blank: float = UNSEEN) -> np.ndarray:

@@ -1,13 +1,15 @@
 """Finding and attaching side tables: those that the user names, else those that lie beside the file."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from jaxkt.data.coding import recode
 from jaxkt.data.options import ReadOptions, option
+from jaxkt.data.q_matrix import read_q_matrix
 from jaxkt.data.rows import QMatrix, Rows, SkillSets, texts_by_id
-from jaxkt.data.side_tables import add_controls, open_side_table, read_groups, read_q_matrix, read_texts
+from jaxkt.data.side_tables import add_answer_times, add_controls, open_side_table, read_groups, read_texts
 from jaxkt.data.sources.cells import Cells
 from jaxkt.data.sources.opening import as_path
 from jaxkt.data.sources.table import listing, name_key
@@ -50,6 +52,7 @@ def find_companions(path: Path, rows: Rows) -> dict[str, Path]:
                 "q_matrix": f"question_metadata*{tasks}.csv",
                 "groups": f"student_metadata*{tasks}.csv",
                 "skill_text": "subject_metadata.csv",
+                "times": f"answer_metadata*{tasks}.csv",
             }
             for name, pattern in tables.items():
                 pattern = pattern.replace("**", "*")
@@ -74,13 +77,12 @@ def attach_side_tables(rows: Rows, path: Path | None, options: ReadOptions) -> N
         for name in ("q_matrix", "item_text", "skill_text")
         if is_table(given := getattr(options, name))
     }
-    if "q_matrix" in named and report.format != "eedi":
-        found.pop("skill_text", None)
-    if options.skill is not None or rows.q_matrix is not None:
-        found.pop("q_matrix", None)
-        found.pop("skill_text", None)
-    if "q_matrix" in found and found["q_matrix"].name in _Q_MATRICES and "q_matrix" not in named:
+    if "q_matrix" in found and found["q_matrix"].name in _Q_MATRICES:
         found = found if _covers(found["q_matrix"], options, rows) else {}
+    if options.skill is not None or (
+        "q_matrix" in named and as_path(named["q_matrix"]) != found.get("q_matrix")
+    ):
+        found = {name: file for name, file in found.items() if name not in ("q_matrix", "skill_text")}
     chosen = {**found, **named}
 
     if "q_matrix" in chosen and rows.q_matrix is None:
@@ -96,20 +98,33 @@ def attach_side_tables(rows: Rows, path: Path | None, options: ReadOptions) -> N
         rows.skill_text |= read_texts(chosen["skill_text"], "skill", options)
         if report.format == "eedi" and rows.q_matrix is not None and "skill_text" in found:
             rows.q_matrix = _most_specific(rows.q_matrix, found["skill_text"], options)
-    given = options.groups if isinstance(options.groups, list | tuple) else [options.groups]
-    for table in [*filter(None, [found.get("groups")]), *filter(is_table, given)]:
-        if isinstance(table, str) and not Path(table).expanduser().exists():
-            if table in rows.groups:
-                continue
-            raise InputError(
-                f"{option('groups')}: {table!r} is neither a file nor a column of {report.source}, which has {listing(list(report.roles))}."
-            )
-        rows.groups |= read_groups(table, options, rows)
-        chosen["groups"] = table
+    if "times" in found and rows.time is None:
+        add_answer_times(found["times"], options, rows)
+    _attach_groups(
+        rows, [*filter(None, [found.get("groups")]), *filter(is_table, _listed(options.groups))], options
+    )
     if options.controls is not None:
         add_controls(options.controls, options, rows)
         chosen["controls"] = options.controls
-    report.side_tables |= {name: _name(table) for name, table in chosen.items()}
+    report.side_tables = {name: _name(table) for name, table in chosen.items()} | report.side_tables
+
+
+def _listed(given: Any) -> Sequence[Any]:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+def _attach_groups(rows: Rows, tables: list[Any], options: ReadOptions) -> None:
+    report = rows.report
+    for table in tables:
+        if not isinstance(table, str) or Path(table).expanduser().exists():
+            rows.groups |= read_groups(table, options, rows)
+            report.side_tables["groups"] = _name(table)
+    for name in tables:
+        if isinstance(name, str) and name not in rows.groups and not Path(name).expanduser().exists():
+            raise InputError(
+                f"{option('groups')}: {name!r} is neither a file nor a column of {report.source}, which has "
+                f"{listing([*report.roles, *rows.groups])}."
+            )
 
 
 def _attach_q_matrix(rows: Rows, source: Any, options: ReadOptions) -> None:

@@ -82,11 +82,13 @@ def fetch(name: str, cache: str | os.PathLike[str] | None = None) -> dict[str, P
             store.fetch(file, downloader=pooch.HTTPDownloader(chunk_size=2**16, timeout=_TIMEOUT_SECONDS))
         except OSError as error:
             raise InputError(
-                f"Cannot fetch {address}{file} ({error}). Check the connection, or put the file in {folder} yourself."
+                f"Cannot fetch {address}{file} ({error}). "
+                f"Check the connection, or put the file in {folder} yourself."
             ) from error
         except ValueError as error:
             raise InputError(
-                f"{address}{file} does not match its checksum, and was not kept. Try again, or use another mirror."
+                f"{address}{file} does not match its checksum, and was not kept. "
+                "Try again, or use another mirror."
             ) from error
     return {part: folder / file for part, file in dataset.parts.items()}
 

@@ -5,6 +5,7 @@ Left apart, the second row would be predicted from the first, which holds the sa
 
 import numpy as np
 
+from jaxkt.data.responses import Column
 from jaxkt.data.rows import Rows, SkillSets, comparable
 from jaxkt.data.sorting import first_equal, occurrence, run_starts, stable_order
 
@@ -12,6 +13,7 @@ PER_SKILL = "the same answer, repeated for another skill"
 DUPLICATE = "the same attempt id, stored again"
 # Without items or attempt ids, this many tied rows must all agree before chance is ruled out.
 ENOUGH_TIES = 20
+LEAST_AGREEMENT = 0.95
 
 
 def merge_repeats(rows: Rows) -> None:
@@ -27,16 +29,17 @@ def merge_repeats(rows: Rows) -> None:
 
 
 def _merge_attempts(rows: Rows, attempt: np.ndarray) -> None:
-    """Rows with one attempt id are one answer, unless the ids turn out to mean something else."""
-    student = rows.student.codes
-    first = first_equal([student, attempt])
-    places = np.flatnonzero(first != np.arange(len(rows)))
-    facts = [comparable(column) for column in (rows.correct, rows.item, rows.time) if column is not None]
-    if not len(places):
+    """Rows with one attempt id are one answer, unless so many disagree that the ids mean something else."""
+    first = first_equal([rows.student.codes, attempt])
+    shared = first != np.arange(len(rows))
+    repeats = np.flatnonzero(shared)
+    if not len(repeats):
         return
-    if all((fact[places] == fact[first[places]]).all() for fact in facts):
-        shared = np.union1d(places, first[places])
-        _join(rows, shared, first[shared])
+    facts = _present(rows.correct, rows.item, rows.time)
+    if np.all([fact[repeats] == fact[first[repeats]] for fact in facts], axis=0).mean() >= LEAST_AGREEMENT:
+        shared[first[repeats]] = True
+        places = np.flatnonzero(shared)
+        _join(rows, places, places[first_equal([key[places] for key in (first, *facts)])])
     elif rows.item is None:
         rows.attempt = None
 
@@ -45,7 +48,7 @@ def _skill_repeats(rows: Rows, skills: SkillSets) -> tuple[np.ndarray, np.ndarra
     """The rows that may be repeats, and for each the first row of its answer."""
     assert rows.item is not None
     item, skill = rows.item.codes, skills.codes
-    some_skill = np.zeros(len(rows.item.vocabulary) + 1, np.int32)
+    some_skill = np.zeros(len(rows.item.vocabulary) + 1, skill.dtype)
     some_skill[item] = skill
     varied = np.zeros(len(some_skill), bool)
     varied[item[some_skill[item] != skill]] = True
@@ -119,7 +122,7 @@ def _united(skills: SkillSets, places: np.ndarray, first: np.ndarray) -> SkillSe
     new = occurrence([first, skills.codes[places]]) == 0
     places, first = places[new], first[new]
     rank = occurrence([first])
-    codes = skills.codes.copy()
+    codes = skills.codes.astype(np.int32)
     sets = list(skills.sets)
     for batch in np.split(stable_order([rank]), np.cumsum(np.bincount(rank))[:-1])[1:]:
         width = len(sets)
@@ -134,8 +137,8 @@ def _single(skills: SkillSets) -> np.ndarray:
     return np.array([len(members) == 1 for members in skills.sets])[skills.codes]
 
 
-def _present(*columns: object) -> list[np.ndarray]:
-    found = [comparable(column) for column in columns if column is not None]  # type: ignore[arg-type]
+def _present(*columns: Column | None) -> list[np.ndarray]:
+    found = [comparable(column) for column in columns if column is not None]
     return [
         np.nan_to_num(key, nan=-1) if key.dtype.kind == "f" and np.isnan(key).any() else key for key in found
     ]

@@ -11,9 +11,29 @@ def _with_ids(nouns: str) -> tuple[str, ...]:
 
 STUDENT = (
     *_with_ids("student user learner anon_student person examinee pupil respondent participant candidate"),
-    *("uid", "stu_id", "student_number", "student_no", "student_name", "user_name"),
+    *(
+        "uid",
+        "stu_id",
+        "student_number",
+        "student_no",
+        "student_name",
+        "user_name",
+        "student_code",
+        "learner_name",
+        "email",
+    ),
 )
-ITEM = (*_with_ids("item question problem exercise task"), "qid", "exer_id", "item_name", "problem_name")
+ITEM = (
+    *_with_ids("item question problem exercise task"),
+    "qid",
+    "exer_id",
+    "item_name",
+    "problem_name",
+    "item_code",
+    "content_id",
+    "item_number",
+    "question_number",
+)
 SKILL = (
     *_with_ids("skill kc concept knowledge_component construct topic"),
     *(
@@ -25,6 +45,11 @@ SKILL = (
         "skill_name",
         "kc_name",
         "kc_default",
+        "skill_code",
+        "kc_ids",
+        "concept_ids",
+        "knowledge_point",
+        "tag",
         "tags",
     ),
 )
@@ -51,7 +76,7 @@ ALIASES = {
     ),
     "order": ("order_id", "order", "position", "sequence_number", "seq", "trial"),
     "step": ("step", "time_step", "wave", "occasion"),
-    "attempt": ("attempt_id", "order_id", "event_id", "interaction_id", "response_id", "log_id"),
+    "attempt": ("attempt_id", "order_id", "event_id", "interaction_id", "log_id"),
     "answer": ("answer", "answer_given", "student_answer", "user_answer"),
     "duration": ("duration", "response_time", "time_taken", "time_spent", "rt"),
     "item_text": ("item_text", "question_text", "problem_text"),

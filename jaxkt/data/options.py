@@ -72,7 +72,7 @@ class ReadOptions:
     def of(cls, given: Mapping[str, Any]) -> Self:
         """Options from keywords. None means the default, and one name stands for a list of one."""
         known = {option.name: option for option in fields(cls)}
-        values = {}
+        values: dict[str, Any] = {}
         for name, value in given.items():
             if name not in known:
                 close = difflib.get_close_matches(name, known, n=1)

@@ -49,10 +49,11 @@ def number_steps(rows: Rows) -> np.ndarray:
 
 def count_within(new_student: np.ndarray, marked: np.ndarray) -> np.ndarray:
     """For each row, the number of marked rows since its student's first."""
-    count = np.cumsum(marked, dtype=np.int32)
+    count = marked.astype(np.int32)
     starts = np.flatnonzero(new_student)
-    count -= np.repeat(count[starts], np.diff(starts, append=len(count)))
-    return count
+    count[starts] = 0
+    count[starts[1:]] = -np.add.reduceat(count, starts, dtype=np.int32)[:-1]
+    return np.cumsum(count, out=count)
 
 
 def _order_restarts(rows: Rows) -> bool:

@@ -50,7 +50,8 @@ def outcomes(cells: Cells, name: str, column: Categories, options: ReadOptions) 
             name,
             column,
             ~blank & (scores != 0) & (scores != 1),
-            f"is neither right (1) nor wrong (0). For partial credit or ratings, set {option('threshold')} to the "
+            "is neither right (1) nor wrong (0). "
+            f"For partial credit or ratings, set {option('threshold')} to the "
             f"least score that counts as right; list codes for a missing answer in {option('blanks')}; "
             "remove any row of totals.",
         )

@@ -1,4 +1,4 @@
-"""Preparing answers for a model: steps and sittings from pauses, filters, and splits other than by student."""
+"""Preparing answers: steps and sittings from pauses, filters, and splits other than by student."""
 
 from collections import Counter
 from dataclasses import replace
@@ -41,7 +41,8 @@ def sittings(
         duration = data.columns.get("duration")
         if not isinstance(duration, np.ndarray):
             raise InputError(
-                f"{option('min_duration')} needs the seconds that answers took. Name them with {option('duration')}."
+                f"{option('min_duration')} needs the seconds that answers took. "
+                f"Name them with {option('duration')}."
             )
         data = _without(data, duration < min_duration, f"answered in under {min_duration:g} s")
     if gap is not None:
@@ -68,7 +69,8 @@ def split_by_time(data: Responses, test: float | str | date = 0.2) -> tuple[Resp
     later = np.repeat(np.maximum.reduceat(data.time, starts) >= moment, np.diff(starts, append=len(data)))
     if later.all() or not later.any():
         raise InputError(
-            f"No answers fall {'before' if later.all() else 'after'} {test}. Choose a moment or share within the data."
+            f"No answers fall {'before' if later.all() else 'after'} {test}. "
+            "Choose a moment or share within the data."
         )
     return data.take(~later), data.take(later)
 
@@ -90,7 +92,8 @@ def published_split(data: Responses, test: str | int | None = None) -> tuple[Res
     label = str(test) if test is not None else next(iter(usual), "test")
     if label not in present or len(present) < 2:
         raise InputError(
-            f"Cannot hold out {label!r}: the parts of this data are {', '.join(present)}. Name one of several parts."
+            f"Cannot hold out {label!r}: the parts of this data are {', '.join(present)}. "
+            "Name one of several parts."
         )
     held_out = marks.codes == marks.vocabulary.code(label)
     # Test answers never become training answers because another part is held out.

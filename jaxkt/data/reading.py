@@ -1,5 +1,6 @@
 """`read`: from a file or table of any known layout to `Responses`."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,12 +10,13 @@ from jaxkt.data.companions import attach_side_tables
 from jaxkt.data.formats import ednet, sequences, wide
 from jaxkt.data.formats.layouts import LAYOUTS, LONG
 from jaxkt.data.formats.long import read_long
+from jaxkt.data.formats.wide_columns import find_header, is_wide
 from jaxkt.data.options import ReadOptions, option
-from jaxkt.data.outcomes import score
+from jaxkt.data.report import DataWarning
 from jaxkt.data.responses import Responses
 from jaxkt.data.rows import Rows
 from jaxkt.data.sources.opening import as_path, open_sources
-from jaxkt.data.sources.table import Source, Table, listing
+from jaxkt.data.sources.table import Source, listing
 from jaxkt.data.sources.text import TextFile
 from jaxkt.errors import InputError
 
@@ -26,7 +28,7 @@ def read(source: Any, **options: Any) -> Responses:
     """Read answers from a path, or from a pandas, Polars or Arrow table, which is never changed.
 
     The format is told from the header. `data.report` says what each column was taken for, and counts every
-    row that was merged or dropped.
+    row that was merged or dropped. Dropped answers and doubtful guesses also give a `DataWarning`.
 
     Args:
         source: CSV, TSV (both also gzipped), Parquet, `.xlsx`, a file of sequences or an EdNet folder.
@@ -47,6 +49,8 @@ def read(source: Any, **options: Any) -> Responses:
         rows = _read_rows(source, chosen)
         attach_side_tables(rows, as_path(source), chosen)
         data = assemble(rows, chosen.merge)
+        for message in rows.report.warnings():
+            warnings.warn(f"{rows.report.source}: {message}", DataWarning, stacklevel=2)
     for name in chosen.columns:
         if name not in data.columns and name not in data.groups:
             known = [*(data.report.roles if data.report else ()), *data.columns, *data.groups]
@@ -88,7 +92,8 @@ def _read_only_sheet(sheets: list[Source], options: ReadOptions) -> Rows:
             errors.append(error)
     if len(found) > 1:
         raise InputError(
-            f"Several sheets may hold answers: {'; '.join(rows.report.source for rows in found)}. Choose with {option('sheet')}."
+            f"Several sheets may hold answers: {'; '.join(rows.report.source for rows in found)}. "
+            f"Choose with {option('sheet')}."
         )
     if not found:
         raise InputError(
@@ -105,13 +110,13 @@ def _read_grid(source: Source, options: ReadOptions, file: TextFile | None = Non
         if not -1 <= header < len(source.top):
             raise InputError(f"{option('header_row')} must be from 0 to {len(source.top)} for {source.name}.")
     if header is None:
-        header = wide.find_header(source)
+        header = find_header(source)
     table = source.below(header)
     if options.format == "pykt" or (options.format is None and sequences.is_pykt(table.header)):
         return sequences.read_pykt(table, options)
     if options.format is None and table.path and tuple(table.header) == ednet.SIGNATURE:
         return ednet.read_ednet(table.path, options)
-    if options.format == "wide" or (options.format is None and _is_wide(table, options)):
+    if options.format == "wide" or (options.format is None and is_wide(table, options)):
         return wide.read_wide(table, options)
     layout = _LAYOUTS.get(options.format or "") or next(
         (layout for layout in LAYOUTS if layout.fits(table.header)), LONG
@@ -137,24 +142,3 @@ def _named_header(source: Source, options: ReadOptions) -> int | None:
     ]
     counts = [sum(bool(role & found) for role in roles) for found in map(names.keys, source.possible_headers)]
     return counts.index(max(counts)) if max(counts) >= 2 else None
-
-
-def _is_wide(table: Table, options: ReadOptions) -> bool:
-    """Whether the outcomes lie in many columns. A matrix may have a `score` column too, but has no `item`."""
-    if options.items or options.count:
-        return True
-    if options.correct or options.item or options.skill:
-        return False
-    header = names.keys(table.header)
-    if not header & names.keys(names.CORRECT):
-        return not header & names.keys([*names.ITEM, *names.SKILL])
-    if header & names.keys([*names.ITEM, *names.SKILL]):
-        return False
-    student = table.find(*filter(None, [options.student]), *names.STUDENT, *names.VAGUE_STUDENT)
-    students = table.sample(student) if student else []
-    binary = [
-        name
-        for name in table.columns
-        if (cells := set(table.sample(name))) and all(score(cell) in (0, 1) for cell in cells)
-    ]
-    return len(set(students)) == len(students) and len(binary) >= 3

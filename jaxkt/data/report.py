@@ -3,6 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+EMPTY = "empty"
+
+
+class DataWarning(UserWarning):
+    """The data was read, but some of it was dropped, or a guess was made that should be checked."""
+
 
 @dataclass
 class ReadReport:
@@ -36,3 +42,11 @@ class ReadReport:
             for fate, counts in (("merged", self.merged), ("dropped", self.dropped))
             for reason, count in (+counts).items()
         )
+
+    def warnings(self) -> list[str]:
+        lost = [
+            f"{count:,} of {self.rows:,} rows dropped ({why})."
+            for why, count in (+self.dropped).items()
+            if why != EMPTY
+        ]
+        return lost + self.doubts

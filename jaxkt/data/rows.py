@@ -1,13 +1,14 @@
 """`Rows`: coded answers as a source holds them, before they are ordered and merged."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, fields, replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from jaxkt.data.bank import NO_SKILL, SKILL_SEPARATOR
-from jaxkt.data.coding import look_up
+from jaxkt.data.coding import look_up, narrowest
 from jaxkt.data.report import ReadReport
 from jaxkt.data.responses import Column
 from jaxkt.data.vocabulary import Categories, Vocabulary
@@ -26,7 +27,7 @@ class SkillSets:
     def of(cls, cells: Iterable[Iterable[Any]]) -> Self:
         places: dict[SkillSet, int] = {}
         codes = [places.setdefault(frozenset(cell) - {"", NO_SKILL}, len(places)) for cell in cells]
-        return cls(np.array(codes, np.int32), list(places))
+        return cls(np.array(codes, narrowest(len(places))), list(places))
 
     @classmethod
     def split(
@@ -44,7 +45,7 @@ class SkillSets:
     def joined(self, other: "SkillSets") -> "SkillSets":
         """These cells followed by those of `other`."""
         both = SkillSets.of([*self.sets, *other.sets])
-        return both[np.concatenate([self.codes, other.codes + len(self.sets)])]
+        return both[np.concatenate([self.codes, other.codes.astype(np.int32) + len(self.sets)])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +65,10 @@ class QMatrix:
 
 @dataclass(eq=False)
 class Rows:
-    """Columns of equal length, in the source's order.
+    """Columns of equal length, in the source's order. Codes may be as narrow as int8: widen before adding.
 
     Attributes:
+        source_row: None while the rows are all the source's, in its order.
         order: breaks ties in time, or stands in for time.
         step: numbers, which also give an order, or labels, which do not.
         attempt: equal for the rows that the source says are one answer.
@@ -77,7 +79,7 @@ class Rows:
 
     student: Categories
     correct: np.ndarray
-    source_row: np.ndarray
+    source_row: np.ndarray | None = None
     item: Categories | None = None
     skills: SkillSets | None = None
     combination: Categories | None = None
@@ -97,13 +99,23 @@ class Rows:
         return len(self.correct)
 
     def keep(self, rows: np.ndarray) -> None:
-        """Select or reorder rows. One column is replaced at a time, which halves the peak memory."""
-        for attribute in fields(self):
-            column = getattr(self, attribute.name)
-            if isinstance(column, np.ndarray | Categories | SkillSets):
-                setattr(self, attribute.name, column[rows])
-        for name, column in self.columns.items():
-            self.columns[name] = column[rows]
+        """Select or reorder rows. Columns are replaced two at a time: faster than one, leaner than all."""
+        places = np.flatnonzero(rows) if rows.dtype == bool else rows
+
+        def select(home: dict[str, Any], name: str) -> None:
+            column = home[name]
+            if isinstance(column, np.ndarray):
+                home[name] = column.take(places)
+            elif isinstance(column, Categories | SkillSets):
+                home[name] = replace(column, codes=column.codes.take(places))
+
+        with ThreadPoolExecutor(2) as pool:
+            for job in [
+                pool.submit(select, home, name) for home in (vars(self), self.columns) for name in list(home)
+            ]:
+                job.result()
+        if self.source_row is None:
+            self.source_row = places
 
 
 def comparable(column: Column) -> np.ndarray:

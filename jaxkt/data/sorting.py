@@ -1,27 +1,53 @@
 """Stable sorting and grouping on several columns.
 
 NumPy sorts plain 64-bit words many times faster than it runs `lexsort`, so the keys are packed into words
-whose low bits hold the row number.
+whose low bits hold the row number. Rows that tie on the bits that fit are sorted again on the rest.
 """
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+_BLOCK = 2**15  # rows whose temporaries stay in the processor's cache
+
 
 def stable_order(keys: Sequence[np.ndarray]) -> np.ndarray:
     """The rows sorted by `keys`, the most significant first. Ties keep their order; NaN is not allowed."""
     size = len(keys[0])
-    index_bits = max(size - 1, 1).bit_length()
-    order = None
-    for digit in _digits(keys, 64 - index_bits) if size else ():
-        packed = digit if order is None else digit[order]
-        packed <<= np.uint64(index_bits)
-        packed |= np.arange(size, dtype=np.min_scalar_type(size))
-        packed.sort()
-        packed &= np.uint64(2**index_bits - 1)
-        order = packed.view(np.int64) if order is None else order[packed.view(np.int64)]
-    return np.arange(size) if order is None else order
+    if size < 2:
+        return np.arange(size)
+    row_bits = (size - 1).bit_length()
+    room = 64 - row_bits
+    fields = []
+    for key in keys:
+        fields.append(_Field(key, room))
+        room -= fields[-1].packed_bits
+    words = np.empty(size, np.uint64)
+    for block in _blocks(size):
+        word = np.zeros(block.stop - block.start, np.uint64)
+        for field in fields:
+            if field.packed_bits:
+                word <<= field.packed_bits
+                word |= field.unsigned(block) >> field.spare_bits
+        words[block] = word << row_bits | np.arange(block.start, block.stop, dtype=np.uint64)
+    words.sort()
+
+    unfinished = [field for field in fields if field.spare_bits]
+    tied = np.zeros(size + 1, bool)  # with the row before
+    for block in _blocks(size - 1) if unfinished else ():
+        tied[1:][block] = (words[1:][block] ^ words[block]) < 2**row_bits
+    words &= 2**row_bits - 1
+    order = words.view(np.int64)
+    places = np.flatnonzero(tied[:-1] | tied[1:])
+    if len(places):
+        rows = order[places]
+        rest = [
+            np.cumsum(~tied[places]),
+            *(field.unsigned(rows) & (2**field.spare_bits - 1) for field in unfinished),
+        ]
+        if not is_sorted(rest):
+            order[places] = rows[stable_order(rest)]
+    return order
 
 
 def is_sorted(keys: Sequence[np.ndarray]) -> bool:
@@ -63,31 +89,30 @@ def occurrence(keys: Sequence[np.ndarray]) -> np.ndarray:
     return earlier
 
 
-def _digits(keys: Sequence[np.ndarray], width: int) -> Iterator[np.ndarray]:
-    """The keys' bits laid end to end and cut into words of `width` bits, the least significant first."""
-    digit, used = np.zeros(len(keys[0]), np.uint64), 0
-    for key in reversed(keys):
-        value = _unsigned(key)
-        bits = int(value.max()).bit_length()
-        while used + bits > width:
-            taken = width - used
-            digit |= (value & np.uint64(2**taken - 1)) << np.uint64(used)
-            value >>= np.uint64(taken)
-            yield digit
-            digit, used, bits = np.zeros(len(key), np.uint64), 0, bits - taken
-        value <<= np.uint64(used)
-        digit |= value
-        used += bits
-    if used:
-        yield digit
+class _Field:
+    """A key as unsigned integers from 0, of which the top `packed_bits` fit in the room that is left."""
+
+    def __init__(self, key: np.ndarray, room: int) -> None:
+        self.key = key
+        ends = np.array([key.min(), key.max()])
+        self.fractional = key.dtype.kind == "f" and (
+            np.abs(ends).max() >= 2**62
+            or any((np.trunc(key[block]) != key[block]).any() for block in _blocks(len(key)))
+        )
+        self.least, most = self._integers(ends)
+        bits = ((int(most) - int(self.least)) % 2**64).bit_length()
+        self.packed_bits = min(bits, room)
+        self.spare_bits = bits - self.packed_bits
+
+    def unsigned(self, rows: slice | np.ndarray) -> np.ndarray:
+        return (self._integers(self.key[rows]) - self.least).view(np.uint64)
+
+    def _integers(self, values: np.ndarray) -> np.ndarray:
+        if not self.fractional:
+            return values.astype(np.int64)
+        bits = (values.astype(np.float64) + 0.0).view(np.int64)  # adding 0 turns -0 into 0
+        return np.where(bits < 0, bits ^ (2**63 - 1), bits)
 
 
-def _unsigned(key: np.ndarray) -> np.ndarray:
-    """New unsigned integers, from 0, that sort as `key` does."""
-    with np.errstate(invalid="ignore"):
-        whole = key.astype(np.int64)
-    if key.dtype.kind == "f" and (whole != key).any():
-        whole = (key.astype(np.float64, copy=False) + 0.0).view(np.int64)  # adding 0 turns -0 into 0
-        np.bitwise_xor(whole, np.int64(2**63 - 1), out=whole, where=whole < 0)
-    whole -= whole.min()
-    return whole.view(np.uint64)
+def _blocks(size: int) -> Iterator[slice]:
+    return (slice(start, min(start + _BLOCK, size)) for start in range(0, size, _BLOCK))

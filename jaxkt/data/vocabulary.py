@@ -78,5 +78,5 @@ class Categories:
     codes: np.ndarray
     vocabulary: Vocabulary
 
-    def __getitem__(self, rows: np.ndarray) -> "Categories":
+    def __getitem__(self, rows: np.ndarray | slice) -> "Categories":
         return Categories(self.codes[rows], self.vocabulary)

@@ -1,5 +1,7 @@
 """EdNet KT1: a folder with one file a student, marked against the question table."""
 
+import codecs
+import io
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,8 +10,9 @@ import polars as pl
 from jaxkt.data.formats.layouts import LONG
 from jaxkt.data.formats.long import read_long
 from jaxkt.data.options import ReadOptions, option
+from jaxkt.data.q_matrix import read_q_matrix
 from jaxkt.data.rows import Rows
-from jaxkt.data.side_tables import open_side_table, read_q_matrix
+from jaxkt.data.side_tables import open_side_table
 from jaxkt.data.sources.opening import as_path
 from jaxkt.data.sources.table import Table
 from jaxkt.errors import InputError
@@ -32,7 +35,7 @@ def read_ednet(path: Path, options: ReadOptions) -> Rows:
         )
     if not files:
         raise InputError(f"{path} is a folder without students' CSV files. Give the path of a file in it.")
-    log = _log(files, path)
+    log = _log(files)
     found = [place / name for place in (folder, *folder.resolve().parents[:2]) for name in _QUESTION_TABLES]
     questions = options.q_matrix if options.q_matrix is not None else next(filter(Path.is_file, found), None)
     if questions is None:
@@ -66,20 +69,25 @@ def read_ednet(path: Path, options: ReadOptions) -> Rows:
     return rows
 
 
-def _log(files: list[Path], path: Path) -> pl.LazyFrame:
+def _log(files: list[Path]) -> pl.LazyFrame:
     """All the files as one table. They are small and many, so their bytes are joined and parsed at once."""
-    parts = []
+    log = io.BytesIO()
+    log.write(",".join(["student", *SIGNATURE]).encode())
     for file in files:
         try:
-            header, *lines = file.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines() or [b""]
+            header, *lines = file.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines() or [b""]
         except OSError as error:
             raise InputError(f"Cannot read {file}: {error.strerror}. Check its permissions.") from error
-        if header.strip() != ",".join(SIGNATURE).encode():
+        if header.replace(b'"', b"").replace(b" ", b"").lower() != ",".join(SIGNATURE).encode():
             raise InputError(
                 f"{file} does not start with {','.join(SIGNATURE)}. A folder is read as EdNet KT1, "
                 "with one such file a student; for other data, give the path of a file."
             )
-        prefix = b'"' + file.stem.replace('"', '""').encode(errors="replace") + b'",'
-        parts.append(b"".join(prefix + line + b"\n" for line in lines if line))
-    header = ",".join(["student", *SIGNATURE]).encode() + b"\n"
-    return pl.scan_csv(b"".join([header, *parts]), infer_schema=False)
+        for number, line in enumerate(lines, 2):
+            if line.count(b",") != len(SIGNATURE) - 1 and line.strip():
+                raise InputError(
+                    f"{file}, row {number}: there should be {len(SIGNATURE)} fields. Correct the row."
+                )
+        start = b'\n"' + file.stem.replace('"', '""').encode(errors="replace") + b'",'
+        log.write(start.join([b"", *filter(bytes.strip, lines)]))
+    return pl.scan_csv(log.getvalue(), infer_schema=False)

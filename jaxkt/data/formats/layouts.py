@@ -81,6 +81,7 @@ EEDI = Layout(
         correct="IsCorrect",
         answer="AnswerValue",
         time="DateAnswered",
+        attempt="AnswerId",
         skill="SubjectId",
         split=["IsTarget", "IsTarget_0"],
     ),

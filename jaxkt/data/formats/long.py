@@ -1,23 +1,24 @@
 """Tables with one row an answer."""
 
-import re
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import numpy as np
 
-from jaxkt.data.bank import SKILL_SEPARATOR
+from jaxkt.data import names
 from jaxkt.data.coding import look_up, recode
+from jaxkt.data.formats.ids import doubt_lookalikes, doubt_unsplit, joined_ids, skill_sets, student_ids
 from jaxkt.data.formats.layouts import ASSISTMENTS, IRW, Layout, assign_roles
 from jaxkt.data.formats.timing import Timing
 from jaxkt.data.options import ReadOptions, option
 from jaxkt.data.outcomes import outcomes, score
-from jaxkt.data.report import ReadReport
+from jaxkt.data.report import EMPTY, ReadReport
 from jaxkt.data.rows import Rows, SkillSets, per_key, texts_by_id
 from jaxkt.data.sources.cells import Cells
 from jaxkt.data.sources.opening import ROW_LABELS
-from jaxkt.data.sources.table import Table, name_key
+from jaxkt.data.sources.table import Table, listing, name_key
 from jaxkt.data.vocabulary import UNSEEN, Categories
+from jaxkt.errors import InputError
 
 _ID_ROLES = (
     "student",
@@ -30,7 +31,6 @@ _ID_ROLES = (
     "combination",
     "split",
 )
-_NO_SKILL_SPELLINGS = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "."}
 
 
 def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
@@ -41,7 +41,7 @@ def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
     groups = named_groups(table, options)
     kept = {name: column for name in options.columns if (column := table.find(name))}
     further = _further_columns(
-        table, layout, {*roles.values(), *groups.values(), *kept.values(), *options.ignore}
+        table, layout, {*roles.values(), *groups.values(), *map(table.find, options.ignore)}
     )
 
     timing = Timing(table, roles, options, layout.month_first)
@@ -52,9 +52,6 @@ def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
             *(roles[role] for role in _ID_ROLES if role in roles),
             *parts,
             *groups.values(),
-            *kept.values(),
-            *further,
-            *timing.labels,
         ],
         {**dict.fromkeys(measured), **timing.numbers},
         [roles["attempt"]] if "attempt" in roles else [],
@@ -65,7 +62,7 @@ def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
     )
 
     student = student_ids(cells, roles["student"])
-    item = reduce(_joined, map(cells.labels, parts)) if parts else None
+    item = reduce(joined_ids, map(cells.labels, parts)) if parts else None
     skills = None
     if "skill" in roles:
         collapsed = layout is ASSISTMENTS and name_key(roles["skill"]) == "skillid"
@@ -79,7 +76,7 @@ def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
     rows = Rows(
         student,
         outcomes(cells, roles["correct"], correct, options),
-        np.arange(cells.height, dtype=np.int32) if table.source_rows is None else table.source_rows,
+        table.source_rows,
         item if item is not None and len(item.vocabulary) else None,
         skills,
         cells.labels(roles["combination"]) if "combination" in roles else None,
@@ -89,38 +86,14 @@ def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
     )
     cells.skipped = None if usable is None else ~usable
     timing.add_to(rows, cells)
-    _add_details(rows, cells, roles, layout)
+    _add_details(rows, cells, roles, layout, options)
     rows.columns |= {name: cells.numbers_or_labels(column) for name, column in kept.items()}
     add_groups(rows, cells, groups)
     _add_further(rows, cells, further)
+    _raise_doubts(rows, cells, roles, options)
     if usable is not None:
         rows.keep(usable)
     return rows
-
-
-def student_ids(cells: Cells, column: str) -> Categories:
-    student = cells.labels(column)
-    rounded = [
-        len(text) < 14 and "E+" in text and re.fullmatch(r"\d[.,]\d+E\+\d\d", text)
-        for text in student.vocabulary.texts
-    ]
-    problem = "is an id that a spreadsheet has rounded, so students may be confused. Export the ids as text."
-    cells.refuse(column, student, np.array([bool(found) for found in rounded], bool), problem)
-    return student
-
-
-def skill_sets(cells: Categories, separator: str | None) -> SkillSets:
-    """Cells that hold one skill, several joined by the separator, or a list such as `[3, 71]`."""
-
-    def parts(cell: str) -> list[str]:
-        found = cell.split(separator or SKILL_SEPARATOR)
-        if re.fullmatch(r"\[\s*(\d+\s*,?\s*)*+\]", cell):
-            found = re.findall(r"\d+", cell)
-        elif re.fullmatch(r"""\[\s*(("[^"\\]*"|'[^'\\]*')\s*,?\s*)++\]""", cell):
-            found = [quoted[1:-1] for quoted in re.findall(r""""[^"]*"|'[^']*'""", cell)]
-        return [part.strip() for part in found if part.strip() not in _NO_SKILL_SPELLINGS]
-
-    return SkillSets.split(cells, parts)
 
 
 def named_groups(table: Table, options: ReadOptions) -> dict[str, str]:
@@ -149,11 +122,11 @@ def describe_roles(table: Table, roles: dict[str, str], others: dict[str, Iterab
     return {name: ", ".join(role) or "unused" for name, role in found.items() if role or name != ROW_LABELS}
 
 
-def _further_columns(table: Table, layout: Layout, used: set[str]) -> list[str]:
-    """Columns that are kept unasked: all of a table laid out as `Responses.write` does, and IRW's covariates."""
+def _further_columns(table: Table, layout: Layout, used: set[str | None]) -> list[str]:
+    """Columns kept unasked: all of a table laid out as by `Responses.write`, and IRW's covariates."""
     start = [name for name in table.header[:4] if name not in ("item", "skill")]
     free = [
-        name for name in table.columns if name in table.header and name not in used and name != ROW_LABELS
+        name for name in table.columns if table.is_named(name) and name not in used and name != ROW_LABELS
     ]
     if start[:2] == ["student", "correct"]:
         return [name for name in free if not table.kinds[table.places[name]].is_nested()]
@@ -164,23 +137,35 @@ def _add_further(rows: Rows, cells: Cells, further: Sequence[str]) -> None:
     """Each is a group if it is the same throughout every student's rows, and otherwise a column."""
     for name in further:
         values, others = cells.parsed(name)
-        labels = cells.labels(name)
-        group = per_key(rows.student, labels)[0]
-        fractional = others is None and any("." in text for text in labels.vocabulary.texts)
-        fractional |= cells.table.kinds[cells.table.places[name]].is_float()
-        if not fractional and (look_up(group.codes, rows.student.codes) == labels.codes).all():
-            rows.groups[name] = group
-            rows.report.roles[name] = "group"
-        else:
-            rows.columns[name] = values if others is None else labels
+        whole = not cells.table.kinds[cells.table.places[name]].is_float() and not (values % 1 > 0).any()
+        some = np.zeros(len(rows.student.vocabulary) + 1)
+        some[rows.student.codes] = values
+        if whole and np.array_equal(some[rows.student.codes], values, equal_nan=True):
+            labels = cells.labels(name)
+            group = per_key(rows.student, labels)[0]
+            if (look_up(group.codes, rows.student.codes) == labels.codes).all():
+                rows.groups[name], rows.report.roles[name] = group, "group"
+                continue
+        rows.columns.setdefault(name, values if others is None else cells.labels(name))
 
 
-def _add_details(rows: Rows, cells: Cells, roles: dict[str, str], layout: Layout) -> None:
+def _add_details(
+    rows: Rows, cells: Cells, roles: dict[str, str], layout: Layout, options: ReadOptions
+) -> None:
     if "answer" in roles:
         rows.columns["answer"] = cells.labels(roles["answer"])
     if "duration" in roles:
-        remedy = f"Give seconds, or leave the column out with {option('ignore')}."
-        rows.columns["duration"] = cells.numbers(roles["duration"], remedy) * layout.duration_unit
+        try:
+            rows.columns["duration"] = cells.numbers(roles["duration"]) * layout.duration_unit
+        except InputError as error:
+            if (
+                options.duration is not None
+                or options.min_duration is not None
+                or options.sitting_gap is not None
+            ):
+                raise
+            rows.report.roles[roles["duration"]] = "unused"
+            rows.report.doubts.append(f"Durations are not read. {error}")
     if "split" in roles:
         split = cells.labels(roles["split"])
         if name_key(roles["split"]).startswith("istarget"):
@@ -210,11 +195,17 @@ def _usable(
         unasked = item.codes < 0
         if skills is not None:
             unasked &= np.array([not members for members in skills.sets])[skills.codes]
-    header = no_student & False
-    if (code := student.vocabulary.code(roles["student"])) != UNSEEN:
-        header = (student.codes == code) & (correct.codes == correct.vocabulary.code(roles["correct"]))
+    header = np.zeros(cells.height, bool)
+    if (code := correct.vocabulary.code(roles["correct"])) != UNSEEN:
+        header = (
+            (correct.codes == code)
+            & (student.codes == student.vocabulary.code(roles["student"]))
+            & ~no_student
+        )
+    if not (no_student.any() or unasked.any() or header.any()):
+        return None
     reasons = {
-        "empty": no_student & (correct.codes < 0) & (True if item is None else item.codes < 0),
+        EMPTY: no_student & (correct.codes < 0) & (True if item is None else item.codes < 0),
         "no student": no_student,
         "neither item nor skill": unasked,
         "a repeat of the header": header,
@@ -223,21 +214,38 @@ def _usable(
     for reason, found in reasons.items():
         report.dropped[reason] += int(np.count_nonzero(found & ~dropped))
         dropped |= found
-    if 2 * report.dropped["no student"] >= cells.height - report.dropped["empty"] > 0:
+    if 2 * report.dropped["no student"] >= cells.height - report.dropped[EMPTY] > 0:
         problem = (
             "the student is blank, as in half of the rows or more. Give every row its student; unmerge cells."
         )
-        raise cells.table.error(int((no_student & ~reasons["empty"]).argmax()), roles["student"], problem)
-    return ~dropped if dropped.any() else None
+        raise cells.table.error(int((no_student & ~reasons[EMPTY]).argmax()), roles["student"], problem)
+    return ~dropped
 
 
-def _joined(first: Categories, second: Categories) -> Categories:
-    """One id from two columns."""
-    width = len(second.vocabulary) + 1
-    pairs, codes = np.unique(
-        (first.codes.astype(np.int64) + 1) * width + second.codes + 1, return_inverse=True
-    )
-    left, right = ["", *first.vocabulary.texts], ["", *second.vocabulary.texts]
-    return recode(
-        codes, [f"{left[pair // width]} :: {right[pair % width]}" if pair else "" for pair in pairs.tolist()]
-    )
+def _raise_doubts(rows: Rows, cells: Cells, roles: dict[str, str], options: ReadOptions) -> None:
+    report, student = rows.report, roles["student"]
+    for role in ("student", "item", "skill"):
+        if role in roles and report.format == "long":
+            doubt_lookalikes(report, roles[role], cells.labels(roles[role]))
+    if rows.skills is not None and options.skill_separator is None:
+        doubt_unsplit(report, roles["skill"], rows.skills)
+    unused = [name for name, role in report.roles.items() if role == "unused"]
+    if (
+        options.student is None
+        and report.format == "long"
+        and name_key(student) in names.keys(names.VAGUE_STUDENT)
+    ):
+        if len(rows.student.vocabulary) == len(rows) > 5:
+            raise InputError(
+                f"{report.source}: {student!r} differs in every row, so it numbers rows rather than "
+                f"students. Name the column of students with {option('student')}."
+            )
+        if unused:
+            report.doubts.append(
+                f"{student!r} is taken for the student. Name another with {option('student')}."
+            )
+    if rows.item is None and rows.skills is None and unused:
+        report.doubts.append(
+            f"No items or skills were found among {listing(unused)}. "
+            f"Name them with {option('item')} and {option('skill')}."
+        )

@@ -60,7 +60,8 @@ def line_layout(lines: Sequence[str]) -> str | None:
         for name, roles in LINES.items()
         if (found := blocks(len(roles) + 1)) and fits(found[0], roles)
     }
-    return max(explained, key=explained.__getitem__, default=None)
+    likely = [name for name, share in explained.items() if share >= 0.5]
+    return max(likely, key=lambda name: (explained[name], len(LINES[name])), default=None)
 
 
 def read_lines(file: TextFile, layout: str, options: ReadOptions) -> Rows:
@@ -83,7 +84,8 @@ def read_lines(file: TextFile, layout: str, options: ReadOptions) -> Rows:
     for number, heading in enumerate(headings):
         if len(heading) > 2:
             raise InputError(
-                f"{file.path}, row {starts['row'][number] + 1}: a student's heading should be here. Check for a missing line above it."
+                f"{file.path}, row {starts['row'][number] + 1}: a student's heading should be here. "
+                "Check for a missing line above it."
             )
         students.append(
             heading[0]
@@ -114,7 +116,7 @@ def is_pykt(header: Sequence[str]) -> bool:
 
 
 def read_pykt(table: Table, options: ReadOptions) -> Rows:
-    """Windows of one student follow each other; entries that `selectmasks` leaves out are padding or context."""
+    """A student's windows follow each other; what `selectmasks` leaves out is padding or context."""
     columns = {"uid": "student", "fold": "split", **PYKT_COLUMNS}
     found = {column: role for name, role in columns.items() if (column := table.find(name))}
     for name in ("uid", "responses"):
@@ -159,7 +161,8 @@ def _one_row_an_answer(frame: pl.DataFrame, name: str, first_row: int) -> pl.Dat
         uneven = frame.filter(pl.col(role).list.len() != length)
         if uneven.height:
             raise InputError(
-                f"{name}, row {uneven['row'][0] + first_row}: this student has {len(uneven['correct'][0])} outcomes "
+                f"{name}, row {uneven['row'][0] + first_row}: "
+                f"this student has {len(uneven['correct'][0])} outcomes "
                 f"but {len(uneven[role][0])} entries for {role}. Make the lists equally long."
             )
     return frame.explode(lists).with_columns(pl.col(lists).str.strip_chars())

@@ -27,12 +27,8 @@ class Timing:
     month_first: bool = False
 
     @property
-    def labels(self) -> list[str]:
-        return [self.roles["step"]] if "step" in self.roles else []
-
-    @property
     def numbers(self) -> dict[str, str | None]:
-        wanted: dict[str, str | None] = dict.fromkeys([*self.labels, *filter(None, [self._clock])])
+        wanted: dict[str, str | None] = dict.fromkeys(filter(None, [self.roles.get("step"), self._clock]))
         for role in ("order", "time"):
             if role in self.roles:
                 options = self.options if role == "time" else ReadOptions()
@@ -53,11 +49,27 @@ class Timing:
             rows.order = seconds(
                 cells, roles["order"], ReadOptions(time_unit="s"), rows.report, self.month_first
             )
+            if (
+                options.order is None
+                and np.nanmax(rows.order, initial=0) < 1000
+                and (fractions := rows.order % 1 > 0).any()
+            ):
+                problem = (
+                    f"this is no whole number. Remove thousands points, or insist with {option('order')}."
+                )
+                raise self.table.error(int(fractions.argmax()), roles["order"], problem)
         if "step" in roles:
             values, others = cells.parsed(roles["step"])
             rows.step = values if others is None else cells.labels(roles["step"])
         if rows.order is not None and options.order is None and rows.time is None and rows.step is None:
             self._refuse_restarts(rows, rows.order)
+        if (
+            isinstance(rows.step, np.ndarray)
+            and options.step is None
+            and rows.time is None
+            and rows.order is None
+        ):
+            self._doubt_steps(rows, rows.step)
 
     @property
     def _clock(self) -> str | None:
@@ -83,7 +95,8 @@ class Timing:
         by_student = new_student.sum() <= len(rows.student.vocabulary) + 1
         if by_student and min((steps < 0).sum(), (steps > 0).sum()) > len(steps) / 3 and (time % 1 > 0).any():
             raise InputError(
-                f"{self.table.name}, column {self.roles['time']!r}: these numbers rise and fall within a student, "
+                f"{self.table.name}, column {self.roles['time']!r}: "
+                "these numbers rise and fall within a student, "
                 f"like the seconds that answers took. Name the column as {option('duration')}, or as "
                 f"{option('time')} to sort by it."
             )
@@ -100,6 +113,19 @@ class Timing:
             raise self.table.error(
                 known[falls[0] + 1],
                 self.roles["order"],
-                f"the count starts again within a student. Name the column as {option('order')} to sort by it "
+                "the count starts again within a student. "
+                f"Name the column as {option('order')} to sort by it "
                 f"anyway, or as {option('ignore')} to keep the file's order.",
+            )
+
+    def _doubt_steps(self, rows: Rows, step: np.ndarray) -> None:
+        """In a tutor's log, `step` may count the parts of a problem rather than occasions."""
+        new_student = run_starts([rows.student.codes])
+        if (
+            new_student.sum() <= len(rows.student.vocabulary) + 1
+            and (np.diff(step)[~new_student[1:]] < 0).any()
+        ):
+            rows.report.doubts.append(
+                f"Answers are sorted by {self.roles['step']!r}, against the file's order. "
+                f"If it counts the parts of a problem, leave it out with {option('ignore')}."
             )

@@ -4,11 +4,12 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
 
-from jaxkt.data.coding import compact, encode, look_up
+from jaxkt.data.coding import compact, encode, look_up, narrowest
 from jaxkt.data.responses import Column
 from jaxkt.data.sources.table import Table
 from jaxkt.data.vocabulary import UNSEEN, Categories, Vocabulary
@@ -39,38 +40,60 @@ class Cells:
         for name, date_format in (numbers or {}).items():
             wanted["number", name], wanted["rest", name] = _number(table, name, date_format)
         for name in hashes:
-            cell = pl.nth(table.places[name])
-            wanted["hash", name] = pl.when(cell.is_not_null() & (_text(table, name) != "")).then(cell.hash())
+            text = _text(table, name).str.strip_suffix(".0")
+            wanted["hash", name] = pl.when(text != "").then(text.hash())
         frame = table.select([cell.alias(str(place)) for place, cell in enumerate(wanted.values())])
         self.height = frame.height
         self.skipped: np.ndarray | None = None  # rows that are no answers, whose cells are not checked
         self.read_labels = [name for kind, name in wanted if kind == "label"]
         self._series = dict(zip(wanted, frame.get_columns(), strict=True))
+        del frame
         self._labels: dict[str, Categories] = {}
+        with ThreadPoolExecutor(2) as pool:
+            floats, coded = pool.map(self._floats, numbers or {}), pool.map(self.labels, self.read_labels)
+            self._values = dict(zip(numbers or {}, floats, strict=True))
+            self._labels = dict(zip(self.read_labels, list(coded), strict=True))
 
     def labels(self, name: str) -> Categories:
+        """A column as ids. One that was read as numbers is read again, unless it held none."""
         if name not in self._labels:
-            self._labels[name] = _categories(self._series.pop(("label", name)))
+            series = self._series.pop(("label", name), None)
+            if series is None:
+                series = self._series["rest", name]
+                if not np.isnan(self._values[name]).all():
+                    series = self.table.select([_label(self.table, name)]).to_series()
+            self._labels[name] = _categories(series, self.table.escaped)
         return self._labels[name]
 
     def hashes(self, name: str) -> np.ndarray:
         """Equal for equal cells; no two blanks are equal."""
-        hashes = self._series["hash", name]
-        return (
-            hashes.fill_null(pl.int_range(self.height, dtype=pl.UInt64, eager=True)).to_numpy().view(np.int64)
-        )
+        hashes = self._series.pop(("hash", name))
+        if hashes.has_nulls():
+            hashes = hashes.fill_null(pl.int_range(self.height, dtype=pl.UInt64, eager=True))
+        return hashes.to_numpy().view(np.int64)
 
     def parsed(self, name: str) -> tuple[np.ndarray, Categories | None]:
         """A column's plain numbers, NaN elsewhere; and its other filled cells, if it has any."""
-        values, rest = self._series["number", name].to_numpy(), self._series["rest", name]
+        values, rest = self._values[name], self._series["rest", name]
         if rest.null_count() == len(rest):
             return values, None
-        others = _categories(rest)
+        others = _categories(rest, escaped=False)
         texts = others.vocabulary.texts
         blank = np.array([len(text) < 5 and text.casefold() in MISSING for text in texts], bool)
         blank = look_up(blank, others.codes, True) | (False if self.skipped is None else self.skipped)
         others = compact(Categories(np.where(blank, UNSEEN, others.codes), others.vocabulary))
         return values, others if len(others.vocabulary) else None
+
+    def _floats(self, name: str) -> np.ndarray:
+        series = self._series.pop(("number", name))
+        values = series.cast(pl.Float64).to_numpy(writable=True)
+        if series.dtype.is_integer():
+            values /= 1e6
+        if (endless := np.isinf(values)).any():
+            raise self.table.error(
+                int(endless.argmax()), name, "this number is infinite. Correct or empty the cell."
+            )
+        return values
 
     def numbers(self, name: str, remedy: str = "Correct or empty the cell.") -> np.ndarray:
         values, others = self.parsed(name)
@@ -78,10 +101,14 @@ class Cells:
             return values
         spelled = np.array([number(text) for text in others.vocabulary.texts], np.float64)
         self.refuse(name, others, np.isnan(spelled), f"is not a plain number. {remedy}")
+        commas = np.array([bool(re.search(r",(\d\d?|\d{4,})$", text)) for text in others.vocabulary.texts])
+        if commas.any() and (points := values % 1 > 0).any():
+            problem = "this number has a point, and others have a decimal comma. Write all of them one way."
+            raise self.table.error(int(points.argmax()), name, problem)
         return np.where(others.codes < 0, values, look_up(spelled, others.codes))
 
     def numbers_or_labels(self, name: str) -> Column:
-        """Floats if the column is numeric, else categories. It must have been read as both."""
+        """Floats if the column is numeric, else categories."""
         values, others = self.parsed(name)
         if others is None or not any(math.isnan(number(text)) for text in others.vocabulary.texts):
             return self.numbers(name)
@@ -98,17 +125,16 @@ class Cells:
 
 
 def number(text: str) -> float:
-    """A finite number, perhaps with a decimal comma or grouped digits; NaN if it is none, or is ambiguous."""
+    """A number, perhaps with a decimal comma or grouped digits, or `h:mm:ss`; NaN if none or ambiguous."""
     text = unicodedata.normalize("NFKC", text)
+    if clock := re.fullmatch(r"(\d{1,4}):([0-5]\d):([0-5]\d(?:\.\d+)?)", text):
+        return int(clock[1]) * 3_600 + int(clock[2]) * 60 + float(clock[3])
     if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
         return math.nan
-    if grouped := re.fullmatch(r"[+-]?[1-9]\d{0,2}([ ,.'])\d{3}(\1\d{3})*(?!\1)([.,]\d+)?", text):
-        text = (
-            text
-            if text.count(".") == 1 and grouped[1] == "." and not grouped[3]
-            else text.replace(grouped[1], "")
-        )
-    if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?", text):
+    grouped = re.fullmatch(r"[+-]?[1-9]\d{0,2}([ ,.'])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?", text)
+    if grouped and (grouped[1] != "." or grouped[2] or grouped[3]):
+        text = text.replace(grouped[1], "")
+    if not re.fullmatch(r"[+-]?(\d{1,30}([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,2})?", text):
         return math.nan
     return float(text.replace(",", "."))
 
@@ -135,33 +161,25 @@ def _label(table: Table, name: str) -> pl.Expr:
 
 
 def _number(table: Table, name: str, date_format: str | None) -> tuple[pl.Expr, pl.Expr]:
+    """The cells that Polars can parse, and the others as coded text. Dates are microseconds."""
     cell, kind = pl.nth(table.places[name]), table.kinds[table.places[name]]
     if isinstance(kind, pl.Datetime | pl.Date):
-        value = _seconds(cell.dt.epoch("us"))
+        value = cell.dt.epoch("us")
     elif isinstance(kind, pl.Duration | pl.Time):
-        value = cell.cast(pl.Duration("ns")).dt.total_nanoseconds() / 1e9
-    elif kind.is_numeric() or kind == pl.Boolean:
+        value = cell.cast(pl.Duration("us")).dt.total_microseconds()
+    elif (kind.is_numeric() and not date_format) or kind == pl.Boolean:
         value = cell.cast(pl.Float64)
     elif date_format:
-        value = _seconds(
-            _text(table, name)
-            .str.to_datetime(date_format, time_unit="us", strict=False, cache=False)
-            .dt.epoch("us")
-        )
+        value = _text(table, name).str.to_datetime(date_format, time_unit="us", strict=False, cache=False)
+        value = value.dt.epoch("us")
     else:
         value = _text(table, name).cast(pl.Float64, strict=False)
-    if kind.is_temporal() or kind.is_integer():
+    if kind.is_temporal() or (kind.is_numeric() and not date_format):
         return value, pl.when(value.is_null()).then(pl.lit(None, pl.Int8))
-    finite = value.is_finite().fill_null(False)
-    return pl.when(finite).then(value), _coded(pl.when(~finite).then(_text(table, name)))
+    return value, _coded(pl.when(value.is_null()).then(_text(table, name)))
 
 
-def _seconds(microseconds: pl.Expr) -> pl.Expr:
-    # Polars divides by multiplying with the reciprocal, which would turn whole seconds into fractions.
-    return microseconds // 10**6 + microseconds % 10**6 / 1e6
-
-
-def _categories(series: pl.Series) -> Categories:
+def _categories(series: pl.Series, escaped: bool) -> Categories:
     """Codes in `id_order`. Spaces around an id, and the way its accents are composed, do not count."""
     if not isinstance(series.dtype, pl.Categorical):
         filled = encode(series.drop_nulls().to_numpy())
@@ -172,9 +190,14 @@ def _categories(series: pl.Series) -> Categories:
         return Categories(codes, filled.vocabulary)
     raw = series.dtype.categories.to_series()
     texts = raw.str.strip_chars().str.strip_chars("\0\ufeff\u200b").str.normalize("NFC")
-    texts = texts.str.replace(f"^'({FORMULA})", "${1}")
+    if escaped:
+        texts = texts.str.replace(f"^'({FORMULA})", "${1}")
     distinct = texts.filter(texts != "").unique().to_frame("id").sort(pl.col("id").str.len_chars(), "id")
     places = texts.to_frame("id").join(distinct.with_row_index(), "id", "left", maintain_order="left")
     code_of = places["index"].cast(pl.Int32).extend_constant(None, 1).fill_null(UNSEEN).to_numpy()
-    codes = code_of[series.to_physical().fill_null(len(raw)).to_numpy()]
+    code_of = code_of.astype(narrowest(len(distinct)))
+    codes, done = np.empty(len(series), code_of.dtype), 0
+    for chunk in series.to_physical().fill_null(len(raw)).get_chunks():
+        code_of.take(chunk.to_numpy(), out=codes[done : done + len(chunk)], mode="clip")
+        done += len(chunk)
     return Categories(codes, Vocabulary(distinct["id"].to_numpy().astype(object)))

@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from jaxkt.data.options import ReadOptions, option
@@ -75,6 +76,8 @@ def _frame(source: Any) -> pl.DataFrame | pl.LazyFrame:
     pandas = sys.modules.get("pandas")
     if pandas is not None and isinstance(source, pandas.DataFrame):
         return _from_pandas(source)
+    if isinstance(source, np.ndarray) and source.ndim == 2 and source.dtype != object:
+        return pl.DataFrame(source, [str(place) for place in range(source.shape[1])], orient="row")
     if hasattr(source, "__arrow_c_stream__"):
         return pl.DataFrame(source)
     raise InputError(

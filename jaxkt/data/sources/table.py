@@ -5,8 +5,9 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -35,6 +36,7 @@ class Table:
         header: the names as the source spells them; `columns` makes them distinct and never empty.
         head: the first rows, as text.
         first_row: the number by which the user knows the first data row.
+        escaped: an apostrophe before a formula sign is a guard for spreadsheets, not part of the text.
         source_rows: for a table made from another, the row there of each row here.
     """
 
@@ -46,6 +48,7 @@ class Table:
     first_row: int = 0
     path: Path | None = None
     source_rows: np.ndarray | None = None
+    escaped: bool = False
     columns: list[str] = field(init=False)
     places: dict[str, int] = field(init=False)
 
@@ -57,20 +60,30 @@ class Table:
         object.__setattr__(self, "columns", list(places))
 
     @classmethod
-    def of(cls, frame: pl.DataFrame | pl.LazyFrame, name: str, **details: object) -> Self:
+    def of(cls, frame: pl.DataFrame | pl.LazyFrame, name: str, **details: Any) -> Self:
         lazy = frame.lazy()
 
-        def select(expressions: Sequence[pl.Expr]) -> pl.DataFrame:
+        def collect(query: pl.LazyFrame) -> pl.DataFrame:
             try:
-                return lazy.select(expressions).collect(engine="streaming")
+                return query.collect(engine="streaming")
             except (pl.exceptions.PolarsError, OSError) as error:
                 raise InputError(f"Cannot read {name}: {str(error).splitlines()[0]}") from error
 
         schema = lazy.collect_schema()
-        rows = lazy.head(HEAD_ROWS).collect().rows()
+        rows = collect(lazy.head(HEAD_ROWS)).rows()
         head = [["" if cell is None else str(cell) for cell in row] for row in rows]
         header = [column.strip() for column in schema.names()]
-        return cls(name, header, schema.dtypes(), head, select, **details)  # type: ignore[arg-type]
+        return cls(
+            name, header, schema.dtypes(), head, lambda wanted: collect(lazy.select(wanted)), **details
+        )
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        return [name_key(name) for name in self.header]
+
+    def is_named(self, column: str) -> bool:
+        """Whether the source gives the column this name, and no column before it."""
+        return self.header[self.places[column]] == column
 
     def sample(self, column: str) -> list[str]:
         """The filled cells among the first rows of a column."""
@@ -79,10 +92,10 @@ class Table:
 
     def find(self, *names: str) -> str | None:
         """The column with the first of `names` that is there, however it is spelled."""
-        keys = [name_key(name) for name in self.header]
         for name in names:
+            wanted = name_key(name)
             exact = [place for place, text in enumerate(self.header) if text == name]
-            found = exact or [place for place, key in enumerate(keys) if key and key == name_key(name)]
+            found = exact or [place for place, key in enumerate(self._keys) if key and key == wanted]
             if len(found) > 1:
                 raise InputError(f"{self.name} has {len(found)} columns called {name!r}. Rename all but one.")
             if found:
@@ -131,4 +144,6 @@ def text_table(name: str, path: Path, top: list[list[str]], header: int, width: 
     """The table of text under row `header` of `top`."""
     names = [cell.strip() for cell in top[header]] if header >= 0 else [f"{n + 1}" for n in range(width)]
     names = (names + [""] * width)[:width]
-    return Table(name, names, [pl.String()] * width, top[header + 1 :], select, header + 2, path)
+    return Table(
+        name, names, [pl.String()] * width, top[header + 1 :], select, header + 2, path, escaped=True
+    )

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -43,7 +44,8 @@ class TextFile:
                     yield self._bounded(text)
         except UnicodeError as error:
             raise InputError(
-                f"{self.path} is not {self.encoding or 'UTF-8'} text ({error}). Save it as UTF-8, or name its "
+                f"{self.path} is not {self.encoding or 'UTF-8'} text ({error}). "
+                "Save it as UTF-8, or name its "
                 f"encoding with {option('encoding')}; Excel's plain CSV is usually cp1252."
             ) from error
         except (OSError, EOFError, zlib.error) as error:
@@ -137,7 +139,7 @@ class TextFile:
             and self.delimiter != " "
             and f'{self.delimiter} "' not in start
             and "\r" not in start.replace("\r\n", "")
-            and not any('"' in cell for row in above for cell in row)
+            and not any('"' in cell or "\ufffd" in cell for row in above for cell in row)
         )
 
     def _tidy(self, header: int, width: int) -> bytes:
@@ -153,7 +155,8 @@ class TextFile:
                         continue
                     if len(row) > width and "".join(row[width:]).strip():
                         raise InputError(
-                            f"{self.path}, row {number + 1}: there are {len(row)} fields, but {width} columns. "
+                            f"{self.path}, row {number + 1}: "
+                            f"there are {len(row)} fields, but {width} columns. "
                             f"Put quotes around cells that hold {self.delimiter!r}, or name every column."
                         )
                     writer.writerow(row[:width])
@@ -169,7 +172,7 @@ class TextFile:
         with self.lines():
             return list(_records(self.first_lines, separator, strict=False))
 
-    def _open(self) -> io.BufferedIOBase:
+    def _open(self) -> Any:
         with self.path.open("rb") as stream:
             zipped = stream.read(2) == b"\x1f\x8b"
         return gzip.GzipFile(self.path) if zipped else self.path.open("rb")

@@ -26,37 +26,30 @@ _CLEAR_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d 
 
 
 def date_format(table: Table, column: str, options: ReadOptions) -> str | None:
-    """The format in which to parse a column while scanning: the user's, or ISO 8601 as its first cell has it."""
+    """The format for parsing a column while scanning: the user's, or ISO 8601 as its first cell has it."""
     if options.time_format:
         return options.time_format.replace(".%f", "%.f")
     first = re.fullmatch(_ISO, next(iter(table.sample(column)), ""))
     if first is None:
         return None
     between, second, zone = first.groups()
-    clock = f"{between}%H:%M{':%S%.f' if second else ''}" if between else ""
+    tail = "" if not second else ":%S%.f" if "." in second else ":%S"  # Polars is twice as fast without %.f
+    clock = f"{between}%H:%M{tail}" if between else ""
     return f"%Y-%m-%d{clock}{'%#z' if zone else ''}"
 
 
 def seconds(
-    cells: Cells, column: str, options: ReadOptions, report: ReadReport, month_first: bool
+    cells: Cells, column: str, options: ReadOptions, report: ReadReport, month_first: bool = False
 ) -> np.ndarray:
     """The column in seconds, NaN where it is blank. Dates without a zone count as UTC."""
     values, others = cells.parsed(column)
     table = cells.table
-    if table.kinds[table.places[column]].is_temporal():
+    dated = table.kinds[table.places[column]].is_temporal() or date_format(table, column, options) is not None
+    if not dated and (others is None or not np.isnan(values).all() or _is_number(others.vocabulary.texts[0])):
+        numbers = cells.numbers(column, "Use numbers or dates in this column, not both.")
+        return _from_numbers(numbers, column, options.time_unit, report)
+    if others is None:
         return values
-    if others is None or not date_format(table, column, options):
-        dated = others is not None and np.isnan(values).all() and np.isnan(number(others.vocabulary.texts[0]))
-        if not dated:
-            if date_format(table, column, options):
-                return values
-            return _in_seconds(
-                cells.numbers(column, "Use numbers or dates in this column, not both."),
-                column,
-                options,
-                report,
-            )
-    assert others is not None
     if options.time_format:
         problem = f"is not a date like {options.time_format!r}. Correct the cell, or {option('time_format')}."
         cells.refuse(column, others, np.ones(len(others.vocabulary), bool), problem)
@@ -65,24 +58,33 @@ def seconds(
     )
 
 
-def _in_seconds(values: np.ndarray, column: str, options: ReadOptions, report: ReadReport) -> np.ndarray:
-    if options.time_unit is not None and options.time_unit not in UNITS:
-        raise InputError(f"{option('time_unit')} is one of {', '.join(UNITS)}, not {options.time_unit!r}.")
-    if np.isnan(values).all():
-        return values
-    least, most = np.nanmin(values), np.nanmax(values)
-    unit = options.time_unit or (
-        "ns" if most > 1e17 else "us" if most > 1e14 else "ms" if most > 1e11 else "s"
-    )
-    if options.time_unit is None and _SERIALS_THIS_CENTURY[0] <= least and most <= _SERIALS_THIS_CENTURY[1]:
-        finer_than_a_clock = np.nanmax(np.abs(values - values.round(3))) > 1e-9
-        if finer_than_a_clock or "date" in name_key(column):
-            report.notes.append(
-                f"{column!r} is read as spreadsheet dates; {option('time_unit')} overrides this."
+def _is_number(text: str) -> bool:
+    return ":" not in text and not np.isnan(number(text))
+
+
+def _from_numbers(values: np.ndarray, column: str, unit: str | None, report: ReadReport) -> np.ndarray:
+    """Unless it is given, the unit is the one that puts the times in recent years."""
+    if unit is None:
+        least, most = np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)
+        named_date = "date" in name_key(column)
+        unit = "ns" if most > 1e17 else "us" if most > 1e14 else "ms" if most > 1e11 else "s"
+        reading = f"in units of {unit}"
+        if _SERIALS_THIS_CENTURY[0] <= least and most <= _SERIALS_THIS_CENTURY[1]:
+            if named_date or np.nanmax(np.abs(values - values.round(3))) > 1e-9:
+                values, reading = ((values - _SERIAL_OF_1970) * DAY).round(2), "as spreadsheet dates"
+        elif named_date and least >= 1970_01_01 and most <= 2100_12_31:
+            days = (
+                pl.Series(values, nan_to_null=True)
+                .cast(pl.Int64)
+                .cast(pl.String)
+                .str.to_date("%Y%m%d", strict=False)
             )
-            return ((values - _SERIAL_OF_1970) * DAY).round(2)
-    if options.time_unit is None and least < most:
-        report.notes.append(f"{column!r} is read in units of {unit}; {option('time_unit')} overrides this.")
+            if days.null_count() == np.isnan(values).sum():
+                values, reading = days.dt.epoch("s").cast(pl.Float64).to_numpy(), "as year, month and day"
+        if least < most:
+            report.notes.append(f"{column!r} is read {reading}; {option('time_unit')} overrides this.")
+    if unit not in UNITS:
+        raise InputError(f"{option('time_unit')} is one of {', '.join(UNITS)}, not {unit!r}.")
     if unit == "s":
         return values
     return values * UNITS[unit] if UNITS[unit] > 1 else values / round(1 / UNITS[unit])
@@ -114,7 +116,8 @@ def _spelled(cells: Cells, column: str, others: Categories, month_first: bool) -
 
     readings = sorted([reading("%m %d"), reading("%d %m")], key=lambda found: np.isnan(found).sum())
     problem = (
-        f"is not a date that can be read. Correct it, or give the spelling with {option('time_format')}."
+        f"is not a date that can be read. Correct it, give the spelling with {option('time_format')}, "
+        f"or leave the column out with {option('ignore')}."
     )
     cells.refuse(column, others, np.isnan(readings[0]), problem)
     shifts = readings[0] - readings[1]
