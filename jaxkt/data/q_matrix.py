@@ -55,16 +55,20 @@ def read_q_matrix(source: Any, options: ReadOptions, rows: Rows) -> QMatrix:
 
 
 def _from_wide(cells: Cells, item: str | None, skills: list[str], rows: Rows) -> QMatrix:
+    marks = {name: np.array([_mark(cell) for cell in cells.labels(name).vocabulary.texts]) for name in skills}
+    remarks = [name for name in skills if len(marks[name]) and np.isnan(marks[name]).all()]
+    if 0 < 2 * len(remarks) < len(skills):
+        rows.report.notes.append(f"{cells.table.name}: {listing(remarks)} holds text, so is no skill.")
+        skills = [name for name in skills if name not in remarks]
     needed = np.zeros((cells.height, len(skills)), bool)
     filled = np.zeros(cells.height, bool)
     for place, name in enumerate(skills):
         column = cells.labels(name)
-        marks = np.array([_mark(cell) for cell in column.vocabulary.texts])
         problem = (
             "is not 0 or 1. A Q-matrix has one such column a skill, or else the columns 'item' and 'skill'."
         )
-        cells.refuse(name, column, (marks != 0) & (marks != 1), problem)
-        needed[:, place] = look_up(marks == 1, column.codes, False)
+        cells.refuse(name, column, (marks[name] != 0) & (marks[name] != 1), problem)
+        needed[:, place] = look_up(marks[name] == 1, column.codes, False)
         filled |= column.codes >= 0
     sets = SkillSets.of([skills[place] for place in np.flatnonzero(row)] for row in needed)
     if item is None:

@@ -115,7 +115,11 @@ LAYOUTS = (
 def assign_roles(table: Table, layout: Layout, options: ReadOptions, report: ReadReport) -> dict[str, str]:
     """The column of each role: the one that the user names, else the layout's."""
     roles = {}
-    models = {found[1]: name for name in table.columns if (found := re.fullmatch(r"(?i)KC ?\((.*)\)", name))}
+    models = {
+        found[1]: name
+        for name in table.columns
+        if (found := re.fullmatch(r"(?i)KC\s*[(\uff08](.*)[)\uff09]", name))
+    }
     for role in names.ALIASES:
         named = getattr(options, role, None)
         if role == "skill" and named in models and not table.find(named):

@@ -215,9 +215,7 @@ def _usable(
         report.dropped[reason] += int(np.count_nonzero(found & ~dropped))
         dropped |= found
     if 2 * report.dropped["no student"] >= cells.height - report.dropped[EMPTY] > 0:
-        problem = (
-            "the student is blank, as in half of the rows or more. Give every row its student; unmerge cells."
-        )
+        problem = "the student is blank, as in half of the rows or more. Unmerge cells, and fill them in."
         raise cells.table.error(int((no_student & ~reasons[EMPTY]).argmax()), roles["student"], problem)
     return ~dropped
 

@@ -140,7 +140,7 @@ def read_pykt(table: Table, options: ReadOptions) -> Rows:
         pl.selectors.by_name("split", require_all=False).replace("-1", "test"),
     )
     rows = _read(answers, table, "pykt", options)
-    rows.report.dropped["context, repeated from the window before"] += entries - answers.height
+    rows.report.merged["context, repeated from the window before"] += entries - answers.height
     rows.report.rows = entries
     rows.report.roles = {name: found.get(name, "unused") for name in table.columns}
     return rows

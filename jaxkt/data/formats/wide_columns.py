@@ -50,7 +50,9 @@ def find_header(source: Source) -> int:
         distinct = len(set(row))
         scores = [score(cell) for cell in row]
         binary = sum(value in (0, 1) for value in scores)
-        numbered = distinct == len(row) == width and best < 0 and any(value > 1 for value in scores[1:])
+        # Items may be named by numbers, and the column of ids by nothing.
+        full = bool(row) and len(row) + (not source.top[place][0].strip()) >= width
+        numbered = full and distinct == len(row) and best < 0 and any(value > 1 for value in scores[1:])
         if (
             row
             and not numbered
@@ -83,7 +85,11 @@ def check_shape(
 ) -> None:
     """A long table whose column names are unknown must not pass for a matrix."""
     asked = options.format == "wide" or options.items
-    plausible = len(items) >= 5 or (len(items) >= 2 and ("student" in roles or len(items) > len(others)))
+    student = roles.get("student")
+    led_by_students = student is not None and (table.places[student] == 0 or name_key(student) in _NOT_ITEMS)
+    plausible = len(items) >= 5 or (
+        len(items) >= 2 and (led_by_students or len(items) > len(others) + bool(student))
+    )
     if not (plausible or (asked and items)):
         error = missing_column(table.name, table.columns, "correct")
         raise InputError(f"{error} For a matrix of students by items, list the items with {option('items')}.")
@@ -110,6 +116,9 @@ def item_columns(cells: Cells, free: list[str], options: ReadOptions, report: Re
         chosen = in_series | binary
     else:
         chosen = in_series | set(scored)
+    telling = {name for name in chosen - in_series if names.keys(re.findall(r"[^\W\d_]+", name)) & _NOT_IDS}
+    if 2 * len(telling) < len(chosen):
+        chosen -= telling  # such as `is_female`, or `Gender (1 = girl)`
     if doubtful := [name for name in scored if name not in chosen]:
         report.doubts.append(
             f"Not taken for items: {listing(doubtful)}. List the items with {option('items')}."

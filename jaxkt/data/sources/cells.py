@@ -100,7 +100,7 @@ class Cells:
         if others is None:
             return values
         spelled = np.array([number(text) for text in others.vocabulary.texts], np.float64)
-        self.refuse(name, others, np.isnan(spelled), f"is not a plain number. {remedy}")
+        self.refuse(name, others, np.isnan(spelled), f"is not a plain number, such as 1234.5. {remedy}")
         commas = np.array([bool(re.search(r",(\d\d?|\d{4,})$", text)) for text in others.vocabulary.texts])
         if commas.any() and (points := values % 1 > 0).any():
             problem = "this number has a point, and others have a decimal comma. Write all of them one way."
@@ -190,6 +190,7 @@ def _categories(series: pl.Series, escaped: bool) -> Categories:
         return Categories(codes, filled.vocabulary)
     raw = series.dtype.categories.to_series()
     texts = raw.str.strip_chars().str.strip_chars("\0\ufeff\u200b").str.normalize("NFC")
+    texts = texts.str.replace_all("\xa0", " ", literal=True)
     if escaped:
         texts = texts.str.replace(f"^'({FORMULA})", "${1}")
     distinct = texts.filter(texts != "").unique().to_frame("id").sort(pl.col("id").str.len_chars(), "id")

@@ -105,7 +105,7 @@ def _from_pandas_column(name: str, values: Any) -> pl.Series:
     except (ImportError, TypeError, ValueError):
         pass
     cells = [None if blank else cell for cell, blank in zip(values.tolist(), values.isna(), strict=True)]
-    if {type(cell) for cell in cells} <= {int, type(None)}:
+    if all(cell is None or (type(cell) is int and abs(cell) < 2**63) for cell in cells):
         return pl.Series(name, cells, pl.Int64)
 
     def text(cell: Any) -> str:

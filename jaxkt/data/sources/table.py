@@ -142,7 +142,11 @@ class Source:
 
 def text_table(name: str, path: Path, top: list[list[str]], header: int, width: int, select: Select) -> Table:
     """The table of text under row `header` of `top`."""
-    names = [cell.strip() for cell in top[header]] if header >= 0 else [f"{n + 1}" for n in range(width)]
+    names = (
+        [unicodedata.normalize("NFC", cell.strip()) for cell in top[header]]
+        if header >= 0
+        else [f"{n + 1}" for n in range(width)]
+    )
     names = (names + [""] * width)[:width]
     return Table(
         name, names, [pl.String()] * width, top[header + 1 :], select, header + 2, path, escaped=True

@@ -46,7 +46,7 @@ def seconds(
     table = cells.table
     dated = table.kinds[table.places[column]].is_temporal() or date_format(table, column, options) is not None
     if not dated and (others is None or not np.isnan(values).all() or _is_number(others.vocabulary.texts[0])):
-        numbers = cells.numbers(column, "Use numbers or dates in this column, not both.")
+        numbers = cells.numbers(column, "Use only such numbers in this column, or only dates.")
         return _from_numbers(numbers, column, options.time_unit, report)
     if others is None:
         return values
@@ -59,7 +59,7 @@ def seconds(
 
 
 def _is_number(text: str) -> bool:
-    return ":" not in text and not np.isnan(number(text))
+    return ":" not in text and (text.replace(",", "").isdecimal() or not np.isnan(number(text)))
 
 
 def _from_numbers(values: np.ndarray, column: str, unit: str | None, report: ReadReport) -> np.ndarray:
