@@ -18,7 +18,7 @@ from jaxkt.data.rows import QMatrix, Rows, SkillSets, texts_by_id
 from jaxkt.data.side_tables import ITEM_KEYS, ITEM_TEXTS, key_column, open_side_table
 from jaxkt.data.sources.cells import MISSING, Cells
 from jaxkt.data.sources.opening import ROW_LABELS, as_path
-from jaxkt.data.sources.table import name_key
+from jaxkt.data.sources.table import listing, name_key
 from jaxkt.data.vocabulary import Categories, Vocabulary, id_text
 from jaxkt.errors import InputError
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import numpy as np
+import polars as pl
 
 from jaxkt.data import names
 from jaxkt.data.coding import look_up, recode
@@ -18,6 +19,7 @@ from jaxkt.data.sources.cells import Cells
 from jaxkt.data.sources.opening import ROW_LABELS
 from jaxkt.data.sources.table import Table, listing, name_key
 from jaxkt.data.vocabulary import UNSEEN, Categories
+from jaxkt.data.writing import is_text
 from jaxkt.errors import InputError
 
 _ID_ROLES = (
@@ -129,8 +131,12 @@ def _further_columns(table: Table, layout: Layout, used: set[str | None]) -> lis
         name for name in table.columns if table.is_named(name) and name not in used and name != ROW_LABELS
     ]
     if start[:2] == ["student", "correct"]:
-        return [name for name in free if not table.kinds[table.places[name]].is_nested()]
+        return [name for name in free if _is_plain(table.kinds[table.places[name]])]
     return [name for name in free if layout is IRW and name.startswith("cov_")]
+
+
+def _is_plain(kind: pl.DataType) -> bool:
+    return kind.is_numeric() or is_text(kind) or kind == pl.Boolean
 
 
 def _add_further(rows: Rows, cells: Cells, further: Sequence[str]) -> None:

@@ -1,6 +1,5 @@
 """Opening a path or a table, by what it holds rather than by its name."""
 
-import codecs
 import os
 import sys
 import zipfile
@@ -48,7 +47,7 @@ def open_sources(source: Any, options: ReadOptions, name: str = "the table") -> 
     if unread and path.suffix.lower() not in (".csv", ".tsv", ".txt"):
         raise InputError(f"{path}: {unread.pop()} files are not read. Export it as CSV, Parquet or .xlsx.")
     try:
-        codecs.lookup(options.encoding or "utf-8")
+        "a".encode(options.encoding or "utf-8")
     except LookupError as error:
         raise InputError(f"{option('encoding')}: {error}. Try utf-8, cp1252, latin-1 or utf-16.") from error
     return TextFile(path, options.encoding, options.separator)
@@ -78,7 +77,7 @@ def _frame(source: Any) -> pl.DataFrame | pl.LazyFrame:
         return _from_pandas(source)
     if isinstance(source, np.ndarray) and source.ndim == 2 and source.dtype != object:
         return pl.DataFrame(source, [str(place) for place in range(source.shape[1])], orient="row")
-    if hasattr(source, "__arrow_c_stream__"):
+    if hasattr(source, "__arrow_c_stream__") and hasattr(source, "schema"):
         return pl.DataFrame(source)
     raise InputError(
         f"Cannot read a {type(source).__name__}. Give a path, or a pandas, Polars or Arrow table."
