@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "read": "jaxkt.data.reading",
+    "from_arrays": "jaxkt.data.building",
     "Responses": "jaxkt.data.responses",
     "datasets": "jaxkt.data.datasets",
     "evaluate": "jaxkt.api.comparing",

@@ -17,6 +17,13 @@ def require_at_least(model: object, least: float, *names: str, strictly: bool = 
             raise InputError(f"{type(model).__name__}'s {name} must be a number {bound}, not {value!r}.")
 
 
+def require_count(model: object, least: int, *names: str) -> None:
+    require_at_least(model, least, *names)
+    for name in names:
+        if not isinstance(value := getattr(model, name), numbers.Integral):
+            raise InputError(f"{type(model).__name__}'s {name} must be a whole number, not {value!r}.")
+
+
 def require_positive(model: object, *names: str) -> None:
     require_at_least(model, 0, *names, strictly=True)
 

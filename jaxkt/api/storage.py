@@ -95,11 +95,6 @@ def _write(fitted: FittedModel, saved: Saved, folder: Path) -> None:
         "model": registered_name(fitted.model),
         "class": class_path(fitted.model),
         "settings": settings_of(fitted.model),
-        "arrays": {
-            "folder": name,
-            "checksum": digest(None, saved.arrays),
-            "contents": [[key, array.dtype.name, list(array.shape)] for key, array in saved.arrays.items()],
-        },
         "details": saved.details,
     }
     try:
@@ -109,7 +104,13 @@ def _write(fitted: FittedModel, saved: Saved, folder: Path) -> None:
             ocp.StandardCheckpointer() as writer,
         ):
             writer.save(scratch, stored or {"none": np.zeros(1)})
-        write_document(folder / MANIFEST, MODEL_FORMAT, content)
+        files = (path.relative_to(folder / name) for path in (folder / name).rglob("*") if path.is_file())
+        index = {
+            "folder": name,
+            "files": {file.as_posix(): _file_digest(folder / name / file) for file in files},
+            "contents": [[key, array.dtype.name, list(array.shape)] for key, array in saved.arrays.items()],
+        }
+        write_document(folder / MANIFEST, MODEL_FORMAT, {"arrays": index, **content})
     except InputError:
         shutil.rmtree(folder / name, ignore_errors=True)
         raise
@@ -147,7 +148,7 @@ def load(folder: str | os.PathLike[str], model: Any = None) -> FittedModel:
 def _rebuilt(choice: Any, settings: Mapping[str, Any]) -> Any:
     found = find(choice) if isinstance(choice, str) else choice
     if isinstance(found, type):
-        return build(found, settings)
+        return build_saved(found, settings)
     built = build(found)
     if settings_of(built) != settings:
         raise InputError(
@@ -156,20 +157,35 @@ def _rebuilt(choice: Any, settings: Mapping[str, Any]) -> Any:
     return built
 
 
+def build_saved(kind: type, settings: Mapping[str, Any]) -> Any:
+    """A model from the settings in a file, which may not hold those that are never saved."""
+    built = build(kind, settings)
+    if unsaved := sorted(settings.keys() - settings_of(built).keys()):
+        raise InputError(f"A saved model may not set {', '.join(unsaved)}. Fit and save it again.")
+    return built
+
+
 def _read_arrays(folder: Path, index: Mapping[str, Any]) -> dict[str, np.ndarray]:
     import orbax.checkpoint as ocp
 
     if not _ARRAY_FOLDER.fullmatch(index["folder"]):
         raise damaged(folder, "it names no folder of arrays")
+    root = (folder / index["folder"]).resolve()
+    present = {path.relative_to(root).as_posix(): path for path in root.rglob("*") if path.is_file()}
+    for file, checksum in index["files"].items():
+        if file not in present or _file_digest(present[file]) != checksum:
+            raise damaged(folder, f"the file {index['folder']}/{file} is missing or has changed")
     with _orbax_failures_as(lambda _: damaged(folder, "its arrays cannot be read")):
-        stored = ocp.StandardCheckpointer().restore((folder / index["folder"]).resolve())
-    arrays = {
+        stored = ocp.StandardCheckpointer().restore(root)
+    return {
         name: np.asarray(stored[str(place)]) if all(shape) else np.empty(shape, kind)
         for place, (name, kind, shape) in enumerate(index["contents"])
     }
-    if digest(None, arrays) != index["checksum"]:
-        raise damaged(folder, "the checksum of its arrays does not match")
-    return arrays
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 @contextmanager

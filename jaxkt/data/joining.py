@@ -9,6 +9,8 @@ from jaxkt.data.responses import Column, Responses
 from jaxkt.data.vocabulary import UNSEEN, Categories
 from jaxkt.errors import InputError
 
+LONGER_THAN_CHANCE = 100
+
 
 def join(history: Responses | None, later: Responses) -> tuple[Responses, np.ndarray]:
     """The answers of `later`, each student's led by their `history`, and a mask of the rows from `later`.
@@ -61,13 +63,22 @@ def _require_earlier(history: Responses, later: Responses, last: np.ndarray, fir
     elif history.time is not None and later.time is not None:
         too_late = history.time[last] > later.time[first]
     else:
-        return
+        # Without times, only a copy can be told, and only where it is too long to be chance.
+        too_late = np.full(len(last), len(later) >= LONGER_THAN_CHANCE and _same_answers(history, later))
     if too_late.any():
         who = later.students.texts[later.student[first[too_late.argmax()]]]
         raise InputError(
             f"The history of student {who!r} does not end before their answers to predict begin. "
             "Give only earlier answers as history."
         )
+
+
+def _same_answers(history: Responses, later: Responses) -> bool:
+    return (
+        np.array_equal(history.correct, later.correct)
+        and np.array_equal(later.bank.items.codes(history.bank.items)[history.item], later.item)
+        and 0 < later.correct.mean() < 1
+    )
 
 
 def _joined_columns(earlier: Mapping[str, Column], later: Mapping[str, Column]) -> dict[str, Column]:

@@ -175,11 +175,13 @@ def advance(model: Filter, params: Params, seed: Any, carry: Carry, inputs: Inpu
 
     moved = (_parts(after).shared, clock, event.step, event.item, event.time)
     kept = (carry.shared, carry.clock, carry.step, carry.item, carry.time)
-    shared, clock, step, item, time = _select(absorbed, moved, kept)
+    shared, clock, step, item, time = jax.tree.map(_typed_like, _select(absorbed, moved, kept), kept)
     tables = carry.skills, carry.skill_clock, carry.skill_time
     if has_rows:
         tables = jax.tree.map(
-            lambda table, new: table.at[slots].set(new, unique_indices=True, mode="promise_in_bounds"),
+            lambda table, new: table.at[slots].set(
+                _typed_like(new, table), unique_indices=True, mode="promise_in_bounds"
+            ),
             tables,
             (_parts(after).skills, clock, event.time[None]),
         )
@@ -240,6 +242,10 @@ def probability(logit: Array) -> Array:
 def _parts(state: Any) -> SkillState:
     parts = state if isinstance(state, SkillState) else SkillState(state, ())
     return jax.tree.map(jnp.asarray, parts)
+
+
+def _typed_like(new: Array, old: Array) -> Array:
+    return new.astype(old.dtype)
 
 
 def _weights(slots: Array) -> Array:

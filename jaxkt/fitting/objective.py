@@ -31,7 +31,8 @@ def batch_loss(
 ) -> tuple[Array, Carry]:
     """The filter's loss summed over each lane, and the carry to go on from."""
     carry, (logits, moments) = scan_lanes(model, _emit_states, params, table, events, carry, seeds)
-    opens_step = moments.opens_step.at[0].set(True)
+    # A window's edge and its padding both end a step.
+    opens_step = moments.opens_step.at[0].set(True) | (events.correct < 0)
     beliefs = Beliefs(logits, moments.before, moments.after, _settled(moments.after, opens_step), opens_step)
 
     def loss(inputs: Inputs, beliefs: Beliefs, query: Query, correct: Array) -> Array:

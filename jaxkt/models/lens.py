@@ -14,7 +14,7 @@ from jaxkt.filtering.interface import Beliefs, Filter, Logit, Minibatches, Query
 from jaxkt.filtering.params import Param
 from jaxkt.models.difficulty import difficulty, difficulty_params
 from jaxkt.models.networks import Network
-from jaxkt.settings import require_at_least, require_choice, require_positive
+from jaxkt.settings import require_at_least, require_choice, require_count, require_positive
 
 DEFAULT_BETA = {"predictive": 0.02, "elbo": 1.0}
 DRAWS = 32
@@ -69,8 +69,9 @@ class LENS(Filter):
             self, "controls", (self.controls,) if isinstance(self.controls, str) else tuple(self.controls)
         )
         require_choice(self, "objective", list(DEFAULT_BETA))
-        require_at_least(self, 1, "latent_size", "embedding_size", "item_size", "width", "max_epochs")
-        require_at_least(self, 0, "skill_size", "decoder_width", *(() if self.beta is None else ("beta",)))
+        require_count(self, 1, "latent_size", "embedding_size", "item_size", "width", "max_epochs")
+        require_count(self, 0, "skill_size", "decoder_width")
+        require_at_least(self, 0, *(() if self.beta is None else ("beta",)))
         require_positive(self, "item_sd", "item_vector_sd", "learning_rate")
 
     @property

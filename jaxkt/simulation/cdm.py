@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxkt.data.building import from_arrays
 from jaxkt.errors import InputError
-from jaxkt.settings import require_at_least, require_seed
+from jaxkt.settings import require_count, require_seed
 from jaxkt.simulation.result import Simulation
 
 MOST_ANSWERS = 200_000_000
@@ -46,7 +46,7 @@ class CDM:
     slip: tuple[float, float] = (0.05, 0.2)
 
     def __post_init__(self) -> None:
-        require_at_least(self, 1, "students", "steps", "answers_a_step", "items")
+        require_count(self, 1, "students", "steps", "answers_a_step", "items")
         if self.students * self.steps * self.answers_a_step > MOST_ANSWERS:
             raise InputError(f"That would be more than {MOST_ANSWERS:,} answers. Simulate fewer students.")
         for name in ("initial", "learn", "forget", "guess", "slip"):

@@ -1,0 +1,100 @@
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxkt
+from jaxkt.filtering.constraints import Interval
+from tests.helpers import fit, learners, table
+
+MODELS = ["elo", "bkt", "irt", "lens"]
+ONE_STUDENT = [
+    ("s", f"q{skill}{n % 2}", skill, int((n + ord(skill)) % 3 > 0)) for skill in "ABCD" for n in range(8)
+]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_tiny_data_fits_the_same_twice_and_says_it_is_too_few(model):
+    with pytest.warns(jaxkt.FitWarning) as caught:
+        first = jaxkt.fit(model, table(ONE_STUDENT), progress=False)
+    assert any("too few" in str(warning.message) for warning in caught)
+    assert first.fingerprint == fit(model, table(ONE_STUDENT)).fingerprint
+
+
+def test_a_new_process_gives_the_same_fit_and_another_seed_does_not():
+    script = (
+        "from tests.helpers import *; print(*(fit(name, learners()).fingerprint for name in ('bkt', 'lens')))"
+    )
+    printed = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
+    assert printed.split() == [fit(name, learners()).fingerprint for name in ("bkt", "lens")]
+    assert fit("lens", learners(), seed=1).fingerprint not in printed
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_thin_and_one_sided_skills_stay_finite_and_are_flagged(model):
+    rows = learners(skills=("ordinary",)).to_polars().rows()
+    rows += [(student, "easy", "all right", 1) for student in range(60)] + [(0, "rare", "one row", 0)]
+    fitted = fit(model, table(rows))
+    assert fitted.parameters()["value"].is_finite().all()
+    flags = dict(fitted.parameters("skill").select("skill", "flag").rows())
+    assert "fewer than" in flags["one row"] and flags["ordinary"] is None
+
+
+def test_blank_outcomes_do_not_enter_a_fit():
+    data = learners()
+    blank = data.position % 5 == 0
+    frame = data.to_polars().with_columns(correct=np.where(blank, np.nan, data.correct))
+    assert fit("elo", frame).parameters().equals(fit("elo", data.take(~blank)).parameters())
+
+
+def test_tied_times_give_finite_results():
+    data = learners(time=np.arange(1800) // 10 * 60.0)
+    assert np.isfinite(fit(jaxkt.LENS(uses_time=True, max_epochs=3), data).predict(data)).all()
+
+
+def test_a_fit_that_runs_out_of_passes_says_so():
+    with pytest.warns(jaxkt.FitWarning, match="did not converge"):
+        assert not jaxkt.fit(jaxkt.LENS(max_epochs=1), learners(), progress=False).summary.converged
+
+
+@dataclass(frozen=True)
+class Coin(jaxkt.Filter):
+    fixed: bool = False
+    broken: bool = False
+
+    def init_params(self, key, bank):
+        return {"p": jaxkt.Param(0.3, Interval(0.1, 0.6), fixed=self.fixed)}
+
+    def prior(self, params, student):
+        return ()
+
+    def predict(self, params, state, query):
+        return jnp.log(params["p"] / (1 - params["p"]) - 9 * self.broken)
+
+    def update(self, params, state, query, correct):
+        return state
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, jaxkt.per_skill], ids=["gradient", "scoring"])
+def test_each_fitter_finds_the_maximum_and_respects_the_declaration(wrap):
+    def fitted_chance(model, right):
+        data = table([(n, "q", "A", int(n < right)) for n in range(1000)])
+        return fit(wrap(model), data).parameters()["value"][0]
+
+    assert fitted_chance(Coin(), 450) == pytest.approx(0.45, abs=2e-3)
+    assert 0.59 < fitted_chance(Coin(), 900) <= 0.6 + 1e-7
+    assert fitted_chance(Coin(fixed=True), 450) == np.float32(0.3)
+    with pytest.raises(jaxkt.FitError, match=r"diverged.*(pass 1|the start)"):
+        fitted_chance(Coin(broken=True), 450)
+
+
+def test_progress_shows_on_stderr(monkeypatch, capsys):
+    monkeypatch.setattr("jaxkt.api.progress.QUIET_SECONDS", 0)
+    jaxkt.fit("bkt", learners())
+    printed = capsys.readouterr()
+    assert printed.err.startswith("fitting bkt: pass 1, loss") and not printed.out

@@ -1,0 +1,107 @@
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxkt
+from jaxkt import testing
+from jaxkt.api.registry import BUILT_IN
+
+
+@dataclass(frozen=True)
+class Streak(jaxkt.Filter):
+    """A user's own filter, which reads everything that a query offers."""
+
+    controls = ("hints",)
+    classes = ("room",)
+    uses_time = True
+
+    def init_params(self, key, bank):
+        return {"bias": jaxkt.Param(0.0, prior_sd=1.0, axis="room"), "weights": jnp.full(5, 0.1)}
+
+    def prior(self, params, student):
+        return 0.0
+
+    def forecast(self, params, state, query):
+        return state * jnp.exp(-query.elapsed / 1e5)
+
+    def predict(self, params, state, query):
+        repeat = query.previous_item == query.item
+        features = jnp.array([1.0, state, query.controls[0], repeat, 1 / (1 + query.position)])
+        return params["bias"] + params["weights"] @ features
+
+    def update(self, params, state, query, correct):
+        return 0.8 * state + correct - 0.5
+
+
+VARIANTS = {
+    "bkt-forgets": jaxkt.BKT(forgets=True),
+    "irt-drift": jaxkt.IRT("1pl", drift=True),
+    "lens-paperlike": jaxkt.LENS(
+        objective="elbo", decoder_width=8, skill_size=0, controls=("hints",), uses_time=True, max_epochs=5
+    ),
+    "own": Streak(),
+    "own-per-skill": jaxkt.per_skill(Streak()),
+}
+
+
+@pytest.fixture(scope="module", params=[*BUILT_IN, *VARIANTS])
+def case(request):
+    return testing.Case.of(VARIANTS.get(request.param, request.param))
+
+
+@pytest.mark.parametrize("check", testing.CHECKS)
+def test_contract(case, check):
+    check(case)
+
+
+class Cheat(jaxkt.Model):
+    def __init__(self, guess):
+        self.guess = guess
+
+    def fit(self, train, valid, seed):
+        class Fitted(jaxkt.FittedModel):
+            model = self
+
+            def probabilities(self, history, targets):
+                return self.model.guess(targets)
+
+        return Fitted()
+
+
+def test_the_suite_catches_a_model_that_reads_its_own_answer():
+    with pytest.raises(AssertionError, match="looks ahead"):
+        testing.no_look_ahead(testing.Case.of(Cheat(lambda data: 0.4 + 0.2 * data.correct)))
+
+
+def test_the_suite_catches_a_model_that_depends_on_its_batch():
+    with pytest.raises(AssertionError, match="alone"):
+        testing.batch_mates_change_nothing(
+            testing.Case.of(Cheat(lambda data: np.full(len(data), 1 / (2 + len(data)))))
+        )
+
+
+def test_the_suite_catches_a_model_that_trusts_codes():
+    with pytest.raises(AssertionError, match="another file"):
+        testing.new_ids_are_mapped_rightly(testing.Case.of(Cheat(lambda data: 1 / (2 + data.item))))
+
+
+def test_the_suite_catches_a_probability_that_sticks_in_float32():
+    @dataclass(frozen=True)
+    class Sticky(jaxkt.Filter):
+        def init_params(self, key, bank):
+            return {}
+
+        def prior(self, params, student):
+            return 0.5
+
+        def predict(self, params, state, query):
+            return 4 * state - 2
+
+        def update(self, params, state, query, correct):
+            ratio = jnp.where(correct > 0, 1.01, 0.98)
+            return state * ratio / (state * ratio + 1 - state)
+
+    with pytest.raises(AssertionError, match="float32"):
+        testing.long_histories_stay_right(testing.Case.of(Sticky()))
