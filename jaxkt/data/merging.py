@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxkt.data.responses import Column
 from jaxkt.data.rows import Rows, SkillSets, comparable
-from jaxkt.data.sorting import first_equal, occurrence, run_starts, stable_order
+from jaxkt.data.sorting import first_equal, is_sorted, occurrence, run_starts, stable_order
 
 PER_SKILL = "the same answer, repeated for another skill"
 DUPLICATE = "the same attempt id, stored again"
@@ -30,7 +30,10 @@ def merge_repeats(rows: Rows) -> None:
 
 def _merge_attempts(rows: Rows, attempt: np.ndarray) -> None:
     """Rows with one attempt id are one answer, unless so many disagree that the ids mean something else."""
-    first = first_equal([rows.student.codes, attempt])
+    keys = [rows.student.codes, attempt]
+    if is_sorted(keys) and run_starts(keys).all():
+        return
+    first = first_equal(keys)
     shared = first != np.arange(len(rows))
     repeats = np.flatnonzero(shared)
     if not len(repeats):

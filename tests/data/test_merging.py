@@ -26,6 +26,7 @@ PLAIN, TIMED, ATTEMPTS = (f"student,item,skill,correct{more}" for more in ("", "
         (TIMED, "s,q,A,1,5 s,q,B,1,6", "A B"),
         (TIMED, "s,q,A,1,5 s,r,C,1,5 s,q,B,1,5 s,q,A,1,6", "A~~B C A"),
         ("student,item,skill,correct,position", "s,q,A,1,1 s,q,B,1,2", "A~~B"),
+        ("user_id,item,skill,correct,order_id", "s,q,A,1,1 s,q,A,1, s,q,A,1, s,q,A,1,2", "A A A A"),
         ("user_id,skill_name,correct,order_id", "s,A,1,1 s,B,1,1 s,A,1,2", "A~~B A"),
         ("user_id,skill_name,correct,order_id", "s,A,1,1 s,B,1,1 s,A,1,2 s,B,0,2", "A B A B"),
     ],

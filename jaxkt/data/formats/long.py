@@ -48,6 +48,7 @@ def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
 
     timing = Timing(table, roles, options, layout.month_first)
     measured = [*kept.values(), *further, *filter(None, [roles.get("duration")])]
+    attempts = [roles["attempt"]] if roles.get("attempt") not in (None, roles.get("order")) else []
     cells = Cells(
         table,
         [
@@ -56,7 +57,7 @@ def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
             *groups.values(),
         ],
         {**dict.fromkeys(measured), **timing.numbers},
-        [roles["attempt"]] if "attempt" in roles else [],
+        attempts,
     )
     report.rows = cells.height
     report.roles = describe_roles(
@@ -82,12 +83,15 @@ def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
         item if item is not None and len(item.vocabulary) else None,
         skills,
         cells.labels(roles["combination"]) if "combination" in roles else None,
-        attempt=cells.hashes(roles["attempt"]) if "attempt" in roles else None,
+        attempt=cells.hashes(attempts[0]) if attempts else None,
         one_step=layout.one_step,
         report=report,
     )
     cells.skipped = None if usable is None else ~usable
     timing.add_to(rows, cells)
+    if "attempt" in roles and not attempts and rows.order is not None:
+        blank = np.isnan(rows.order)
+        rows.attempt = np.where(blank, -0.5 - np.arange(len(rows)), rows.order) if blank.any() else rows.order
     _add_details(rows, cells, roles, layout, options)
     rows.columns |= {name: cells.numbers_or_labels(column) for name, column in kept.items()}
     add_groups(rows, cells, groups)
