@@ -15,6 +15,7 @@ from jaxkt.errors import InputError
 from jaxkt.evaluation.protocols import Predictor, Protocol
 from jaxkt.evaluation.scoring import Evaluation, score, scored_rows
 from jaxkt.settings import require_seed
+from jaxkt.simulation.ceilings import ceiling_predictions
 
 if TYPE_CHECKING:
     import polars as pl
@@ -32,6 +33,9 @@ def evaluate(
 ) -> Evaluation:
     """AUC, log-loss, Brier score, accuracy and calibration error, each with a 95% interval over students.
 
+    Beside them are the `majority_rate`, and on simulated students whose exact Bayes predictor is known, its
+    scores (`ceiling_auc`, ...).
+
     Args:
         model: a fitted model, or any `Predictor`.
         history: earlier answers of the test students.
@@ -44,7 +48,8 @@ def evaluate(
         (test, history), protocol = model.read(test, history), protocol or model.model.default_protocol
     rule = Protocol.of(protocol or "next", seen, targets)
     rows = scored_rows(test, rule)
-    (evaluation,) = score(test, {"The model": rule.predict(model, test, history)}, rule, seed).values()
+    predictions = {"The model": rule.predict(model, test, history)}
+    (evaluation,) = score(test, predictions, rule, seed, ceiling_predictions(test, history, rule)).values()
     if isinstance(model, FittedModel):
         evaluation.update(model.audit(test.take(rows)))
     return evaluation
@@ -65,8 +70,8 @@ def compare(
 ) -> "pl.DataFrame":
     """Fit each model on the same students and score it on the same answers. One row a model.
 
-    Besides the columns of `evaluate`, `auc_gap` and `log_loss_gap` are paired differences from the model
-    with the lowest log-loss, and `fit_seconds` is the time of one fit, compilation included.
+    Besides the columns of `evaluate`, `auc_gap`, `log_loss_gap` and `accuracy_gap` are paired differences
+    from the model with the lowest log-loss, and `fit_seconds` is the time of one fit, compilation included.
 
     Args:
         models: names, filters or models; as a mapping, under labels of your own.
@@ -102,7 +107,7 @@ def compare(
             predictions[label][part] = rule.predict(fitted, held_out, history)
             for name, count in fitted.audit(held_out.take(rows[part])).items():
                 extra[name] = extra.get(name, 0) + count
-    evaluations = score(scored, predictions, rule, seed)
+    evaluations = score(scored, predictions, rule, seed, ceiling_predictions(scored, history, rule))
     return pl.DataFrame([{"model": label, **evaluations[label], **extras[label]} for label in built])
 
 

@@ -23,7 +23,7 @@ from jaxkt.cli.model_options import (
     parse_settings,
     read_for,
 )
-from jaxkt.cli.printing import print_comparison, print_counts, print_evaluation
+from jaxkt.cli.printing import print_comparison, print_comparison_counts, print_counts, print_evaluation
 from jaxkt.errors import InputError
 
 DEMONSTRATION_STUDENTS = 400
@@ -90,7 +90,7 @@ def compare(
     from jaxkt.api import comparing
     from jaxkt.simulation import CDM
 
-    built = _build_all(models, parse_settings(settings))
+    built = build_all(models, parse_settings(settings))
     columns = [name for model in built.values() for name in model.needed_columns]
     if data is None and (test or history):
         raise InputError(
@@ -109,10 +109,10 @@ def compare(
         typer.echo(json.dumps(rows, indent=2))
     else:
         print_comparison(rows)
-    print_counts(rows[0])
+    print_comparison_counts(rows)
 
 
-def _build_all(models: str, settings: dict[str, str]) -> dict[str, Any]:
+def build_all(models: str, settings: dict[str, str]) -> dict[str, Any]:
     from jaxkt.api.registry import build
 
     by_model: dict[str, dict[str, str]] = {name.strip(): {} for name in models.split(",") if name.strip()}

@@ -13,7 +13,12 @@ def register(app: typer.Typer) -> None:
 
 
 def simulate(
-    kind: Annotated[str, typer.Argument(metavar="KIND", help="cdm: skills with prerequisites.")],
+    kind: Annotated[
+        str,
+        typer.Argument(
+            metavar="KIND", help="cdm: skills with prerequisites; arithmetic: misconceptions, with text."
+        ),
+    ],
     out: Out,
     students: Annotated[
         int | None, typer.Option(metavar="N", help="By default, as many as in its paper.")

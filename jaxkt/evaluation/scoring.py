@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
-from jaxkt.evaluation.metrics import Bootstrap, with_interval
+from jaxkt.evaluation.metrics import METRICS, Bootstrap, with_interval
 from jaxkt.evaluation.protocols import Protocol
 
-COMPARED = ("auc", "log_loss")
+COMPARED = ("auc", "log_loss", "accuracy")
 
 
 class Evaluation(dict[str, Any]):
@@ -34,15 +34,23 @@ def scored_rows(data: Responses, protocol: Protocol) -> np.ndarray:
 
 
 def score(
-    data: Responses, predictions: Mapping[str, np.ndarray], protocol: Protocol, seed: int = 0
+    data: Responses,
+    predictions: Mapping[str, np.ndarray],
+    protocol: Protocol,
+    seed: int = 0,
+    ceiling: np.ndarray | None = None,
 ) -> dict[str, Evaluation]:
     """Score each model's predictions, given in the order of `data`, on one set of resamples of the students.
 
     With several models, each also gets its paired differences from the one with the lowest log-loss.
+    A model that gives only 0 and 1 has `hard_answers`, and no metric but accuracy.
+
+    Args:
+        ceiling: the best possible predictions, where they are known. Their scores go beside each model's.
     """
     rows = scored_rows(data, protocol)
     bootstrap = Bootstrap(data.student[rows], data.correct[rows], seed)
-    metrics = {}
+    metrics, hard = {}, {}
     for name, p in predictions.items():
         unusable = rows & ~((p >= 0) & (p <= 1))
         if unusable.any():
@@ -51,7 +59,16 @@ def score(
                 "no probability. Check the model's equations."
             )
         metrics[name] = bootstrap.metrics(p[rows])
-    best = min(metrics, key=lambda name: metrics[name]["log_loss"][0])
+        hard[name] = bool(((p == 0) | (p == 1))[rows].all())
+    # Among hard answers, the lowest log-loss is the highest accuracy.
+    best = min(metrics, key=lambda name: (hard[name], metrics[name]["log_loss"][0]))
+    for name in filter(hard.get, metrics):
+        metrics[name] |= {key: values * np.nan for key, values in metrics[name].items() if key != "accuracy"}
+    share_right = float(data.correct[rows].mean())
+    references: dict[str, float | None] = {"majority_rate": max(share_right, 1 - share_right)}
+    if ceiling is not None:
+        bounds = bootstrap.metrics(ceiling[rows])
+        references |= {f"ceiling_{key}": with_interval(key, bounds[key])[key] for key in METRICS}
     counts = {
         "protocol": protocol.name,
         "answers": int(rows.sum()),
@@ -66,5 +83,5 @@ def score(
             evaluation.update(with_interval(metric, resampled))
         for metric in COMPARED if len(metrics) > 1 else ():
             evaluation.update(with_interval(f"{metric}_gap", values[metric] - metrics[best][metric]))
-        evaluation.update(counts)
+        evaluation.update(references | counts, hard_answers=hard[name])
     return evaluations

@@ -1,0 +1,103 @@
+"""The exact Bayes predictor of the arithmetic students."""
+
+import itertools
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from jaxkt.data.joining import join
+from jaxkt.data.responses import BLANK, Responses
+from jaxkt.errors import InputError
+from jaxkt.settings import require_choice
+from jaxkt.simulation import arithmetic_rules as rules
+
+# Order counts only where the first of a pair overwrites an earlier error by the second.
+_OVERWRITES = (("no-carry", "number"), ("no-carry", "big-operand"), ("round-down", "number"))
+
+
+@dataclass(frozen=True)
+class ArithmeticBayes:
+    """A `Predictor` that sums over every state of the simulator. On average no model can beat it."""
+
+    rule: str = "in-order"
+
+    def __post_init__(self) -> None:
+        require_choice(self, "rule", rules.RULES)
+
+    def probabilities(self, history: Responses | None, targets: Responses) -> np.ndarray:
+        both, is_target = join(history, targets)
+        p = self._filtered(both)
+        if p is None:
+            raise InputError(
+                f"The arithmetic simulator cannot give these questions and answers under rule={self.rule}. "
+                "Use its own data, with the question text."
+            )
+        return p[is_target]
+
+    def log_likelihood(self, data: Responses) -> float:
+        """Of the answers; minus infinity if the simulator cannot have given them."""
+        p = self._filtered(data)
+        if p is None:
+            return -math.inf
+        return float(np.log(np.where(data.correct == 1, p, 1 - p)[data.correct != BLANK]).sum())
+
+    def _filtered(self, data: Responses) -> np.ndarray | None:
+        known, bank = rules.questions().codes, data.bank
+        if not bank.item_text:
+            return None
+        codes = [known.get(bank.item_text.get(item, ""), -1) for item in bank.items.texts]
+        question = np.array(codes)[data.item]
+        if (question < 0).any():
+            return None
+        p = np.empty(len(data))
+        for start, end in zip(data.starts, data.starts + data.lengths, strict=True):
+            if (chances := _filter_student(question[start:end], data.correct[start:end], self.rule)) is None:
+                return None
+            p[start:end] = chances
+        return np.clip(p, 0, 1)
+
+
+def _filter_student(question: np.ndarray, correct: np.ndarray, rule: str) -> list[float] | None:
+    """Given the misconceptions, operations are independent, so each profile carries four masteries."""
+    weight, table = _profiles(rule)
+    alive = np.arange(len(weight))
+    mastered = np.full((len(rules.OPERATIONS), len(weight)), rules.MASTERY)
+    operations, predictions = rules.questions().operation[question].tolist(), []
+    for asked, operation, outcome in zip(question.tolist(), operations, correct.tolist(), strict=True):
+        chance = mastered[operation] * table[asked][alive]
+        predictions.append(weight @ chance)
+        if outcome == BLANK:
+            continue
+        likelihood = chance if outcome else 1 - chance
+        if not likelihood.all():
+            kept = likelihood > 0
+            if not kept.any():
+                return None
+            alive, weight, mastered = alive[kept], weight[kept], mastered[:, kept]
+            chance, likelihood = chance[kept], likelihood[kept]
+        mastered[operation] = 1 if outcome else (mastered[operation] - chance) / likelihood
+        weight = weight * (likelihood / (weight @ likelihood))
+    return predictions
+
+
+@cache
+def _profiles(rule: str) -> tuple[np.ndarray, np.ndarray]:
+    """The prior of each way of behaving, and `[questions, profiles]` chances given mastery."""
+    orders: dict[object, tuple[str, ...]] = {}
+    order_weights: dict[object, float] = defaultdict(float)
+    for count, chance in enumerate(rules.COUNT_CHANCES):
+        for kinds in itertools.permutations(rules.SLOTS, count):
+            overwritten = [a in kinds and b in kinds[: kinds.index(a)] for a, b in _OVERWRITES]
+            alike = (*sorted(kinds), *overwritten)
+            orders.setdefault(alike, kinds)
+            order_weights[alike] += chance / math.perm(len(rules.SLOTS), count)
+    weights: dict[bytes, float] = defaultdict(float)
+    for order, kinds in orders.items():
+        choices = [rules.TROUBLESOME_OPERANDS if kind in rules.WITH_OPERAND else [None] for kind in kinds]
+        for operands in itertools.product(*choices):
+            chances = rules.chances_if_mastered(list(map(rules.Misconception, kinds, operands)), rule)
+            weights[chances.tobytes()] += order_weights[order] / math.prod(map(len, choices))
+    return np.array(list(weights.values())), np.stack([np.frombuffer(row) for row in weights], axis=1)
