@@ -91,6 +91,7 @@ def assemble(rows: Rows, merge: bool = True) -> Responses:
     if rows.time is not None:
         ties = len(rows) - int(np.count_nonzero(run_starts([student.codes, rows.time])))
         report.flagged["answers tied in time with the one before"] += ties
+    report.merged, report.dropped, report.flagged = +report.merged, +report.dropped, +report.flagged
     return Responses(
         student=student.codes.astype(np.int32, copy=False),
         item=item,

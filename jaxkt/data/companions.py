@@ -1,5 +1,6 @@
 """Finding and attaching side tables: those that the user names, else those that lie beside the file."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from jaxkt.data.side_tables import add_answer_times, add_controls, open_side_tab
 from jaxkt.data.sources.cells import Cells
 from jaxkt.data.sources.opening import as_path
 from jaxkt.data.sources.table import listing, name_key
+from jaxkt.data.vocabulary import Categories
 from jaxkt.errors import InputError
 
 # A file without skills may have its Q-matrix beside it, and then the texts that go with that.
@@ -40,22 +42,7 @@ def find_companions(path: Path, rows: Rows) -> dict[str, Path]:
             found = {"skill_text": beside("skill.json")}
             found["q_matrix"] = beside("*qid_sid_sname") if rows.report.format != "four-line" else None
         case "eedi":
-            # The two pairs of tasks number their students and questions differently.
-            tasks = (
-                "3_4"
-                if any(f"task_{number}" in path.name for number in "34")
-                else "1_2"
-                if "task_" in path.name
-                else "*"
-            )
-            tables = {
-                "q_matrix": f"question_metadata*{tasks}.csv",
-                "groups": f"student_metadata*{tasks}.csv",
-                "skill_text": "subject_metadata.csv",
-                "times": f"answer_metadata*{tasks}.csv",
-            }
-            for name, pattern in tables.items():
-                pattern = pattern.replace("**", "*")
+            for name, pattern in _eedi_tables(path).items():
                 found[name] = beside(pattern) or beside(f"../metadata/{pattern}")
     if not any(found.values()) and rows.skills is None and rows.item is not None:
         for name, (items, skills) in _Q_MATRICES.items():
@@ -109,6 +96,23 @@ def attach_side_tables(rows: Rows, path: Path | None, options: ReadOptions) -> N
     report.side_tables = {name: _name(table) for name, table in chosen.items()} | report.side_tables
 
 
+def _eedi_tables(path: Path) -> dict[str, str]:
+    """The two pairs of tasks number their students and questions differently, so each has its own tables."""
+    task = re.search(r"task_([1-4])", path.name)
+    tasks = "" if task is None else "1_2" if task[1] in "12" else "3_4"
+    return {
+        "q_matrix": f"question_metadata*{tasks}.csv",
+        "groups": f"student_metadata*{tasks}.csv",
+        "times": f"answer_metadata*{tasks}.csv",
+        "skill_text": "subject_metadata.csv",
+    }
+
+
+def _as_ids(cells: SkillSets) -> Categories:
+    """A column that was read as skills, and turns out to hold other ids."""
+    return recode(cells.codes, [min(ids, default="") for ids in cells.sets])
+
+
 def _listed(given: Any) -> Sequence[Any]:
     return given if isinstance(given, list | tuple) else [given]
 
@@ -131,14 +135,8 @@ def _attach_q_matrix(rows: Rows, source: Any, options: ReadOptions) -> None:
     report = rows.report
     if report.format == "three-line" and rows.skills is not None:
         # With a Q-matrix, the one line of ids is of items.
-        rows.item, rows.skills = (
-            recode(rows.skills.codes, [min(ids, default="") for ids in rows.skills.sets]),
-            None,
-        )
-        report.roles = {
-            ("item" if name == "skill" else name): ("item" if name == "skill" else role)
-            for name, role in report.roles.items()
-        }
+        rows.item, rows.skills = _as_ids(rows.skills), None
+        report.roles = {role: role for role in ("student", "item", "correct")}
     if rows.item is None:
         raise InputError(
             f"A Q-matrix needs items, and {report.source} has none. Name their column with {option('item')}."
@@ -150,7 +148,7 @@ def _attach_q_matrix(rows: Rows, source: Any, options: ReadOptions) -> None:
             f"{report.source} are {listing(rows.item.vocabulary.texts, 3)}. Use the same ids in both."
         )
     if report.format == "gervet" and rows.skills is not None and rows.q_matrix.set_names:
-        rows.combination = recode(rows.skills.codes, [min(ids, default="") for ids in rows.skills.sets])
+        rows.combination = _as_ids(rows.skills)
         report.roles = {
             name: "combination" if role == "skill" else role for name, role in report.roles.items()
         }
@@ -161,9 +159,8 @@ def _covers(file: Path, options: ReadOptions, rows: Rows) -> bool:
     """A file with a common name may belong to other data, so it must list every item to be used."""
     assert rows.item is not None
     try:
-        if (
-            read_q_matrix(file, options, replace(rows, skill_text={})).items.codes(rows.item.vocabulary) >= 0
-        ).all():
+        listed = read_q_matrix(file, options, replace(rows, skill_text={})).items
+        if (listed.codes(rows.item.vocabulary) >= 0).all():
             return True
         reason = "it does not list every item"
     except InputError as error:

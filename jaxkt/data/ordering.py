@@ -11,13 +11,9 @@ def put_in_order(rows: Rows) -> None:
     student = rows.student.codes
     rows.time = _completed(rows, rows.time, "time")
     rows.order = _completed(rows, rows.order, "order")
-    if isinstance(rows.step, np.ndarray) and np.isnan(rows.step).any():
-        # A row without a step stays where it is, as a step of its own.
-        blank, known = np.isnan(rows.step), _completed(rows, rows.step, "step")
-        rows.step = np.where(blank, np.nan, rows.step)
-        steps = [] if known is None else [known]
-    else:
-        steps = [rows.step] if isinstance(rows.step, np.ndarray) else []
+    # Blank steps are completed for sorting only: each stays where it is, as a step of its own.
+    numbered = _completed(rows, rows.step, "step") if isinstance(rows.step, np.ndarray) else None
+    steps = [] if numbered is None else [numbered]
     if rows.order is None:
         keys = steps
     elif rows.step is not None and _order_restarts(rows):
@@ -28,12 +24,10 @@ def put_in_order(rows: Rows) -> None:
         keys = [rows.time, *keys]
     if not is_sorted([student, *keys]):
         order = stable_order([student] if is_sorted(keys) else [student, *keys])
-        del keys, steps
+        del keys, steps, numbered
         rows.keep(order)
         moved = (order[1:] < order[:-1]) & ~run_starts([rows.student.codes])[1:]
-        rows.report.flagged["places where the file's order was not the order of answering"] += int(
-            moved.sum()
-        )
+        rows.report.flagged["breaks with the file's order, made by sorting"] += int(moved.sum())
 
 
 def number_steps(rows: Rows) -> np.ndarray:

@@ -1,38 +1,26 @@
 """Tables with one row an answer."""
 
-from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import numpy as np
-import polars as pl
 
 from jaxkt.data import names
-from jaxkt.data.coding import look_up, recode
+from jaxkt.data.coding import recode
+from jaxkt.data.formats.extras import add_further, add_groups, describe_roles, further_columns, named_groups
 from jaxkt.data.formats.ids import doubt_lookalikes, doubt_unsplit, joined_ids, skill_sets, student_ids
-from jaxkt.data.formats.layouts import ASSISTMENTS, IRW, Layout, assign_roles
+from jaxkt.data.formats.layouts import ASSISTMENTS, Layout, assign_roles
 from jaxkt.data.formats.timing import Timing
 from jaxkt.data.options import ReadOptions, option
 from jaxkt.data.outcomes import outcomes, score
 from jaxkt.data.report import EMPTY, ReadReport
-from jaxkt.data.rows import Rows, SkillSets, per_key, texts_by_id
+from jaxkt.data.rows import Rows, SkillSets, texts_by_id
 from jaxkt.data.sources.cells import Cells
-from jaxkt.data.sources.opening import ROW_LABELS
 from jaxkt.data.sources.table import Table, listing, name_key
 from jaxkt.data.vocabulary import UNSEEN, Categories
-from jaxkt.data.writing import is_text
 from jaxkt.errors import InputError
 
-_ID_ROLES = (
-    "student",
-    "item",
-    "skill",
-    "correct",
-    "answer",
-    "item_text",
-    "skill_text",
-    "combination",
-    "split",
-)
+_ID_ROLES = ("student", "item", "skill", "correct", "answer", "combination", "split")
+_TEXT_ROLES = ("item_text", "skill_text")
 
 
 def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
@@ -42,23 +30,16 @@ def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
     parts = [roles["item"]] if "item" in roles else parts
     groups = named_groups(table, options)
     kept = {name: column for name in options.columns if (column := table.find(name))}
-    further = _further_columns(
+    further = further_columns(
         table, layout, {*roles.values(), *groups.values(), *map(table.find, options.ignore)}
     )
 
     timing = Timing(table, roles, options, layout.month_first)
     measured = [*kept.values(), *further, *filter(None, [roles.get("duration")])]
     attempts = [roles["attempt"]] if roles.get("attempt") not in (None, roles.get("order")) else []
-    cells = Cells(
-        table,
-        [
-            *(roles[role] for role in _ID_ROLES if role in roles),
-            *parts,
-            *groups.values(),
-        ],
-        {**dict.fromkeys(measured), **timing.numbers},
-        attempts,
-    )
+    labels = [roles[role] for role in (*_ID_ROLES, *_TEXT_ROLES) if role in roles]
+    numbers = {**dict.fromkeys(measured), **timing.numbers}
+    cells = Cells(table, [*labels, *parts, *groups.values()], numbers, attempts)
     report.rows = cells.height
     report.roles = describe_roles(
         table, roles, {"item": parts, "group": groups.values(), "kept": [*kept.values(), *further]}
@@ -90,73 +71,17 @@ def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
     cells.skipped = None if usable is None else ~usable
     timing.add_to(rows, cells)
     if "attempt" in roles and not attempts and rows.order is not None:
+        # One column is both, and is read once. Each blank gets an id of its own.
         blank = np.isnan(rows.order)
         rows.attempt = np.where(blank, -0.5 - np.arange(len(rows)), rows.order) if blank.any() else rows.order
     _add_details(rows, cells, roles, layout, options)
     rows.columns |= {name: cells.numbers_or_labels(column) for name, column in kept.items()}
     add_groups(rows, cells, groups)
-    _add_further(rows, cells, further)
+    add_further(rows, cells, further)
     _raise_doubts(rows, cells, roles, options)
     if usable is not None:
         rows.keep(usable)
     return rows
-
-
-def named_groups(table: Table, options: ReadOptions) -> dict[str, str]:
-    """The columns among `options.groups`, which may also hold side tables."""
-    given = options.groups if isinstance(options.groups, list | tuple) else ()
-    return {name: column for name in given if isinstance(name, str) and (column := table.find(name))}
-
-
-def add_groups(rows: Rows, cells: Cells, groups: dict[str, str]) -> None:
-    for name, column in groups.items():
-        rows.groups[name], differing = per_key(rows.student, cells.labels(column))
-        if len(differing):
-            raise cells.table.error(
-                differing[0],
-                column,
-                f"the student is in another group in an earlier row. Correct it, or use {option('columns')} "
-                "for a value that changes.",
-            )
-
-
-def describe_roles(table: Table, roles: dict[str, str], others: dict[str, Iterable[str]]) -> dict[str, str]:
-    found: dict[str, dict[str, None]] = {name: {} for name in table.columns}
-    for role, columns in [*((role, [column]) for role, column in roles.items()), *others.items()]:
-        for column in columns:
-            found[column][role.replace("_", " ")] = None
-    return {name: ", ".join(role) or "unused" for name, role in found.items() if role or name != ROW_LABELS}
-
-
-def _further_columns(table: Table, layout: Layout, used: set[str | None]) -> list[str]:
-    """Columns kept unasked: all of a table laid out as by `Responses.write`, and IRW's covariates."""
-    start = [name for name in table.header[:4] if name not in ("item", "skill")]
-    free = [
-        name for name in table.columns if table.is_named(name) and name not in used and name != ROW_LABELS
-    ]
-    if start[:2] == ["student", "correct"]:
-        return [name for name in free if _is_plain(table.kinds[table.places[name]])]
-    return [name for name in free if layout is IRW and name.startswith("cov_")]
-
-
-def _is_plain(kind: pl.DataType) -> bool:
-    return kind.is_numeric() or is_text(kind) or kind == pl.Boolean
-
-
-def _add_further(rows: Rows, cells: Cells, further: Sequence[str]) -> None:
-    """Each is a group if it is the same throughout every student's rows, and otherwise a column."""
-    for name in further:
-        values, others = cells.parsed(name)
-        whole = not cells.table.kinds[cells.table.places[name]].is_float() and not (values % 1 > 0).any()
-        some = np.zeros(len(rows.student.vocabulary) + 1)
-        some[rows.student.codes] = values
-        if whole and np.array_equal(some[rows.student.codes], values, equal_nan=True):
-            labels = cells.labels(name)
-            group = per_key(rows.student, labels)[0]
-            if (look_up(group.codes, rows.student.codes) == labels.codes).all():
-                rows.groups[name], rows.report.roles[name] = group, "group"
-                continue
-        rows.columns.setdefault(name, values if others is None else cells.labels(name))
 
 
 def _add_details(
@@ -168,11 +93,7 @@ def _add_details(
         try:
             rows.columns["duration"] = cells.numbers(roles["duration"]) * layout.duration_unit
         except InputError as error:
-            if (
-                options.duration is not None
-                or options.min_duration is not None
-                or options.sitting_gap is not None
-            ):
+            if (options.duration, options.min_duration, options.sitting_gap) != (None, None, None):
                 raise
             rows.report.roles[roles["duration"]] = "unused"
             rows.report.doubts.append(f"Durations are not read. {error}")

@@ -3,8 +3,8 @@
 import numpy as np
 
 from jaxkt.data.coding import encode, recode
+from jaxkt.data.formats.extras import add_groups, describe_roles, named_groups
 from jaxkt.data.formats.ids import student_ids
-from jaxkt.data.formats.long import add_groups, describe_roles, named_groups
 from jaxkt.data.formats.timing import Timing
 from jaxkt.data.formats.wide_columns import check_shape, group_columns, id_column, item_columns, named_roles
 from jaxkt.data.options import ReadOptions, option
