@@ -1,0 +1,3 @@
+from llm_bottleneck.cli import main
+
+main()

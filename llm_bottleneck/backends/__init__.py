@@ -1,0 +1,1 @@
+"""Language models behind one interface, on this machine or at an endpoint, and the cache of their replies."""

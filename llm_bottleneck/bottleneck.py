@@ -1,0 +1,139 @@
+"""The language bottleneck of Berthon and van der Schaar (2025)."""
+
+# ruff: noqa: RUF009  (`unsaved` returns a dataclass field)
+import json
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxkt.api import registry
+from jaxkt.api.model import FittedModel, Saved
+from jaxkt.data.responses import Responses
+from jaxkt.errors import InputError
+from jaxkt.settings import require_choice, require_count
+from llm_bottleneck.backends.interface import Backend
+from llm_bottleneck.belief import fitted_belief, restore_belief
+from llm_bottleneck.settings import LanguageModelSettings, unsaved
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from llm_bottleneck.fitted_bottleneck import FittedBottleneck
+
+_ENCODER_SETTINGS = ("encoder", "instruction", "examples", "chunk", "history_notes")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LanguageBottleneck(LanguageModelSettings):
+    """An encoder summarises a student's answers in words, and a decoder predicts from those words alone.
+
+    Attributes:
+        encoder, decoder: in place of `model`, for that half.
+        local: the half, "encoder" or "decoder", that runs on this machine although there is an `endpoint`.
+        budget: the most tokens in a summary.
+        instruction, examples: for the encoder, a further demand, and summaries to imitate.
+        chunk: read this many answers at a time, revising the summary after each.
+        candidates: write this many summaries, and keep the one that best explains the answers seen.
+        belief: a filter, by name or fitted, whose belief is put into words in place of the encoder's.
+        summaries: by student, in place of the encoder's: true states, or summaries edited by hand.
+        summary_notes: a teacher's note for some students, added to their summaries.
+
+    For the other settings, see `LanguageModelSettings`.
+    """
+
+    encoder: str | Backend | None = None
+    decoder: str | Backend | None = None
+    local: str | None = None
+    budget: int = 128
+    instruction: str = ""
+    examples: str | Sequence[str] = ()
+    chunk: int | None = None
+    candidates: int = 1
+    belief: Any = unsaved(None)
+    summaries: Any = unsaved(None)
+    summary_notes: Any = unsaved(None)
+
+    def __post_init__(self) -> None:
+        require_count(self, 1, "budget", "candidates", *(() if self.chunk is None else ["chunk"]))
+        require_choice(self, "local", (None, "encoder", "decoder"))
+        object.__setattr__(self, "examples", _texts(self.examples))
+        sources = [name for name in ("belief", "summaries") if getattr(self, name) is not None]
+        idle = [name for name in _ENCODER_SETTINGS if _is_set(getattr(self, name))]
+        if sources and (clashing := [*sources[1:], *idle, *["candidates"] * (self.candidates > 1)]):
+            raise InputError(
+                f"{sources[0]} replaces the encoder, so {clashing[0]} would do nothing. Drop one."
+            )
+        super().__post_init__()
+
+    @property
+    def model_fields(self) -> tuple[str, ...]:
+        return ("model", "encoder", "decoder")
+
+    @property
+    def needed_columns(self) -> tuple[str, ...]:
+        if self.belief is None:
+            return ()
+        fitted = isinstance(self.belief, FittedModel)
+        return (self.belief.model if fitted else registry.build(self.belief)).needed_columns
+
+    @property
+    def shows_skills(self) -> bool:
+        """A belief is about skills, so the decoder must be told those of its question."""
+        return self.constructs or self.belief is not None
+
+    @cached_property
+    def backends(self) -> dict[str, Backend]:
+        return {
+            role: self._backend(getattr(self, role) or self.model, served=role != self.local)
+            for role in ("encoder", "decoder")
+        }
+
+    def prepared(self, train: Responses | None, valid: Responses | None, seed: int) -> "FittedBottleneck":
+        from llm_bottleneck.fitted_bottleneck import FittedBottleneck
+
+        belief = None if self.belief is None else fitted_belief(self.belief, train, valid, seed)
+        return FittedBottleneck(self, seed, belief=belief)
+
+    def restored(self, saved: Saved) -> "FittedBottleneck":
+        if (details := saved.details.get("belief")) is None:
+            return self.prepared(None, None, 0)
+        belief = restore_belief(Saved(details, saved.arrays), self.belief)
+        return replace(self, belief=belief).prepared(None, None, 0)
+
+    def summarize(self, data: Any, seen: int | None = None, **options: Any) -> "pl.DataFrame":
+        """See `FittedBottleneck.summarize`. It needs no fit."""
+        return self.unfitted.summarize(data, seen, **options)
+
+    def decode(self, summary: str, questions: Sequence[Any]) -> np.ndarray:
+        """See `FittedBottleneck.decode`. Without a fit, the probabilities are not calibrated."""
+        return self.unfitted.decode(summary, questions)
+
+    @property
+    def usage(self) -> Counter[str]:
+        """The requests and tokens of the latest `summarize` or `decode`."""
+        return self.unfitted.usage
+
+    @cached_property
+    def unfitted(self) -> "FittedBottleneck":
+        return self.prepared(None, None, 0)
+
+
+def _is_set(value: Any) -> bool:
+    return value is not None and (not isinstance(value, str | tuple) or bool(value))
+
+
+def _texts(examples: Any) -> tuple[str, ...]:
+    """One text, several, or several as a JSON list, which is how a command line gives them."""
+    if isinstance(examples, str):
+        with suppress(ValueError):
+            if isinstance(listed := json.loads(examples), list):
+                return _texts(listed)
+        return (examples,) if examples else ()
+    if not isinstance(examples, Sequence) or not all(isinstance(example, str) for example in examples):
+        raise InputError("examples must be a summary, or a list of summaries.")
+    return tuple(examples)

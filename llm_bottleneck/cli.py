@@ -1,0 +1,166 @@
+"""The `llm-bottleneck` command."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxkt.cli.app import run
+from jaxkt.cli.data_options import Reader, with_data_options
+from jaxkt.cli.model_options import (
+    Data,
+    ProtocolName,
+    Seed,
+    Seen,
+    Settings,
+    Targets,
+    parse_settings,
+    require_table_path,
+)
+from jaxkt.cli.printing import print_own_counts
+from jaxkt.cli.scoring_commands import build_all
+from jaxkt.errors import InputError
+
+app = typer.Typer(
+    help="Summarise students in words, and predict their answers from the words alone.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+ModelName = Annotated[
+    str | None,
+    typer.Option("--model", metavar="NAME", help="A language model's hub name or folder, or a saved lbm."),
+]
+Out = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A .csv, .tsv or .parquet file; by default, JSON lines.")
+]
+Estimate = Annotated[bool, typer.Option("--estimate", help="Send nothing; print the tokens it would take.")]
+
+
+@app.command()
+@with_data_options
+def summarize(
+    data: Data,
+    reader: Reader,
+    model: ModelName = None,
+    out: Out = None,
+    seen: Annotated[
+        int | None, typer.Option(metavar="X", help="Read only the first X answers of each.")
+    ] = None,
+    earlier: Annotated[Path | None, typer.Option(metavar="FILE", help="Summaries to revise by DATA.")] = None,
+    settings: Settings = None,
+    seed: Seed = 0,
+    estimate: Estimate = False,
+) -> None:
+    """Write a summary of each student."""
+    if out is not None:
+        require_table_path(out, data, earlier)
+    bottleneck = _bottleneck(model, settings, seed)
+    answers = reader(data, bottleneck.model.needed_columns)
+    _report(bottleneck, bottleneck.summarize(answers, seen, earlier=earlier, dry=estimate), out, estimate)
+
+
+@app.command()
+def decode(
+    summaries: Annotated[
+        Path | None, typer.Argument(metavar="[SUMMARIES]", help="A table with student and summary columns.")
+    ] = None,
+    summary: Annotated[str | None, typer.Option(metavar="TEXT", help="One summary, in its place.")] = None,
+    question: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="A question; repeatable.")
+    ] = None,
+    questions: Annotated[Path | None, typer.Option(metavar="FILE", help="A table of items and text.")] = None,
+    model: ModelName = None,
+    out: Out = None,
+    settings: Settings = None,
+    estimate: Estimate = False,
+) -> None:
+    """Write P(correct) on each question, from each summary alone."""
+    import polars as pl
+
+    from jaxkt.data import side_tables
+    from jaxkt.data.options import ReadOptions
+    from llm_bottleneck.given import read_texts
+
+    if (summaries is None) == (summary is None) or (questions is None) == (not question):
+        raise InputError(
+            "Give either a table of summaries or --summary, and either --question or --questions."
+        )
+    if out is not None:
+        require_table_path(out, summaries, questions)
+    by_student = read_texts(summaries, "summaries") if summary is None else {"": summary}
+    by_item = side_tables.read_texts(questions, "item", ReadOptions()) if questions else {}
+    asked = question or list(by_item.values())
+    bottleneck = _bottleneck(model, settings, 0)
+    chances = bottleneck.decode_all(list(by_student.values()), asked, dry=estimate)
+    table = pl.DataFrame({**({"item": list(by_item)} if by_item else {}), "question": asked})
+    if summary is None:
+        students = pl.DataFrame({"student": list(by_student)}, {"student": pl.String})
+        table = students.join(table, how="cross", maintain_order="left_right")
+    _report(bottleneck, table.with_columns(p_correct=chances.ravel()), out, estimate)
+
+
+@app.command()
+@with_data_options
+def estimate(
+    data: Data,
+    reader: Reader,
+    test: Annotated[Path | None, typer.Option(metavar="DATA", help="By default, a fifth of DATA.")] = None,
+    models: Annotated[str, typer.Option(metavar="A,B", help="lbm, direct or both.")] = "lbm,direct",
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="MODEL.KEY=VALUE", help="A setting; repeatable.")
+    ] = None,
+    protocol: ProtocolName = None,
+    seen: Seen = None,
+    targets: Targets = None,
+    seed: Seed = 0,
+) -> None:
+    """Print the requests and tokens that `jaxkt compare` would take with these options. Nothing is sent."""
+    built = build_all(models, parse_settings(settings))
+    columns = [name for model in built.values() for name in model.needed_columns]
+    answers = reader(data, columns)
+    train, scored = answers.split(seed=seed) if test is None else (answers, reader(test, columns))
+    rule = {"protocol": protocol, "seen": seen, "targets": targets, "seed": seed}
+    paid = {name: model for name, model in built.items() if hasattr(model, "estimate")}
+    costs = [{"model": name, **model.estimate(scored, train, **rule)} for name, model in paid.items()]
+    typer.echo(json.dumps(costs, indent=2))
+
+
+def _bottleneck(model: str | None, settings: list[str] | None, seed: int) -> Any:
+    from jaxkt.api import registry, storage
+
+    chosen = parse_settings(settings)
+    if model is None or not Path(model, storage.MANIFEST).expanduser().is_file():
+        built: Any = registry.build("lbm", chosen | ({} if model is None else {"model": model}))
+        if built.calibrate:
+            raise InputError(
+                "calibrate needs training students. Use jaxkt fit, and give its folder as --model."
+            )
+        return built.prepared(None, None, seed)
+    fitted = storage.load(model)
+    if chosen or not hasattr(fitted, "summarize"):
+        raise InputError(
+            f"{model} is a saved model, so it must be an lbm, and its settings cannot be changed."
+        )
+    return fitted
+
+
+def _report(bottleneck: Any, table: Any, out: Path | None, estimated: bool) -> None:
+    from jaxkt.data.writing import write_table
+    from llm_bottleneck.settings import cost_of
+
+    if estimated:
+        typer.echo(json.dumps(cost_of(bottleneck.usage), indent=2))
+        return
+    if out is None:
+        typer.echo(table.write_ndjson(), nl=False)
+    else:
+        write_table(table, out)
+        typer.echo(f"Wrote {len(table):,} rows to {out}.", err=True)
+    print_own_counts("lbm", bottleneck.usage)
+
+
+def main() -> None:
+    run(app)

@@ -1,0 +1,60 @@
+"""From a summary to P(correct). Only text comes in, so no history can be reached from here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from llm_bottleneck.backends.interface import Backend, Request, Verdict
+from llm_bottleneck.prompts import Prompts, Question
+from llm_bottleneck.run import Run
+from llm_bottleneck.text import quoted
+
+_SUREST = 30.0  # larger log-odds would round to the probability 1, which marks a hard answer
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Asks whether students will answer questions correctly.
+
+    Results are log-odds: infinite for a hard answer, and NaN where the reply was neither Yes nor No.
+    """
+
+    backend: Backend
+    prompts: Prompts
+    cot: bool = False
+
+    def prompt(self, summary: str, question: Question) -> str:
+        return self.asking("decoder", question, summary=quoted(summary or self.prompts.fill("no_summary")))
+
+    def asking(self, template: str, question: Question, **known: str) -> str:
+        reply = self.prompts.reply_rule("yes_no_reply", self.cot)
+        return self.prompts.fill(
+            template, question=self.prompts.show_question(question), reply=reply, **known
+        )
+
+    def decode(
+        self, run: Run, summaries: Sequence[str], questions: Sequence[Sequence[Question]]
+    ) -> list[np.ndarray]:
+        """For each summary, the log-odds of each of its questions."""
+        pairs = zip(summaries, questions, strict=True)
+        return self.ask(run, [[self.prompt(summary, one) for one in asked] for summary, asked in pairs])
+
+    def ask(self, run: Run, groups: Sequence[Sequence[str]]) -> list[np.ndarray]:
+        requests = [Request((prompt,), 0) for prompts in groups for prompt in prompts]
+        if self.cot:
+            requests = run.after_reasoning(self.backend, requests, self.prompts.fill("yes_no_reply"))
+        verdicts = run.answer(self.backend, [request.chat for request in requests])
+        log_odds = np.array(list(map(_log_odds, verdicts)), np.float64)
+        return [log_odds[start:end] for start, end in pairwise(np.cumsum([0, *map(len, groups)]))]
+
+
+def _log_odds(verdict: Verdict) -> float:
+    if verdict.log_odds is None:
+        return np.nan
+    return (
+        np.copysign(np.inf, verdict.log_odds)
+        if verdict.hard
+        else np.clip(verdict.log_odds, -_SUREST, _SUREST)
+    )

@@ -1,0 +1,124 @@
+"""From a student's answers to a summary in words."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from jaxkt.errors import InputError
+from llm_bottleneck.backends.interface import Backend, Request
+from llm_bottleneck.cases import History
+from llm_bottleneck.decoder import Decoder
+from llm_bottleneck.prompts import Answer, Prompts
+from llm_bottleneck.run import Run
+from llm_bottleneck.text import quoted, without_unfinished_sentence
+
+WORDS_A_TOKEN = 0.75
+_CANDIDATE_TEMPERATURE = 0.8
+_WORST_SURPRISE = 10.0  # what a wrong hard answer or an unreadable one costs a candidate
+
+
+class Summary(NamedTuple):
+    """`answers` is how many of the student's went into `text`, if that is known."""
+
+    text: str
+    answers: int | None = None
+
+
+class Encoder(Protocol):
+    def summarize(self, run: Run, histories: Sequence[History]) -> list[str]:
+        """One summary a history; empty where nothing is known."""
+        ...
+
+
+@dataclass(frozen=True)
+class LanguageEncoder:
+    """A language model that reads a history, whole or `chunk` answers at a time.
+
+    Attributes:
+        notes, earlier: by student, a teacher's note, and a summary to revise.
+        draw: 0 for the likeliest words, and any other number for a sample of its own.
+    """
+
+    backend: Backend
+    prompts: Prompts
+    budget: int = 128
+    cot: bool = False
+    chunk: int | None = None
+    instruction: str = ""
+    examples: Sequence[str] = ()
+    notes: Mapping[str, str] = field(default_factory=dict)
+    earlier: Mapping[str, str] = field(default_factory=dict)
+    draw: int = 0
+
+    def prompt(self, answers: Sequence[Answer], note: str = "", summary: str = "") -> str:
+        """To summarise `answers`, or to revise `summary` by them."""
+        examples = [self.prompts.fill("example", example=quoted(example)) for example in self.examples]
+        return self.prompts.fill(
+            "reviser" if summary else "encoder",
+            history=self.prompts.show_history(answers, note),
+            summary=quoted(summary),
+            words=max(int(WORDS_A_TOKEN * self.budget), 1),
+            steering="".join(f"\n{line}" for line in [self.instruction, *examples] if line),
+            reply=self.prompts.reply_rule("summary_reply", self.cot),
+        )
+
+    def summarize(self, run: Run, histories: Sequence[History]) -> list[str]:
+        summaries = [self.earlier.get(history.student, "") for history in histories]
+        longest = max([1, *(len(history.answers) for history in histories)])
+        chunk = self.chunk or longest
+        for start in range(0, longest, chunk):
+            prompts = {}
+            for index, history in enumerate(histories):
+                answers, note = history.answers[start : start + chunk], self.notes.get(history.student, "")
+                if answers or (note and not start):
+                    prompts[index] = self.prompt(answers, note, summaries[index])
+            for index, text in zip(prompts, self._written(run, list(prompts.values())), strict=True):
+                summaries[index] = text or summaries[index]
+        return summaries
+
+    def _written(self, run: Run, prompts: Sequence[str]) -> list[str]:
+        sampling = (_CANDIDATE_TEMPERATURE, (run.seed * 1009 + self.draw) % 2**31) if self.draw else (0.0, 0)
+        requests = [Request((prompt,), self.budget, *sampling) for prompt in prompts]
+        if self.cot:
+            requests = run.after_reasoning(self.backend, requests, self.prompts.fill("summary_reply"))
+        replies = run.write(self.backend, requests)
+        run.counts.update(
+            summaries=len(replies),
+            summaries_cut=sum(reply.cut and not reply.empty for reply in replies),
+            empty_summaries=sum(reply.empty for reply in replies),
+        )
+        if replies and run.counts["empty_summaries"] == run.counts["summaries"]:
+            raise InputError(
+                "The encoder's replies hold no summary. If it reasons before it replies, give it room with "
+                "thinking_tokens; otherwise raise budget, or choose another model."
+            )
+        return [without_unfinished_sentence(reply.text) if reply.cut else reply.text for reply in replies]
+
+
+@dataclass(frozen=True)
+class BestOf:
+    """Of several encoders' summaries, the one from which the decoder best recovers the answers seen."""
+
+    encoders: Sequence[Encoder]
+    decoder: Decoder
+
+    def summarize(self, run: Run, histories: Sequence[History]) -> list[str]:
+        candidates = [encoder.summarize(run, histories) for encoder in self.encoders]
+        surprises = [reconstruction_loss(run, self.decoder, texts, histories) for texts in candidates]
+        empty = np.array(candidates, object) == ""
+        best = np.where(empty, np.inf, surprises).argmin(axis=0)
+        return [candidates[winner][index] for index, winner in enumerate(best)]
+
+
+def reconstruction_loss(
+    run: Run, decoder: Decoder, summaries: Sequence[str], histories: Sequence[History]
+) -> np.ndarray:
+    """For each summary, the decoder's total log-loss on the answers of its history."""
+    asked = [[answer.question for answer in history.answers] for history in histories]
+    losses = []
+    for history, log_odds in zip(histories, decoder.decode(run, summaries, asked), strict=True):
+        against = np.where([answer.correct for answer in history.answers], -log_odds, log_odds)
+        losses.append(np.logaddexp(0, np.fmin(against, _WORST_SURPRISE)).sum())
+    return np.array(losses)

@@ -1,0 +1,148 @@
+"""What the bottleneck and the Direct baseline do alike once fitted."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
+from itertools import islice
+from types import SimpleNamespace
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from jaxkt.api.model import FittedModel, Saved
+from jaxkt.data.joining import join
+from jaxkt.data.responses import BLANK, Responses
+from jaxkt.errors import InputError
+from llm_bottleneck.backends.interface import Backend
+from llm_bottleneck.calibration import Calibration, calibration_sample, fit_calibration
+from llm_bottleneck.cases import Case, Transcript, require_text
+from llm_bottleneck.decoder import Decoder
+from llm_bottleneck.given import read_texts
+from llm_bottleneck.run import Run
+from llm_bottleneck.settings import LanguageModelSettings, cost_of
+
+Item = TypeVar("Item")
+
+_HISTORIES_AT_ONCE = 256  # enough to fill batches, and few enough that their prompts fit in memory
+_ABOUT_STUDENTS = ("history_notes", "summary_notes", "summaries")
+
+
+@dataclass(frozen=True, eq=False)
+class FittedLanguageModel(FittedModel):
+    """Attributes:
+    base_rate: the training students' share of right answers, which stands in for an unreadable reply.
+    usage: the requests, tokens and doubtful replies of the latest call.
+    """
+
+    model: LanguageModelSettings
+    seed: int = 0
+    base_rate: float = np.nan
+    calibration: Calibration = field(default_factory=Calibration)
+    fit_usage: Mapping[str, int] = field(default_factory=dict, repr=False)
+    usage: Counter[str] = field(default_factory=Counter, repr=False)
+
+    @abstractmethod
+    def log_odds(self, run: Run, cases: Sequence[Case]) -> list[np.ndarray]:
+        """For each case, as `Decoder` gives them."""
+
+    @cached_property
+    def decoder(self) -> Decoder:
+        return Decoder(self.model.backends["decoder"], self.model.wording, self.model.cot)
+
+    @cached_property
+    def history_notes(self) -> dict[str, str]:
+        return read_texts(self.model.history_notes, "notes")
+
+    @property
+    def noted_students(self) -> set[str]:
+        return set(self.history_notes)
+
+    def probabilities(self, history: Responses | None, targets: Responses) -> np.ndarray:
+        with self.running() as run:
+            return self._probabilities(run, history, targets)
+
+    def within(self, run: Run) -> Any:
+        """This model as a `Predictor` whose work is part of `run`."""
+        return SimpleNamespace(probabilities=partial(self._probabilities, run))
+
+    def audit(self, data: Responses) -> dict[str, Any]:
+        return {**cost_of(self.usage), **+self.usage, **self.fit_usage}
+
+    def fitted_on(self, run: Run, train: Responses) -> Self:
+        require_text(train)
+        outcomes = train.correct[train.correct != BLANK]
+        if not len(outcomes):
+            raise InputError("The training data has no answer with an outcome. Check its column of outcomes.")
+        fitted = replace(self, base_rate=float(outcomes.mean()))
+        if not self.model.calibrate:
+            return fitted
+        data, asked = calibration_sample(train, self.model.calibrate, self.model.calibration_seen, self.seed)
+        shown = replace(data, correct=np.where(asked, np.int8(BLANK), data.correct))
+        calibration = fit_calibration(self._log_odds_of(run, shown, asked), data.correct[asked])
+        spent = {f"calibration_{name}": count for name, count in cost_of(run.counts).items()}
+        return replace(fitted, calibration=calibration, fit_usage=spent)
+
+    def export(self) -> Saved:
+        for setting in fields(self.model):
+            value = getattr(self.model, setting.name)
+            if isinstance(value, Backend):
+                raise InputError(f"Cannot save {setting.name} as an object. Give its name instead.")
+            if setting.name in _ABOUT_STUDENTS and value is not None:
+                raise InputError(
+                    f"Cannot save a model with {setting.name}, which are about particular students. "
+                    "Save it without, or score it with compare."
+                )
+        details = {"seed": self.seed, "base_rate": self.base_rate, "calibration": list(self.calibration)}
+        return Saved({**details, "served": self.model.endpoint is not None}, {})
+
+    def with_details(self, details: Mapping[str, Any]) -> Self:
+        calibration = Calibration(*details["calibration"])
+        return replace(self, seed=details["seed"], base_rate=details["base_rate"], calibration=calibration)
+
+    @contextmanager
+    def running(self, dry: bool = False) -> Iterator[Run]:
+        self.usage.clear()
+        with self.model.running(self.seed, dry) as run:
+            run.counts = self.usage
+            yield run
+
+    def transcript(self, run: Run, data: Responses) -> Transcript:
+        if noted := self.noted_students:
+            if noted.isdisjoint(data.students.texts):
+                raise InputError(
+                    "None of the notes is about a student in the data. Use the same ids in both."
+                )
+            present = (data.students.texts[code] for code in data.student[data.starts])
+            run.counts["students_with_notes"] += len(noted.intersection(present))
+        return Transcript(data, self.model.shows_skills, self.model.html)
+
+    def chances(self, run: Run, log_odds: np.ndarray, unreadable_as: float) -> np.ndarray:
+        """If any reply came without log-probabilities, all become hard: a mixture has no honest AUC."""
+        unreadable = np.isnan(log_odds)
+        run.counts["unreadable_answers"] += int(unreadable.sum())
+        if unreadable.any() and (unreadable.all() or np.isnan(unreadable_as)):
+            raise InputError(
+                f"{unreadable.sum():,} of the decoder's {len(log_odds):,} replies were neither Yes nor No. "
+                "If it reasons before it replies, allow it thinking_tokens; or choose another model."
+            )
+        if np.isinf(log_odds).any():
+            return np.where(unreadable, unreadable_as >= 0.5, log_odds >= 0).astype(np.float64)
+        return np.where(unreadable, unreadable_as, self.calibration(log_odds))
+
+    def _probabilities(self, run: Run, history: Responses | None, targets: Responses) -> np.ndarray:
+        return self.chances(run, self._log_odds_of(run, *join(history, targets)), self.base_rate)
+
+    def _log_odds_of(self, run: Run, data: Responses, asked: np.ndarray) -> np.ndarray:
+        log_odds = np.empty(len(data))
+        for cases in in_groups(self.transcript(run, data).cases(asked)):
+            for case, values in zip(cases, self.log_odds(run, cases), strict=True):
+                log_odds[case.rows] = values
+        return log_odds[asked]
+
+
+def in_groups(items: Iterable[Item]) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, _HISTORIES_AT_ONCE)), [])

@@ -1,0 +1,69 @@
+"""Text that the user gives for each student: notes, true states, summaries edited by hand."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxkt.data import names
+from jaxkt.data.options import ReadOptions
+from jaxkt.data.side_tables import key_column, open_side_table
+from jaxkt.data.sources.cells import Cells
+from jaxkt.data.vocabulary import id_text
+from jaxkt.errors import InputError
+from llm_bottleneck.cases import History
+from llm_bottleneck.encoder import Summary
+from llm_bottleneck.run import Run
+
+_TEXT_COLUMNS = ("summary", "description", "note", "notes", "text")
+
+
+def read_by_student(source: Any, what: str) -> dict[str, Summary]:
+    """From a mapping, or from a table with a `student` column, a column of text and perhaps `answers`."""
+    if source is None or isinstance(source, Mapping):
+        return {id_text(student): Summary(str(text or "")) for student, text in (source or {}).items()}
+    table = open_side_table(source, ReadOptions(), f"the table of {what}")
+    key = key_column(table, None, names.STUDENT)
+    text = table.find(what, what.removesuffix("s"), *_TEXT_COLUMNS)
+    if key is None or text is None:
+        raise InputError(f"{table.name} needs a column 'student', and one of {', '.join(_TEXT_COLUMNS)}.")
+    count = table.find("answers")
+    cells = Cells(table, [key, text], {count: None} if count else {})
+    counts = cells.numbers(count) if count else np.full(cells.height, np.nan)
+    students, texts = ([*cells.labels(name).vocabulary.texts, ""] for name in (key, text))
+    found: dict[str, Summary] = {}
+    for row, (student, code) in enumerate(
+        zip(cells.labels(key).codes, cells.labels(text).codes, strict=True)
+    ):
+        if students[student] in found:
+            raise table.error(row, key, "an earlier row is about this student too. Keep one.")
+        if student >= 0:
+            found[students[student]] = Summary(
+                texts[code], None if np.isnan(counts[row]) else int(counts[row])
+            )
+    return found
+
+
+def read_texts(source: Any, what: str) -> dict[str, str]:
+    return {student: given.text for student, given in read_by_student(source, what).items()}
+
+
+@dataclass(frozen=True)
+class GivenSummaries:
+    """An encoder that looks its summaries up. With true states for summaries, it is the oracle."""
+
+    summaries: Mapping[str, Summary]
+
+    def summarize(self, run: Run, histories: Sequence[History]) -> list[str]:
+        for history in histories:
+            given, seen = self.summaries.get(history.student), len(history.answers)
+            if given is None:
+                raise InputError(f"summaries has none for student {history.student!r}. Give one for each.")
+            if given.answers is not None and given.answers > seen:
+                raise InputError(
+                    f"The summary of student {history.student!r} was written from {given.answers} answers, "
+                    f"but only {seen} come before those to predict, so it may give them away. "
+                    f"Summarize with seen={seen} (--seen {seen}), and score under the holdout protocol."
+                )
+        return [self.summaries[history.student].text for history in histories]

@@ -1,0 +1,111 @@
+"""The wording of every prompt."""
+
+import os
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from string import Template
+from typing import Any, NamedTuple
+
+from jaxkt.errors import InputError
+from llm_bottleneck.text import quoted
+
+_ABOUT = "Here is how one student answered some questions.\n$history\n\n"
+_TASK = (
+    "in at most $words words: what they can do, what they cannot, and any systematic mistakes. Someone who "
+    "reads nothing else must be able to predict which new questions this student will get right.$steering\n"
+)
+_ASKING = "Will this student answer the next question correctly?\n$question\n$reply"
+_OPTIONAL = {"words", "steering", "reply"}
+
+
+class Question(NamedTuple):
+    text: str
+    skills: str = ""
+
+
+class Answer(NamedTuple):
+    question: Question
+    correct: bool
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """Templates, in which `$name` is filled in and `$$` is a dollar sign. Text from data arrives quoted."""
+
+    encoder: str = f"{_ABOUT}Summarise this student's knowledge {_TASK}$reply"
+    reviser: str = (
+        "Here is a summary of one student's knowledge so far.\n$summary\n\n"
+        "Here is how they have answered since.\n$history\n\n"
+        "Keep what still holds, and where the two disagree trust the newer answers. "
+        f"Write the summary anew {_TASK}$reply"
+    )
+    decoder: str = f"Here is a summary of one student's knowledge.\n$summary\n\n{_ASKING}"
+    direct: str = _ABOUT + _ASKING
+    question: str = "$text"
+    question_with_skills: str = "$text (skills: $skills)"
+    right: str = "$question right"
+    wrong: str = "$question wrong"
+    no_answers: str = "(no answers yet)"
+    no_summary: str = "Nothing is known about this student."
+    note: str = "Teacher's note: $note"
+    example: str = "Here is the summary of another student, as an example of the style: $example"
+    think: str = "First reason step by step."
+    summary_reply: str = "Reply with the summary and nothing else."
+    yes_no_reply: str = "Yes or No?"
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            given = getattr(self, field.name)
+            allowed = set(Template(str(field.default)).get_identifiers())
+            if not isinstance(given, str) or not Template(given).is_valid():
+                raise InputError(f"The prompt {field.name!r} must be text, with $$ for a dollar sign.")
+            used = set(Template(given).get_identifiers())
+            if not allowed - _OPTIONAL <= used <= allowed:
+                needed, optional = (_listed(names) for names in (allowed - _OPTIONAL, allowed & _OPTIONAL))
+                raise InputError(
+                    f"The prompt {field.name!r} uses {_listed(used)}. It must use {needed}, "
+                    f"and besides may use {optional}."
+                )
+
+    @classmethod
+    def of(cls, source: Any) -> "Prompts":
+        """From a mapping or a TOML file of the templates that differ from these."""
+        if isinstance(source, Prompts):
+            return source
+        if isinstance(source, str | os.PathLike):
+            try:
+                source = tomllib.loads(Path(source).expanduser().read_text(encoding="utf-8-sig"))
+            except (OSError, ValueError) as error:
+                raise InputError(f"Cannot read prompts from {source}: {error}. Give a TOML file.") from error
+        known = [field.name for field in fields(cls)]
+        if not isinstance(source, Mapping) or source.keys() - known:
+            raise InputError(f"prompts must give templates under these names only: {', '.join(known)}.")
+        return cls(**source)
+
+    def changes(self) -> dict[str, str]:
+        defaults = asdict(Prompts())
+        return {name: text for name, text in asdict(self).items() if text != defaults[name]}
+
+    def fill(self, name: str, **values: object) -> str:
+        return Template(getattr(self, name)).substitute(values)
+
+    def show_question(self, question: Question) -> str:
+        name = "question_with_skills" if question.skills else "question"
+        return self.fill(name, text=quoted(question.text), skills=quoted(question.skills))
+
+    def show_history(self, answers: Sequence[Answer], note: str = "") -> str:
+        lines = [
+            self.fill("right" if correct else "wrong", question=self.show_question(question))
+            for question, correct in answers
+        ] or [self.fill("no_answers")]
+        return "\n".join([*lines, self.fill("note", note=quoted(note))] if note else lines)
+
+    def reply_rule(self, name: str, cot: bool) -> str:
+        """How a prompt ends. With chain of thought, the rule `name` comes in a second turn."""
+        return self.fill("think" if cot else name)
+
+
+def _listed(names: set[str]) -> str:
+    return ", ".join(f"${name}" for name in sorted(names)) or "no names"

@@ -1,0 +1,173 @@
+"""The settings that the bottleneck and the Direct baseline share."""
+
+# ruff: noqa: RUF009  (`unsaved` returns a dataclass field)
+import os
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxkt.api.model import Model, Saved
+from jaxkt.data.responses import Responses
+from jaxkt.errors import InputError
+from jaxkt.evaluation.protocols import SEEN, Protocol
+from jaxkt.settings import require_count, require_seed
+from llm_bottleneck.backends.cache import Cache
+from llm_bottleneck.backends.endpoint import Endpoint
+from llm_bottleneck.backends.interface import Backend
+from llm_bottleneck.backends.local import LocalModel
+from llm_bottleneck.prompts import Prompts
+from llm_bottleneck.run import Run
+
+if TYPE_CHECKING:
+    from llm_bottleneck.fitted import FittedLanguageModel
+
+# Openly licensed, with a context for thousands of answers, and small enough for one modest GPU.
+DEFAULT_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
+ENDPOINT_VARIABLE = "LLM_BOTTLENECK_ENDPOINT"
+
+
+def unsaved(default: Any) -> Any:
+    """A setting that belongs to one machine or one run, and so to no saved model."""
+    return field(default=default, repr=False, metadata={"saved": False})
+
+
+@dataclass(frozen=True)
+class LanguageModelSettings(Model):
+    """Attributes:
+    model: a hub name or folder, the name of a model at `endpoint`, or a `Backend`.
+    cot: reason before each reply.
+    constructs: show the names of each question's skills.
+    html: turn question text that is HTML into plain text.
+    prompts: `Prompts`, or a mapping or TOML file of those to replace.
+    history_notes: a teacher's note for some students, as a mapping or a table, shown after their answers.
+    calibrate: how many training students to calibrate on, each showing `calibration_seen` answers.
+    cache: a folder for replies, or "off".
+    device, dtype: see `LocalModel`.
+    endpoint: the address of an OpenAI-compatible server. For the settings after it, see `Endpoint`.
+    """
+
+    model: str | Backend = DEFAULT_MODEL
+    _: KW_ONLY
+    cot: bool = False
+    constructs: bool = False
+    html: bool = True
+    prompts: Any = None
+    history_notes: Any = unsaved(None)
+    calibrate: int = 0
+    calibration_seen: int = SEEN
+    cache: Any = unsaved("default")
+    device: str = unsaved(LocalModel.device)
+    dtype: str = LocalModel.dtype
+    endpoint: str | None = unsaved(None)
+    key_variable: str = unsaved(Endpoint.key_variable)
+    concurrency: int = unsaved(Endpoint.concurrency)
+    retries: int = unsaved(Endpoint.retries)
+    timeout: float = unsaved(Endpoint.timeout)
+    thinking_tokens: int = Endpoint.thinking_tokens
+    request: dict[str, Any] | None = None
+
+    default_protocol = "holdout"
+
+    def __post_init__(self) -> None:
+        require_count(self, 0, "calibrate", "calibration_seen")
+        # A saved model holds the wording itself, not the path of a file.
+        object.__setattr__(self, "prompts", Prompts.of(self.prompts or {}).changes() or None)
+        for name in self.model_fields:
+            object.__setattr__(self, name, _located(getattr(self, name), name))
+        self.backends  # noqa: B018  (so that a missing library or a wrong address is refused at once)
+
+    @property
+    def model_fields(self) -> tuple[str, ...]:
+        return ("model",)
+
+    @cached_property
+    def backends(self) -> dict[str, Backend]:
+        """By role."""
+        return {"decoder": self._backend(self.model, served=True)}
+
+    @cached_property
+    def wording(self) -> Prompts:
+        return Prompts.of(self.prompts or {})
+
+    @property
+    def shows_skills(self) -> bool:
+        return self.constructs
+
+    @abstractmethod
+    def prepared(self, train: Responses | None, valid: Responses | None, seed: int) -> "FittedLanguageModel":
+        """The model before calibration."""
+
+    def fit(self, train: Responses, valid: Responses | None, seed: int) -> "FittedLanguageModel":
+        """No weights change. This learns the base rate, and any calibration or belief."""
+        with self.running(seed) as run:
+            return self.prepared(train, valid, seed).fitted_on(run, train)
+
+    def restore(self, saved: Saved) -> "FittedLanguageModel":
+        model = self
+        if saved.details["served"] and self.endpoint is None:
+            if not os.environ.get(ENDPOINT_VARIABLE):
+                raise InputError(
+                    "This model was fitted at an endpoint, and a saved file never names one. "
+                    f"Put its address in the environment variable {ENDPOINT_VARIABLE}."
+                )
+            model = replace(self, endpoint=os.environ[ENDPOINT_VARIABLE])
+        return model.restored(saved).with_details(saved.details)
+
+    def restored(self, saved: Saved) -> "FittedLanguageModel":
+        return self.prepared(None, None, 0)
+
+    def estimate(
+        self,
+        data: Any,
+        train: Any = None,
+        *,
+        protocol: str | None = None,
+        seen: int | None = None,
+        targets: int | None = None,
+        seed: int = 0,
+    ) -> dict[str, int]:
+        """The requests and tokens that fitting on `train` and predicting `data` would take. Nothing is sent.
+
+        What is in the cache is left out, and every reply is taken to be as long as it may be.
+        """
+        rule = Protocol.of(protocol or self.default_protocol, seen, targets)
+        train = None if train is None else self.read(train)
+        with self.running(seed, dry=True) as run:
+            fitted = self.prepared(train, None, seed)
+            fitted = fitted if train is None else fitted.fitted_on(run, train)
+            rule.predict(fitted.within(run), self.read(data))
+        return cost_of(run.counts)
+
+    @contextmanager
+    def running(self, seed: int, dry: bool = False) -> Iterator[Run]:
+        require_seed(seed)
+        with closing(Cache.of(self.cache)) as cache:
+            yield (run := Run(cache, int(seed), dry))
+        run.warn()
+
+    def _backend(self, choice: str | Backend, served: bool) -> Backend:
+        if isinstance(choice, Backend):
+            return choice
+        if self.endpoint is None or not served:
+            return LocalModel(choice, self.device, self.dtype)
+        shared = [setting.name for setting in fields(Endpoint) if setting.init][2:]
+        return Endpoint(choice, self.endpoint, **{name: getattr(self, name) for name in shared})
+
+
+def cost_of(counts: Counter[str]) -> dict[str, int]:
+    return {name: counts[name] for name in ("requests", "cached_requests", "prompt_tokens", "reply_tokens")}
+
+
+def _located(choice: Any, setting: str) -> Any:
+    """A folder by its whole path, so that a saved model finds it from anywhere."""
+    if choice is None or isinstance(choice, Backend):
+        return choice
+    if not isinstance(choice, str | os.PathLike) or not str(choice).strip():
+        raise InputError(f"{setting} must be a model's name, a folder or a Backend, not {choice!r}.")
+    folder = Path(choice).expanduser()
+    return str(folder.resolve()) if os.path.isdir(folder) else str(choice)  # noqa: PTH112  (never raises)
