@@ -2,7 +2,8 @@
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from jaxkt.errors import InputError
@@ -38,3 +39,11 @@ def require_choice(model: object, name: str, choices: Sequence[Any]) -> None:
 def require_seed(seed: Any) -> None:
     if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**32:
         raise InputError(f"The seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}.")
+
+
+def prerequisite_order(prerequisites: Mapping[str, Sequence[str]]) -> list[str]:
+    """The skills, each after its prerequisites."""
+    try:
+        return list(TopologicalSorter(prerequisites).static_order())
+    except CycleError as error:
+        raise InputError(f"The prerequisites run in a circle: {' > '.join(error.args[1])}.") from None

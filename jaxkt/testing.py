@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxkt.api.filter_model import FittedFilter
+from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.model import FittedModel
 from jaxkt.api.registry import build
 from jaxkt.api.storage import load

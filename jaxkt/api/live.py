@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -16,16 +16,17 @@ from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.vocabulary import UNSEEN, id_text
 from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding, split_time
-from jaxkt.filtering.driver import Carry, Emit, Events, blank_lanes, emit_probability
+from jaxkt.filtering.driver import Carry, Emit, blank_lanes, emit_probability
+from jaxkt.filtering.lookup import Events
 from jaxkt.filtering.packing import padded
-from jaxkt.filtering.params import ITEM
+from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM
 from jaxkt.filtering.probing import absorb, emit_mastery, probe
 from jaxkt.filtering.running import states_after
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from jaxkt.api.filter_model import FittedFilter
+    from jaxkt.api.fitted_filter import FittedFilter
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +37,7 @@ class Student:
         last: the latest answer, whose time and columns stand in where a question gives none.
         step: the label of the latest answer's step, if it had one.
         answered: a bit for each item of the bank that has been answered.
+        previous: the row of the last item of each combination, if the model has `PREVIOUS_ITEM` as a class.
     """
 
     fitted: "FittedFilter"
@@ -44,6 +46,7 @@ class Student:
     last: Events
     step: str | None = None
     answered: int = 0
+    previous: Mapping[int, int] = field(default_factory=dict)
 
     @classmethod
     def begin(cls, fitted: "FittedFilter", history: Responses | None, groups: Mapping[str, Any]) -> "Student":
@@ -61,7 +64,11 @@ class Student:
             carry = jax.tree.map(lambda leaf: np.asarray(leaf)[0], lanes)
             items = np.unique(coding.bank.items.codes(history.bank.items)[history.item])
             last = jax.tree.map(lambda column: column[-1], events)._replace(first=np.False_)
-            student = cls(fitted, coding, carry, last, None, sum(1 << item for item in items.tolist()))
+            pairs = zip(events.combination.tolist(), events.item.tolist(), strict=True)
+            previous = dict(pairs) if PREVIOUS_ITEM in model.classes else {}
+            student = cls(
+                fitted, coding, carry, last, None, sum(1 << item for item in items.tolist()), previous
+            )
         return replace(student, last=student.last._replace(classes=student._classes(groups)))
 
     @property
@@ -100,10 +107,17 @@ class Student:
             raise InputError(f"This model needs {missing[0] if missing else 'time'}= with each answer.")
         coding, row, combination = self.coding.question(item, skills)
         event = self._context(time, step, columns)._replace(item=row, combination=combination, correct=result)
+        previous = self.previous
+        if PREVIOUS_ITEM in model.classes:
+            before = np.int32(previous.get(int(combination), coding.sizes[ITEM]))
+            event = event._replace(classes={**event.classes, PREVIOUS_ITEM: before})
+            previous = {**previous, int(combination): int(row)}
         carry = absorb(model, self.fitted.device_params, coding.device_table, self._carry_for(coding), event)
         code = coding.bank.items.code(item)
         answered = self.answered if code == UNSEEN else self.answered | 1 << code
-        return Student(self.fitted, coding, carry, event, None if step is None else id_text(step), answered)
+        return Student(
+            self.fitted, coding, carry, event, None if step is None else id_text(step), answered, previous
+        )
 
     def predict(
         self, items: Any, *, skills: Any = None, time: Any = None, step: Any = None, **columns: Any
@@ -130,10 +144,9 @@ class Student:
         import polars as pl
 
         chosen = skill_items(self.fitted, self.coding, None if skills is None else as_list(skills))
-        values = chosen.averaged(self.ask(emit_mastery, chosen.items, chosen.combinations))
-        return pl.DataFrame(
-            skill_columns(self.coding, chosen, {name: row[None] for name, row in values.items()})
-        )
+        values = self.ask(emit_mastery, chosen.items, chosen.combinations)
+        means = chosen.averaged({name: row[None] for name, row in values.items()})
+        return pl.DataFrame(skill_columns(self.coding, chosen, means))
 
     def next_item(self, among: Iterable[Any] | None = None, exclude: Iterable[Any] = ()) -> Any:
         """The id of the item whose answer should tell most about this student. Ties go to the first id.

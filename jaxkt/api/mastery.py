@@ -1,6 +1,6 @@
 """What students know, skill by skill."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -12,7 +12,8 @@ from jaxkt.data.responses import Responses
 from jaxkt.data.vocabulary import Vocabulary
 from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding
-from jaxkt.filtering.driver import Emit, Events, emit_probability
+from jaxkt.filtering.driver import Emit, emit_probability
+from jaxkt.filtering.lookup import Events
 from jaxkt.filtering.packing import gather, padded
 from jaxkt.filtering.params import ITEM
 from jaxkt.filtering.probing import emit_latent, emit_mastery, probe
@@ -21,28 +22,29 @@ from jaxkt.filtering.running import states_after
 if TYPE_CHECKING:
     import polars as pl
 
-    from jaxkt.api.filter_model import FittedFilter
+    from jaxkt.api.fitted_filter import FittedFilter
 
 MOST_ITEMS_A_SKILL = 32
 MOST_ROWS = 100_000_000
 
 
 class SkillItems(NamedTuple):
-    """The items that stand for each of `skills`, laid end to end from `starts`."""
+    """The items that stand for each of `skills`, laid end to end from `starts`, and its place in each."""
 
     skills: np.ndarray
     starts: np.ndarray
     items: np.ndarray
     combinations: np.ndarray
+    places: np.ndarray
 
     def averaged(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """From `[..., items]` to `[..., skills]`."""
-        sizes = np.diff(self.starts, append=len(self.items))
-        return {
-            name: np.add.reduceat(value[..., : len(self.items)], self.starts, axis=-1, dtype=np.float64)
-            / sizes
-            for name, value in values.items()
-        }
+        """From `[students, items]`, perhaps with a value for each of an item's skills, to `[students, skills]`."""
+        sizes, items, means = np.diff(self.starts, append=len(self.items)), np.arange(len(self.items)), {}
+        for name, value in values.items():
+            own = value[:, items, self.places] if value.ndim == 3 else value[:, : len(items)]
+            mean = np.add.reduceat(own, self.starts, axis=1, dtype=np.float64) / sizes
+            means[name] = mean == 1 if own.dtype == bool else mean.astype(np.float32)
+        return means
 
 
 def skill_items(fitted: "FittedFilter", coding: Coding, skills: Sequence[Any] | None = None) -> SkillItems:
@@ -58,16 +60,14 @@ def skill_items(fitted: "FittedFilter", coding: Coding, skills: Sequence[Any] | 
     usable = trained | ~np.isin(skill, skill[trained])
     if skills is not None:
         usable &= np.isin(skill, _skill_codes(bank.skills, skills))
-    candidate, skill = candidate[usable], skill[usable]
+    candidate, skill, place = candidate[usable], skill[usable], place[usable]
     order = np.lexsort([np.append(ease, 0 * every)[candidate], skill])
     listed, first, count = np.unique(skill[order], return_index=True, return_counts=True)
     size = np.minimum(count, MOST_ITEMS_A_SKILL)
     starts = np.cumsum(size) - size
     rank = np.arange(size.sum()) - np.repeat(starts, size)
-    chosen = candidate[
-        order[np.repeat(first, size) + ((rank + 0.5) * np.repeat(count / size, size)).astype(int)]
-    ]
-    return SkillItems(listed, starts, item[chosen], combination[chosen])
+    picked = order[np.repeat(first, size) + ((rank + 0.5) * np.repeat(count / size, size)).astype(int)]
+    return SkillItems(listed, starts, item[candidate[picked]], combination[candidate[picked]], place[picked])
 
 
 def mastery_table(
@@ -92,7 +92,16 @@ def mastery_table(
             f"That table would have {len(rows) * count:,} rows; the limit is {MOST_ROWS:,}. "
             "Ask for fewer students or skills at a time."
         )
-    values = _probed(fitted, coding, events, wanted, emit_mastery, chosen, next_step=True)
+    values = _probed(
+        fitted,
+        coding,
+        events,
+        wanted,
+        emit_mastery,
+        (chosen.items, chosen.combinations),
+        chosen.averaged,
+        next_step=True,
+    )
     leading = [id_series("student", data.students, np.repeat(data.student[rows], count))]
     if every_step:
         leading.append(pl.Series("step", np.repeat(data.step[rows], count)))
@@ -115,15 +124,18 @@ def ability_table(fitted: "FittedFilter", data: Responses, history: Responses | 
     from jaxkt.data.writing import id_series
 
     events, coding = fitted.coding.encode(join(history, data)[0])
-    zero = np.zeros(1, np.int32)
-    any_item, ends = SkillItems(zero, zero, zero, zero), np.append(events.first[1:], True)
-    values = _probed(fitted, coding, events, ends, emit_latent, any_item, next_step=False)
+    names, zero = fitted.filter.dimensions(coding.trained_bank), np.zeros(1, np.int32)
+    count, ends = max(len(names), 1), np.append(events.first[1:], True)
+
+    def of_first_item(values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {name: value[:, 0].reshape(len(value), -1)[:, :count] for name, value in values.items()}
+
+    values = _probed(fitted, coding, events, ends, emit_latent, (zero, zero), of_first_item, next_step=False)
     if not values:
-        raise InputError(
-            f"{type(fitted.filter).__name__} has no single scale of ability. Use mastery instead."
-        )
-    students = id_series("student", data.students, data.student[data.starts])
-    return pl.DataFrame([students, *(number_series(name, column.ravel()) for name, column in values.items())])
+        raise InputError(f"{type(fitted.filter).__name__} has no scale of ability. Use mastery instead.")
+    leading = [id_series("student", data.students, np.repeat(data.student[data.starts], count))]
+    leading += [pl.Series("dimension", names * data.n_students)] if names else []
+    return pl.DataFrame([*leading, *(number_series(name, column.ravel()) for name, column in values.items())])
 
 
 def _probed(
@@ -132,21 +144,22 @@ def _probed(
     events: Events,
     wanted: np.ndarray,
     emit: Emit,
-    chosen: SkillItems,
+    asked: tuple[np.ndarray, np.ndarray],
+    reduce: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]],
     next_step: bool,
 ) -> dict[str, np.ndarray]:
-    """`[wanted rows, skills]` means of what `emit` says just after those rows."""
+    """For each of the `wanted` rows, what `emit` says of the `asked` items just after it, reduced."""
     model, params, table = fitted.filter, fitted.device_params, coding.device_table
-    questions = jax.device_put((padded(chosen.items), padded(chosen.combinations)))
+    questions = jax.device_put(tuple(map(padded, asked)))
     place = np.cumsum(wanted) - 1
     results: dict[str, np.ndarray] = {}
     for rows, carries in states_after(model, params, table, events, wanted):
         contexts = gather(events, rows)._replace(step=np.asarray(carries.step) + np.int32(next_step))
         emitted = jax.device_get(probe(model, emit, params, table, carries, contexts, *questions))
         real = rows >= 0
-        for name, values in chosen.averaged({name: value[real] for name, value in emitted.items()}).items():
+        for name, values in reduce({name: value[real] for name, value in emitted.items()}).items():
             if name not in results:
-                results[name] = np.empty((place[-1] + 1, len(chosen.skills)), np.float32)
+                results[name] = np.empty((place[-1] + 1, *values.shape[1:]), values.dtype)
             results[name][place[rows[real]]] = values
     return results
 

@@ -25,7 +25,7 @@ class Saved(NamedTuple):
 
 @dataclass(frozen=True)
 class FitSummary:
-    """How a fit went. `notes` are the doubts that it raised."""
+    """How a fit went. `notes` are the doubts that it raised, and `log_likelihood` is of the training answers."""
 
     method: str
     passes: int
@@ -33,6 +33,7 @@ class FitSummary:
     answers: int
     students: int
     notes: list[str] = field(default_factory=list)
+    log_likelihood: float | None = None
 
 
 class Model(ABC):

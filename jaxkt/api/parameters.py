@@ -1,94 +1,212 @@
 """A fitted filter's parameters as tables, under the user's own ids."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxkt.api.model import number_series
 from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding
-from jaxkt.filtering.params import ITEM, SKILL, Params
-from jaxkt.filtering.probing import emit_item_values
+from jaxkt.filtering.constraints import Constraint, Real
+from jaxkt.filtering.params import ITEM, SHARED, SKILL, Params, is_nested, parts_of
+from jaxkt.fitting.blocks import Block
+from jaxkt.fitting.slopes import item_values, with_slopes
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from jaxkt.api.filter_model import FittedFilter
+    from jaxkt.api.fitted_filter import FittedFilter
 
 THIN = 20  # answers
 NAMED_IN_A_NOTE = 5
+BOOKKEEPING = ("se", "lower", "upper", "answers", "flag", "parameterisation")
 
 
-def columns_on(params: Params, axis: str | None) -> dict[str, np.ndarray]:
-    """One named column for each number that an id of `axis` has. Without an axis, columns of one row."""
-    columns: dict[str, np.ndarray] = {}
-    for name, spec, value in zip(params.layout.names, params.layout.specs, params.values, strict=True):
-        if spec.axis != axis:
-            continue
-        rows = value[None] if axis is None else value[:-1]
-        labels = spec.labels or [f"{name}{list(at) or ''}" for at in np.ndindex(rows.shape[1:])]
-        columns.update(zip(labels, rows.reshape(len(rows), len(labels)).T, strict=True))
+class _Column(NamedTuple):
+    values: np.ndarray
+    errors: np.ndarray
+    constraint: Constraint
+
+
+def _row_ids(coding: Coding, table: str) -> dict[str, np.ndarray]:
+    """For each kind of id, its code in each row of `table` but the last; -1 where a row has none."""
+    if not is_nested(table):
+        return {axis: np.arange(coding.sizes[axis]) for axis in parts_of(table)}
+    cells, skills = coding.cells[table], np.arange(coding.sizes[SKILL])
+    ids = {
+        part: np.append(np.where(codes < coding.sizes[part], codes, -1), np.full_like(skills, -1))
+        for part, codes in zip(parts_of(table), cells.T, strict=True)
+    }
+    return ids | {
+        SKILL: np.append(ids[SKILL][: len(cells)] if SKILL in ids else np.full(len(cells), -1), skills)
+    }
+
+
+def _columns(params: Params, errors: Mapping[str, np.ndarray], table: str) -> dict[str, _Column]:
+    layout, columns = params.layout, {}
+    for index in Block.of(layout, table).members:
+        name, labels, value = layout.names[index], layout.labels(index), params.values[index]
+        values, spread = (
+            array.reshape(-1, len(labels))[: -1 if table else None].T.astype(np.float64)
+            for array in (value, errors.get(name, value * np.nan))
+        )
+        if not name.startswith("_"):
+            constraint = layout.specs[index].constraint
+            columns |= {
+                label: _Column(*pair, constraint) for label, *pair in zip(labels, values, spread, strict=True)
+            }
     return columns
 
 
-def skill_flags(coding: Coding, params: Params, counts: Mapping[Any, np.ndarray]) -> dict[str, np.ndarray]:
-    thin = {f"fewer than {THIN} answers": counts[SKILL][:-1] < THIN}
-    return coding.model.flags(columns_on(params, SKILL)) | thin
+def _flags(
+    coding: Coding, params: Params, counts: Mapping[str, np.ndarray], table: str
+) -> dict[str, np.ndarray]:
+    wrong, right = counts[table][:-1].T
+    answers, ids = wrong + right, _row_ids(coding, table)
+    whole_skill = np.all([(codes >= 0) == (kind == SKILL) for kind, codes in ids.items()], axis=0)
+    values = {label: column.values for label, column in _columns(params, {}, table).items()}
+    return coding.model.flags(values) | {
+        f"fewer than {THIN} answers": whole_skill & (answers > 0) & (answers < THIN),
+        "only right answers": (right > 0) & (wrong == 0),
+        "only wrong answers": (wrong > 0) & (right == 0),
+    }
 
 
-def skill_notes(coding: Coding, params: Params, counts: Mapping[Any, np.ndarray]) -> list[str]:
-    notes = []
-    for reason, flagged in skill_flags(coding, params, counts).items():
-        names = [repr(coding.axes[SKILL].texts[row]) for row in np.flatnonzero(flagged)]
-        if names:
-            more = f" and {len(names) - NAMED_IN_A_NOTE} more" if len(names) > NAMED_IN_A_NOTE else ""
-            notes.append(f"Flagged for {reason}: skill {', '.join(names[:NAMED_IN_A_NOTE])}{more}.")
-    return notes
-
-
-def wide_table(fitted: "FittedFilter", axis: str) -> "pl.DataFrame":
-    import polars as pl
-
-    from jaxkt.data.writing import id_series
-
-    if axis not in fitted.coding.axes:
-        raise InputError(f"Parameters can be listed by {' or '.join(fitted.coding.axes)}, not by {axis!r}.")
-    ids = fitted.coding.axes[axis]
-    columns = (_item_values(fitted) if axis == ITEM else {}) | columns_on(fitted.params, axis)
-    flags = skill_flags(fitted.coding, fitted.params, fitted.counts) if axis == SKILL else {}
-    reasons = [
-        "; ".join(reason for reason, on in flags.items() if on[row]) or None for row in range(len(ids))
-    ]
-    return pl.DataFrame(
-        [
-            id_series(axis, ids, np.arange(len(ids))),
-            *(number_series(name, values) for name, values in columns.items()),
-            pl.Series("answers", fitted.counts[axis][:-1]),
-            pl.Series("flag", reasons, pl.String),
-        ]
-    )
+def notes(coding: Coding, params: Params, counts: Mapping[str, np.ndarray]) -> list[str]:
+    """The flagged skills by name, and the flagged items that have answers enough for it to matter."""
+    flagged: dict[tuple[str, str], dict[int, None]] = {}
+    for table in filter(None, coding.layout.tables):
+        ids, many = _row_ids(coding, table), counts[table][:-1].sum(axis=1) >= THIN
+        for reason, mask in _flags(coding, params, counts, table).items():
+            for kind in {SKILL, ITEM} & ids.keys():
+                alone = np.all([(codes >= 0) == (other == kind) for other, codes in ids.items()], axis=0)
+                wanted = mask & alone & (many | reason.startswith("fewer"))
+                flagged.setdefault((reason, kind), {}).update(dict.fromkeys(ids[kind][wanted].tolist()))
+    lines = []
+    for (reason, kind), codes in sorted(flagged.items()):
+        names = (
+            [repr(str(name)) for name in coding.axes[kind].ids[list(codes)[:NAMED_IN_A_NOTE]]]
+            if codes
+            else []
+        )
+        more = f" and {len(codes) - len(names):,} more" if len(codes) > len(names) else ""
+        lines += [f"Flagged for {reason}: {kind} {', '.join(names)}{more}."] if names else []
+    return lines
 
 
 def long_table(fitted: "FittedFilter") -> "pl.DataFrame":
     import polars as pl
 
-    schema = {"parameter": str, "axis": str, "id": str, "value": float, "answers": int, "flag": str}
-    shared = columns_on(fitted.params, None)
-    parts = []
-    for axis in sorted(fitted.coding.axes, key=lambda axis: axis == ITEM):
-        wide = wide_table(fitted, axis).rename({axis: "id"})
-        if wide.width > 3:
-            long = wide.unpivot(index=["id", "answers", "flag"], variable_name="parameter")
-            parts.append(long.with_columns(pl.col("id").cast(pl.String), axis=pl.lit(axis)).select(*schema))
-    rows = [
-        (name, None, None, float(value[0]), fitted.summary.answers, None) for name, value in shared.items()
-    ]
-    return pl.concat([*parts, pl.DataFrame(rows, schema, orient="row")])
-
-
-def _item_values(fitted: "FittedFilter") -> dict[str, np.ndarray]:
-    bank = fitted.coding.bank
-    return fitted.start().ask(
-        emit_item_values, *fitted.coding.questions(bank.items.codes(fitted.coding.axes[ITEM]))
+    frames = list(_frames(fitted))
+    table = (
+        pl.concat(frames, how="diagonal")
+        if frames
+        else pl.DataFrame(schema={"parameter": str, "value": float})
     )
+    ids = [axis for axis in dict.fromkeys([SKILL, *fitted.coding.axes]) if axis in table.columns]
+    if equation := fitted.filter.parameterisation:
+        table = table.with_columns(parameterisation=pl.lit(equation))
+    return table.select("parameter", *ids, pl.exclude("parameter", *ids)).drop_nulls("value")
+
+
+def wide_table(fitted: "FittedFilter", by: str) -> "pl.DataFrame":
+    import polars as pl
+
+    long = long_table(fitted)
+    kinds = [axis for axis in long.columns if axis in fitted.coding.axes]
+    if by not in kinds:
+        raise InputError(
+            f"This model's parameters can be listed by {' or '.join(kinds) or 'nothing'}, not by {by!r}."
+        )
+    finer = [pl.col(kind).is_null() for kind in kinds if kind != SKILL] if by == SKILL else []
+    rows = long.filter(pl.col(by).is_not_null(), *finer)
+    ids = [kind for kind in kinds if rows[kind].null_count() < len(rows)]
+    columns = [
+        pl.col(source).filter(pl.col("parameter") == name).first().alias(name + suffix)
+        for source, suffix in (("value", ""), ("se", "_se"))
+        for name in rows.drop_nulls(source)["parameter"].unique(maintain_order=True)
+    ]
+    extras = [pl.col(name).max() for name in ("answers", "flag", "parameterisation") if name in rows.columns]
+    return rows.group_by(ids, maintain_order=True).agg(*columns, *extras)
+
+
+def _frames(fitted: "FittedFilter") -> Iterator["pl.DataFrame"]:
+    import polars as pl
+
+    from jaxkt.data.writing import id_series
+
+    coding = fitted.coding
+    for table in sorted(coding.layout.tables, key=lambda table: (not table, ITEM in parts_of(table))):
+        ids, columns = _row_ids(coding, table), _columns(fitted.params, fitted.errors, table)
+        answers = fitted.counts[table].sum(axis=1)[: -1 if table else None]
+        if parts_of(table) == (ITEM,):
+            columns = _with_derived(fitted, table, columns)
+        if not columns:
+            continue
+        flags = _flags(coding, fitted.params, fitted.counts, table) if table else {}
+        reasons = [
+            "; ".join(reason for reason, on in flags.items() if on[row]) or None
+            for row in range(len(answers))
+        ]
+        row = np.tile(np.arange(len(answers)), len(columns))
+        bounds = [column.constraint.interval(column.values, column.errors) for column in columns.values()]
+        numbers = np.concatenate(
+            [[*column[:2], *ends] for column, ends in zip(columns.values(), bounds, strict=True)], axis=1
+        )
+        yield pl.DataFrame(
+            [
+                pl.Series("parameter", list(columns)).gather(
+                    np.repeat(np.arange(len(columns)), len(answers))
+                ),
+                *(id_series(kind, coding.axes[kind], codes[row]) for kind, codes in ids.items()),
+                *(
+                    number_series(name, values)
+                    for name, values in zip(("value", "se", "lower", "upper"), numbers, strict=True)
+                ),
+                pl.Series("answers", answers[row], pl.Int64),
+                pl.Series("flag", reasons, pl.String).gather(row),
+            ]
+        )
+
+
+def _with_derived(fitted: "FittedFilter", table: str, columns: dict[str, _Column]) -> dict[str, _Column]:
+    """Adds the filter's `item_values`, with errors by the delta method."""
+    coding, layout, count = fitted.coding, fitted.params.layout, fitted.coding.sizes[ITEM]
+    own = Block.of(layout, table)
+    shared = tuple(
+        index for index in Block.of(layout, SHARED).members if layout.names[index] in fitted.errors
+    )
+    members = own.members + shared if fitted.item_covariance.size else own.members[:1]
+    questions = coding.asking(np.arange(count), coding.trained_bank.item_combination)
+    derived, slopes = jax.device_get(
+        with_slopes(fitted.filter, item_values, members, fitted.params, coding.table, questions)
+    )
+    rows, added = len(fitted.counts[table]) - 1, {}
+    for label, values in derived.items():
+        column = columns.get(label) or _Column(np.full(rows, np.nan), np.full(rows, np.nan), Real())
+        column.values[:count] = values
+        if label not in columns and fitted.item_covariance.size:
+            of_own, of_shared = np.split(slopes[label], [own.size], axis=1)
+            spread = np.nan_to_num(
+                np.concatenate([[], *(fitted.errors[layout.names[index]].ravel() for index in shared)])
+            )
+            variance = (
+                np.einsum("ia,iab,ib->i", of_own, fitted.item_covariance, of_own) + of_shared**2 @ spread**2
+            )
+            column.errors[:count] = np.sqrt(np.where(variance > 0, variance, np.nan))
+        added[label] = column
+    return columns | added
+
+
+def standard_errors(covariances: Any, params: Params, items: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """From a fit's covariances: errors by parameter, NaN for what was held, and the items' own covariances."""
+    errors, of_items = {}, np.zeros((0, 0, 0), np.float32)
+    for block, covariance in covariances:
+        variance = np.diagonal(covariance, 0, 1, 2)
+        arrays = block.into(params.values, np.sqrt(np.where(variance > 0, variance, np.nan)))
+        errors |= {params.layout.names[index]: arrays[index] for index in block.members}
+        if block.members and parts_of(params.layout.specs[block.members[0]].table) == (ITEM,):
+            of_items = covariance[:items].astype(np.float32)
+    return errors, of_items

@@ -20,6 +20,8 @@ BUILT_IN = {
     "elo": "jaxkt.models.elo:Elo",
     "bkt": "jaxkt.models.bkt:BKT",
     "irt": "jaxkt.models.irt:IRT",
+    "mirt": "jaxkt.models.mirt:MIRT",
+    "dina": "jaxkt.models.dina:DINA",
     "lens": "jaxkt.models.lens:LENS",
     "static-lens": "jaxkt.models.lens:StaticLENS",
 }

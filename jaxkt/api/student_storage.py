@@ -1,6 +1,7 @@
 """A live student's state as one JSON file. Only the skills that they practised are stored."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,9 @@ from jaxkt.api.bank_storage import bank_from_json, bank_to_json
 from jaxkt.api.live import Student, empty_carry, with_skill_rows
 from jaxkt.api.storage import damaged, read_document, write_document
 from jaxkt.errors import InputError
-from jaxkt.filtering.coding import Coding
 
 if TYPE_CHECKING:
-    from jaxkt.api.filter_model import FittedFilter
+    from jaxkt.api.fitted_filter import FittedFilter
 
 STUDENT_FORMAT = "jaxkt student"
 
@@ -31,6 +31,7 @@ def save_student(student: Student, path: str | os.PathLike[str]) -> None:
         "last": _by_name(student.last),
         "step": student.step,
         "answered": student.answered_items(),
+        "previous": list(student.previous.items()),
     }
     write_document(Path(path).expanduser(), STUDENT_FORMAT, content)
 
@@ -44,16 +45,13 @@ def restore_student(fitted: "FittedFilter", path: str | os.PathLike[str]) -> Stu
         )
     try:
         bank = bank_from_json(stored["new_ids"], fitted.coding.bank)
-        coding = (
-            fitted.coding if bank is fitted.coding.bank else Coding(fitted.filter, bank, fitted.coding.axes)
-        )
+        coding = fitted.coding if bank is fitted.coding.bank else replace(fitted.coding, bank=bank)
         empty, practised = empty_carry(fitted, coding), np.array(stored["practised"], int)
         like = empty._replace(**jax.tree.map(lambda table: table[practised], empty.tables()))
         carry = with_skill_rows(empty, _from_names(stored["state"], like), practised)
         last = _from_names(stored["last"], coding.blank_event())
-        return Student(
-            fitted, coding, carry, last, stored["step"], sum(1 << item for item in stored["answered"])
-        )
+        answered = sum(1 << item for item in stored["answered"])
+        return Student(fitted, coding, carry, last, stored["step"], answered, dict(stored["previous"]))
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise damaged(file, f"it does not hold this model's state ({error!r})") from error
 

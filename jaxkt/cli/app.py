@@ -9,11 +9,17 @@ import typer
 from platformdirs import user_cache_path
 
 import jaxkt
-from jaxkt.cli import data_commands, model_commands, scoring_commands, simulation_commands
+from jaxkt.cli import (
+    data_commands,
+    model_commands,
+    psychometric_commands,
+    scoring_commands,
+    simulation_commands,
+)
 from jaxkt.errors import FitError, FitWarning, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (data_commands, model_commands, scoring_commands, simulation_commands):
+for commands in (data_commands, model_commands, psychometric_commands, scoring_commands, simulation_commands):
     commands.register(app)
 
 

@@ -11,7 +11,9 @@ from jaxkt.cli.model_options import (
     Data,
     Folder,
     History,
+    ModelName,
     Out,
+    OutFolder,
     OwnModel,
     ProtocolName,
     Quiet,
@@ -20,32 +22,41 @@ from jaxkt.cli.model_options import (
     Settings,
     Targets,
     allow_local_modules,
+    capability,
     open_model,
     parse_settings,
     read_for,
     require_table_path,
+    write,
 )
 from jaxkt.cli.printing import print_counts
-from jaxkt.errors import InputError
 
 
 def register(app: typer.Typer) -> None:
-    for command in (fit, predict, trace, mastery, parameters):
+    for command in (fit, from_parameters, predict, trace, mastery, parameters):
         app.command()(command)
 
 
 @with_data_options
 def fit(
     data: Data,
-    model: Annotated[
-        str, typer.Option(metavar="NAME", help="elo, bkt, irt, lens, static-lens or MODULE:CLASS.")
-    ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to save the model in.")],
+    model: ModelName,
+    out: OutFolder,
     reader: Reader,
     settings: Settings = None,
     valid: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Other students, to stop early on.")
     ] = None,
+    start: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="A saved model, or a table of parameters, to continue from."),
+    ] = None,
+    anchors: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of parameters to hold.")
+    ] = None,
+    standard_errors: Annotated[
+        bool, typer.Option("--standard-errors", help="Even where they take a pass of their own.")
+    ] = False,
     seed: Seed = 0,
     quiet: Quiet = False,
 ) -> None:
@@ -56,14 +67,30 @@ def fit(
     built = registry.build(model, parse_settings(settings))
     storage.require_model_folder(out)
     train, validation = (path and reader(path, built.needed_columns) for path in (data, valid))
-    start = time.perf_counter()
-    fitted = training.fit(built, train, validation, seed=seed, progress=not quiet)
-    seconds = time.perf_counter() - start
+    earlier = open_model(start, model if ":" in model else None) if start and start.is_dir() else start
+    guides: dict[str, Any] = {"start": earlier, "anchors": anchors, "standard_errors": standard_errors}
+    began = time.perf_counter()
+    fitted = training.fit(built, train, validation, seed=seed, progress=not quiet, **guides)
+    seconds = time.perf_counter() - began
     fitted.save(out)
     if not quiet:
         summary = fitted.summary
         how = f" on {summary.answers:,} answers by {summary.students:,} students" if summary else ""
         typer.echo(f"Fitted {model}{how} in {seconds:.1f} s, and saved it in {out}.", err=True)
+
+
+def from_parameters(
+    table: Annotated[Path, typer.Argument(metavar="FILE", help="Laid out as `parameters` writes them.")],
+    model: ModelName,
+    out: OutFolder,
+    settings: Settings = None,
+) -> None:
+    """Save a model made from given values, such as an item bank."""
+    from jaxkt.api import registry, training
+
+    allow_local_modules(model)
+    training.from_parameters(registry.build(model, parse_settings(settings)), table).save(out)
+    typer.echo(f"Saved {model} in {out}.", err=True)
 
 
 @with_data_options
@@ -86,7 +113,7 @@ def predict(
     fitted = open_model(folder, own_model)
     rule = Protocol.of(protocol or fitted.model.default_protocol, seen, targets)
     answers, earlier = read_for(fitted, reader, data, history)
-    _write(answer_table(answers, {"p_correct": rule.predict(fitted, answers, earlier)}), out)
+    write(answer_table(answers, {"p_correct": rule.predict(fitted, answers, earlier)}), out)
     asked = answers.take(rule.asked(answers))
     print_counts(
         fitted.audit(asked) | {"students_left_out": answers.n_students - asked.n_students}, scoring=False
@@ -100,7 +127,7 @@ def trace(
     """Write P(correct) before each answer, with its 90% interval."""
     require_table_path(out, data, history)
     fitted = open_model(folder, own_model)
-    _write(fitted.trace(*read_for(fitted, reader, data, history)), out)
+    write(fitted.trace(*read_for(fitted, reader, data, history)), out)
 
 
 @with_data_options
@@ -122,7 +149,7 @@ def mastery(
     require_table_path(out, data, history)
     fitted = open_model(folder, own_model)
     tables = read_for(fitted, reader, data, history)
-    _write(_ability_of(fitted, "mastery")(*tables, every_step=every_step, skills=only), out)
+    write(capability(fitted, "mastery")(*tables, every_step=every_step, skills=only), out)
 
 
 def parameters(
@@ -134,17 +161,4 @@ def parameters(
 ) -> None:
     """Write a saved model's parameters, under your own ids."""
     require_table_path(out, data)
-    _write(_ability_of(open_model(folder, own_model), "parameters")(by), out)
-
-
-def _ability_of(fitted: Any, name: str) -> Any:
-    if not hasattr(fitted, name):
-        raise InputError(f"A {type(fitted.model).__name__} has no table of {name}. Use predict or evaluate.")
-    return getattr(fitted, name)
-
-
-def _write(table: Any, out: Path) -> None:
-    from jaxkt.data.writing import write_table
-
-    write_table(table, out)
-    typer.echo(f"Wrote {len(table):,} rows to {out}.", err=True)
+    write(capability(open_model(folder, own_model), "parameters")(by), out)

@@ -13,6 +13,10 @@ from jaxkt.errors import InputError
 Data = Annotated[Path, typer.Argument(metavar="DATA", help="A file of answers.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A saved model.")]
 Out = Annotated[Path, typer.Option(metavar="FILE", help="Where to write: .csv, .tsv or .parquet.")]
+OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="The folder to save the model in.")]
+ModelName = Annotated[
+    str, typer.Option(metavar="NAME", help="Such as elo, bkt, irt, mirt, dina, lens, or MODULE:CLASS.")
+]
 OwnModel = Annotated[
     str | None,
     typer.Option("--model", metavar="MODULE:CLASS", help="The code of a saved filter of your own."),
@@ -66,3 +70,16 @@ def require_table_path(out: Path, *inputs: Path | None) -> None:
         raise InputError(f"Cannot tell what to write to {out}. End its name with .csv, .tsv or .parquet.")
     if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"--out {out} would overwrite the data that is being read. Choose another file.")
+
+
+def capability(fitted: Any, name: str) -> Any:
+    if not hasattr(fitted, name):
+        raise InputError(f"A {type(fitted.model).__name__} has no table of {name}. Use predict or evaluate.")
+    return getattr(fitted, name)
+
+
+def write(table: Any, out: Path) -> None:
+    from jaxkt.data.writing import write_table
+
+    write_table(table, out)
+    typer.echo(f"Wrote {len(table):,} rows to {out}.", err=True)

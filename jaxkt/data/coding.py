@@ -50,7 +50,7 @@ def compact(column: Categories) -> Categories:
             return column
     used = used[:-1]
     return Categories(
-        look_up(np.cumsum(used, dtype=np.int32) - 1, column.codes), column.vocabulary.take(used)
+        look_up(np.cumsum(used, dtype=np.int32) - 1, column.codes), Vocabulary(column.vocabulary.ids[used])
     )
 
 

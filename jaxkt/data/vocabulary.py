@@ -1,7 +1,7 @@
 """The user's own ids, and the integer codes that stand for them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -27,6 +27,8 @@ class Vocabulary:
     """Distinct ids; an id's code is its position. `ids` holds integers or `str` objects."""
 
     ids: np.ndarray
+    # The vocabulary that this one was taken from, and its codes there, to map between them without text.
+    origin: tuple["Vocabulary", np.ndarray] | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, ids: Iterable[Any]) -> Self:
@@ -55,11 +57,17 @@ class Vocabulary:
         """For each id of `other`, its code here, or `UNSEEN`."""
         if other is self:
             return np.arange(len(self), dtype=np.int32)
+        if other.origin is not None and other.origin[0] is self:
+            return other.origin[1].astype(np.int32)
+        if self.origin is not None and self.origin[0] is other:
+            codes = np.full(len(other), UNSEEN, np.int32)
+            codes[self.origin[1]] = np.arange(len(self))
+            return codes
         known = self._codes
         return np.fromiter((known.get(text, UNSEEN) for text in other.texts), np.int32, len(other))
 
     def take(self, codes: np.ndarray) -> "Vocabulary":
-        return Vocabulary(self.ids[codes])
+        return Vocabulary(self.ids[codes], (self, np.arange(len(self))[codes]))
 
     def extended(self, other: "Vocabulary") -> tuple["Vocabulary", np.ndarray]:
         """These ids followed by the new ones of `other`, and the code there of each id of `other`."""

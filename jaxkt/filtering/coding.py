@@ -1,7 +1,7 @@
 """From the user's ids to the rows of a model's parameters."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -13,10 +13,12 @@ from jaxkt.data.banking import set_name
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.vocabulary import UNSEEN, Categories, Vocabulary, id_text
 from jaxkt.errors import InputError
-from jaxkt.filtering.driver import Events, SkillTable
 from jaxkt.filtering.interface import Filter
+from jaxkt.filtering.lookup import Events, SkillTable, keys_of, rows_of, skill_weights
 from jaxkt.filtering.packing import round_up
-from jaxkt.filtering.params import ITEM, SKILL
+from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM, SHARED, SKILL, Layout, Space, is_nested, parts_of
+
+AFTER_THE_ANSWER = {"correct", "answer", "duration"}
 
 
 class Coded(NamedTuple):
@@ -33,24 +35,101 @@ class Coding:
     Attributes:
         bank: every known item and skill, answered in training or not.
         axes: for each axis, the ids that have parameters of their own. All others share the next row.
+        cells: for each nested table, the sorted rows of `axes` that make up each of its own rows.
     """
 
     model: Filter
     bank: ItemBank
     axes: Mapping[str, Vocabulary]
+    cells: Mapping[str, np.ndarray] = field(default_factory=dict)
+    seed: int = 0
 
     @classmethod
-    def learn(cls, model: Filter, train: Responses) -> Self:
+    def learn(cls, model: Filter, train: Responses, seed: int = 0) -> Self:
+        """The ids of `train`. The `cells` come with `with_cells_of`."""
+        for name in {*model.classes, *model.controls} & AFTER_THE_ANSWER:
+            raise InputError(
+                f"The column {name!r} is known only after the answer, so a model may not use it."
+            )
         bank = model_bank(model, train.bank)
-        members = bank.combination_skills[_present(train.combination)]
+        members = bank.combination_skills[_present(train.combination, len(bank.combinations))]
         axes = {
-            ITEM: bank.items.take(_present(train.item)),
-            SKILL: bank.skills.take(_present(members[members >= 0])),
+            ITEM: bank.items.take(_present(train.item, len(bank.items))),
+            SKILL: bank.skills.take(_present(members.ravel(), len(bank.skills))),
         }
         for name in model.classes:
-            column = _class_column(train, name)
-            axes[name] = column.vocabulary.take(_present(column.codes[column.codes >= 0]))
-        return cls(model, bank, axes)
+            column = (
+                Categories(train.item, bank.items) if name == PREVIOUS_ITEM else _class_column(train, name)
+            )
+            axes[name] = column.vocabulary.take(_present(column.codes, len(column.vocabulary)))
+        return cls(model, bank, axes, seed=seed)
+
+    @cached_property
+    def trained_bank(self) -> ItemBank:
+        """The bank of the ids that have parameters, in the order of their rows."""
+        members = self.rows(SKILL, self.bank.skills)[self.bank.combination_skills]
+        return replace(
+            self.bank,
+            items=self.axes[ITEM],
+            skills=self.axes[SKILL],
+            combination_skills=np.where(members < self.sizes[SKILL], members, -1),
+            item_combination=self.bank.item_combination[self.bank.items.codes(self.axes[ITEM])],
+        )
+
+    @cached_property
+    def layout(self) -> Layout:
+        # A raw key, as making a typed one would compile a program.
+        layout = Layout.of(self.model.init_params(np.array([0, self.seed], np.uint32), self.trained_bank))
+        for name, spec in zip(layout.names, layout.specs, strict=True):
+            if not set(parts_of(spec.table)) <= self.axes.keys():
+                raise InputError(
+                    f"Parameter {name!r} has the axis {spec.axis!r}. Use {', '.join(self.axes)}, "
+                    "or add it to the filter's `classes`."
+                )
+        return layout
+
+    @property
+    def table_sizes(self) -> dict[str, int]:
+        nested = {name: len(cells) + self.sizes[SKILL] + 1 for name, cells in self.cells.items()}
+        return {SHARED: 1, **{axis: size + 1 for axis, size in self.sizes.items()}, **nested}
+
+    def space(self) -> Space:
+        return Space.declared(self.layout, self.table_sizes, self.sizes[SKILL])
+
+    def with_cells(self, cells: Mapping[str, np.ndarray]) -> "Coding":
+        """With these ids in its nested tables, and none in the others."""
+        nested = [name for name in self.layout.tables if is_nested(name)]
+        complete = {name: cells.get(name, np.zeros((0, len(parts_of(name))), np.int32)) for name in nested}
+        changed = replace(self, cells=complete) if nested else self
+        changed.__dict__.update(layout=self.layout, item_rows=self.item_rows, trained_bank=self.trained_bank)
+        return changed
+
+    def with_cells_of(self, events: Events, more: Mapping[str, np.ndarray] | None = None) -> "Coding":
+        """With a row in each nested table for the ids that `events` bring together, and for `more`."""
+        cells = {}
+        for name in filter(is_nested, self.layout.tables):
+            # Having no previous item is a class of its own.
+            limits = [self.sizes[part] + (part == PREVIOUS_ITEM) for part in parts_of(name)]
+            if parts_of(name) == (ITEM,):
+                cells[name] = np.arange(limits[0], dtype=np.int32)[:, None]
+                continue
+            keys = np.stack(np.broadcast_arrays(*keys_of(name, self.table, events)), axis=-1).reshape(
+                -1, len(limits)
+            )
+            keys = np.concatenate([keys, (more or {}).get(name, keys[:0])])
+            flat = np.unique(np.ravel_multi_index(keys[(keys < limits).all(axis=1)].T, np.maximum(limits, 1)))
+            cells[name] = np.stack(np.unravel_index(flat, np.maximum(limits, 1)), axis=1).astype(np.int32)
+        return self.with_cells(cells)
+
+    def parents(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """The `[cells, skills]` rows and weights of the skills that each cell of a nested table shrinks to."""
+        cells, parts = self.cells[name], parts_of(name)
+        if SKILL in parts:
+            return cells[:, [parts.index(SKILL)]], np.ones((len(cells), 1))
+        if ITEM not in parts:
+            raise InputError(f"A nested parameter's axis must hold {ITEM!r} or {SKILL!r}, not only {parts}.")
+        slots = self.table.slots[self.trained_bank.item_combination[cells[:, parts.index(ITEM)]]]
+        return self.table.rows[slots], skill_weights(slots)
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -69,7 +148,9 @@ class Coding:
     def table(self) -> SkillTable:
         members, rows = self.bank.combination_skills, self.rows(SKILL, self.bank.skills)
         slots = np.pad(members, ((0, round_up(len(members), 32) - len(members)), (0, 0)), mode="edge")
-        return SkillTable(slots, np.pad(rows, (0, round_up(len(rows), 32) - len(rows)), mode="edge"))
+        return SkillTable(
+            slots, np.pad(rows, (0, round_up(len(rows), 32) - len(rows)), mode="edge"), dict(self.cells)
+        )
 
     @cached_property
     def device_table(self) -> SkillTable:
@@ -103,7 +184,7 @@ class Coding:
             Vocabulary.of([]), Vocabulary.of(sorted(members)), Vocabulary.of([name]), slots[None], nothing
         )
         return (
-            Coding(self.model, bank.extended(new)[0], self.axes),
+            replace(self, bank=bank.extended(new)[0]),
             self.row(ITEM, item),
             np.int32(len(bank.combinations)),
         )
@@ -123,14 +204,40 @@ class Coding:
         classes = {name: np.int32(len(self.axes[name])) for name in self.model.classes}
         return Events(np.False_, zero, zero, zero, np.int8(BLANK), time, controls, classes)
 
-    def counts(self, events: Events) -> dict[str | None, np.ndarray]:
-        """The answers to each row of each axis, and under None the number of all answers."""
-        slots, rows = self.table
-        by_combination = np.bincount(events.combination, minlength=len(slots))[:, None] * (slots >= 0)
-        counts = {SKILL: np.bincount(rows[slots].ravel(), by_combination.ravel(), self.sizes[SKILL] + 1)}
-        for axis, codes in {ITEM: events.item, **events.classes}.items():
-            counts[axis] = np.bincount(codes, minlength=self.sizes[axis] + 1)
-        return {None: np.array(len(events.item))} | {axis: n.astype(np.int64) for axis, n in counts.items()}
+    def asking(self, items: np.ndarray, combinations: np.ndarray) -> Events:
+        """Blank events for items, given by their rows, under combinations."""
+        events = jax.tree.map(
+            lambda leaf: np.broadcast_to(leaf, (len(items), *np.shape(leaf))), self.blank_event()
+        )
+        return events._replace(item=items.astype(np.int32), combination=combinations.astype(np.int32))
+
+    def counts(self, events: Events) -> dict[str, np.ndarray]:
+        """For each table, `[rows, 2]` wrong and right answers. A skill's row in a nested table counts all its."""
+
+        def tally(codes: np.ndarray, size: int) -> np.ndarray:
+            keys = np.multiply(codes.T, 2, dtype=np.intp)
+            keys += events.correct
+            return np.bincount(keys.ravel(), minlength=2 * size).reshape(-1, 2)[:size]
+
+        (slots, rows, _), sizes = self.table, self.table_sizes
+        counts = {
+            axis: tally(codes, sizes[axis]) for axis, codes in {ITEM: events.item, **events.classes}.items()
+        }
+        counts[SHARED], counts[SKILL] = counts[ITEM].sum(axis=0)[None], np.zeros((sizes[SKILL], 2), np.int64)
+        by_combination = (
+            tally(events.combination, len(slots))
+            if len(self.bank.combinations) > 1
+            else counts[SHARED] * (np.arange(len(slots)) == 0)[:, None]
+        )
+        np.add.at(counts[SKILL], rows[slots], by_combination[:, None] * (slots >= 0)[..., None])
+        for name, cells in self.cells.items():
+            own = (
+                counts[ITEM]
+                if parts_of(name) == (ITEM,)
+                else tally(rows_of(name, self.table, events), len(cells))
+            )
+            counts[name] = np.concatenate([own[: len(cells)], counts[SKILL]])
+        return counts
 
     def covering(self, other: ItemBank) -> tuple["Coding", np.ndarray, np.ndarray]:
         """A coding that also knows the ids of `other`, and the codes there of its items and combinations."""
@@ -139,16 +246,18 @@ class Coding:
         same = len(bank.items) == len(self.bank.items) and len(bank.combinations) == len(
             self.bank.combinations
         )
-        return self if same else Coding(self.model, bank, self.axes), items, combinations
+        return self if same else replace(self, bank=bank), items, combinations
 
     def encode(self, data: Responses) -> Coded:
         if self.model.uses_time and data.time is None:
             raise InputError("This model uses elapsed time, but the data has no times. Name the time column.")
         coding, items, combinations = self.covering(data.bank)
-        item, combination = items[data.item], combinations[data.combination]
+        item, combination = (
+            _recoded(data.item, coding.item_rows[items]),
+            _recoded(data.combination, combinations),
+        )
         if self.bank.has_skills and not data.bank.has_skills:
-            combination = coding.bank.item_combination[item]
-        item = coding.item_rows[item]
+            combination = coding.bank.item_combination[items][data.item]
         # Where one side has no items, skill ids stand in for them, and must not be taken for real ones.
         if not self.bank.has_items:
             item = self.rows(ITEM, coding.bank.combinations)[combination]
@@ -158,8 +267,11 @@ class Coding:
         first[data.starts] = True
         classes = {}
         for name in self.model.classes:
-            column = _class_column(data, name)
-            classes[name] = self.rows(name, column.vocabulary)[column.codes]
+            if name == PREVIOUS_ITEM:
+                classes[name] = _previous_items(data, item, combination, self.sizes[ITEM])
+            else:
+                column = _class_column(data, name)
+                classes[name] = self.rows(name, column.vocabulary)[column.codes]
         events = Events(
             first=first,
             item=item,
@@ -185,8 +297,29 @@ def split_time(seconds: np.ndarray | None, count: int) -> np.ndarray:
     return np.stack([coarse, (seconds - coarse).astype(np.float32)], axis=-1)
 
 
-def _present(codes: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(np.bincount(codes))
+def _present(codes: np.ndarray, known: int) -> np.ndarray:
+    """The codes that occur, of `known` ones. A sample usually shows them all."""
+    met = np.zeros(known + 1, bool)
+    met[codes[:: len(codes) // 20_000 | 1]] = True
+    if not met[:-1].all():
+        met[codes] = True
+    return np.flatnonzero(met[:-1])
+
+
+def _recoded(codes: np.ndarray, new: np.ndarray) -> np.ndarray:
+    return codes if np.array_equal(new, np.arange(len(new))) else new.take(codes)
+
+
+def _previous_items(data: Responses, item: np.ndarray, combination: np.ndarray, none: int) -> np.ndarray:
+    """For each answer, the student's last absorbed item of the same combination."""
+    order = np.argsort(combination, kind="stable")
+    place = np.arange(len(order))
+    opens = (np.diff(data.student[order], prepend=-1) != 0) | (np.diff(combination[order], prepend=-1) != 0)
+    latest = np.roll(np.maximum.accumulate(np.where(data.correct[order] != BLANK, place, -1)), 1)
+    known = ~opens & (latest >= np.maximum.accumulate(np.where(opens, place, 0)))
+    previous = np.empty_like(item)
+    previous[order] = np.where(known, item[order[latest]], none)
+    return previous
 
 
 def _missing_column(name: str) -> InputError:

@@ -19,10 +19,12 @@ class _Row(NamedTuple):
     previous_item: Any
 
 
+@dataclass(frozen=True)
 class PerSkill(Filter):
     """Runs `chain` once for each skill, with parameters of its own, on that skill's answers alone.
 
-    An item with several skills belongs to the chain of their combination.
+    An item with several skills belongs to the chain of their combination. A parameter that the chain
+    declares by item or class gets a value for each of them within each skill.
     """
 
     chain: Filter
@@ -40,10 +42,17 @@ class PerSkill(Filter):
     def uses_time(self) -> bool:  # type: ignore[override]
         return self.chain.uses_time
 
+    @property
+    def restarts(self) -> int:  # type: ignore[override]
+        return self.chain.restarts
+
     def init_params(self, key: Any, bank: ItemBank) -> Any:
         def for_each_skill(leaf: Any) -> Param:
             spec = leaf if isinstance(leaf, Param) else Param(leaf)
-            return replace(spec, axis=spec.axis or SKILL)
+            if spec.axis in (None, SKILL):
+                return replace(spec, axis=SKILL)
+            parts = spec.axis if isinstance(spec.axis, tuple) else (spec.axis,)
+            return replace(spec, axis=(SKILL, *parts), nested=True, nested_sd=spec.nested_sd or spec.prior_sd)
 
         return jax.tree.map(for_each_skill, self.chain.init_params(key, bank))
 
@@ -65,24 +74,22 @@ class PerSkill(Filter):
     def quantile(self, params: Any, state: SkillState, query: Query, level: Scalar) -> Logit | None:
         return self.chain.quantile(params, *_in_chain(state, query), level)
 
-    def describe(self, params: Any, state: SkillState, query: Query) -> dict[str, Scalar]:
+    def describe(self, params: Any, state: SkillState, query: Query) -> dict[str, Array]:
         return self.chain.describe(params, *_in_chain(state, query))
 
     def explain(self, params: Any, state: SkillState, query: Query, correct: Scalar) -> dict[str, Scalar]:
         return self.chain.explain(params, *_in_chain(state, query), correct)
 
+    def anchors(self, bank: ItemBank) -> Any:
+        return self.chain.anchors(bank)
+
     def flags(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         return self.chain.flags(parameters)
 
 
-@dataclass(frozen=True)
-class _Wrapped(PerSkill):
-    chain: Filter
-
-
 def per_skill(chain: Filter) -> Filter:
     """A filter with one independent `chain` a skill. The chain is written as if only one skill existed."""
-    return _Wrapped(chain)
+    return PerSkill(chain)
 
 
 def _in_chain(state: SkillState, query: Query) -> tuple[Any, Query]:

@@ -3,21 +3,116 @@
 `constrain` takes NumPy or JAX arrays and answers in kind, so the host never compiles anything for it.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-# Keeps probabilities clear of 0 and 1, where float32 logarithms lose all precision.
+# Fitted probabilities stay this clear of 0 and 1, where float32 logarithms lose all precision.
 EDGE = 1e-5
+Z_95 = 1.959964
 
 
-class Constraint(Protocol):
-    """A smooth one-to-one map. It must be hashable, as it is part of what gets compiled."""
+class Constraint(ABC):
+    """A smooth one-to-one map. Subclass it as a frozen dataclass, as it is part of what gets compiled."""
 
-    def constrain(self, raw: Any) -> Any: ...
+    unbounded = True  # on one side at least
 
-    def unconstrain(self, value: np.ndarray) -> np.ndarray: ...
+    @abstractmethod
+    def constrain(self, raw: Any, held: Any) -> Any:
+        """`held` has the values that are fixed, and NaN elsewhere, for entries that limit one another."""
+
+    @abstractmethod
+    def unconstrain(self, value: np.ndarray, held: np.ndarray) -> np.ndarray: ...
+
+    def usable(self, value: np.ndarray) -> np.ndarray:
+        """A given value, moved off an end of its range where its logarithm would be infinite."""
+        return value
+
+    def interval(self, value: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A 95% interval from a standard error, on a scale where the estimate is nearly normal."""
+        return value - Z_95 * error, value + Z_95 * error
+
+
+@dataclass(frozen=True)
+class Real(Constraint):
+    """Any value."""
+
+    def constrain(self, raw: Any, held: Any) -> Any:
+        return raw
+
+    def unconstrain(self, value: np.ndarray, held: np.ndarray) -> np.ndarray:
+        return value
+
+
+@dataclass(frozen=True)
+class Positive(Constraint):
+    """Above zero; fitted as its logarithm."""
+
+    def constrain(self, raw: Any, held: Any) -> Any:
+        return raw.__array_namespace__().exp(raw)
+
+    def unconstrain(self, value: np.ndarray, held: np.ndarray) -> np.ndarray:
+        return np.log(self.usable(value))
+
+    def usable(self, value: np.ndarray) -> np.ndarray:
+        return np.maximum(value, 1e-30)
+
+    def interval(self, value: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        factor = np.exp(np.minimum(Z_95 * error / value, 30))
+        return value / factor, value * factor
+
+
+class _Probability(Constraint):
+    unbounded = False
+
+    def usable(self, value: np.ndarray) -> np.ndarray:
+        return np.clip(value, 1e-12, 1 - 6e-8)
+
+    def interval(self, value: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        odds, reach = np.log(value / (1 - value)), Z_95 * error / (value * (1 - value))
+        return _squash(odds - reach, 0, 1), _squash(odds + reach, 0, 1)
+
+
+@dataclass(frozen=True)
+class Interval(_Probability):
+    """A probability, if need be between bounds; fitted as log-odds."""
+
+    low: float = 0.0
+    high: float = 1.0
+
+    def constrain(self, raw: Any, held: Any) -> Any:
+        return _squash(raw, self.low + EDGE, self.high - EDGE)
+
+    def unconstrain(self, value: np.ndarray, held: np.ndarray) -> np.ndarray:
+        return _stretch(value, self.low + EDGE, self.high - EDGE)
+
+
+@dataclass(frozen=True)
+class SumBelow(_Probability):
+    """Two probabilities on the last axis, each between its bounds, that add up to less than `limit`."""
+
+    first: Interval = Interval()
+    second: Interval = Interval()
+    limit: float = 1.0
+
+    def constrain(self, raw: Any, held: Any) -> Any:
+        xp = raw.__array_namespace__()
+        first = _squash(raw[..., 0], *self._first_range(held, xp))
+        first = xp.where(xp.isnan(held[..., 0]), first, held[..., 0])
+        return xp.stack([first, _squash(raw[..., 1], *self._second_range(first, xp))], axis=-1)
+
+    def unconstrain(self, value: np.ndarray, held: np.ndarray) -> np.ndarray:
+        first = _stretch(value[..., 0], *self._first_range(held, np))
+        return np.stack([first, _stretch(value[..., 1], *self._second_range(value[..., 0], np))], axis=-1)
+
+    def _first_range(self, held: Any, xp: Any) -> tuple[Any, Any]:
+        least_second = xp.where(xp.isnan(held[..., 1]), self.second.low + 2 * EDGE, held[..., 1])
+        return self.first.low + EDGE, xp.minimum(self.first.high, self.limit - least_second) - EDGE
+
+    def _second_range(self, first: Any, xp: Any) -> tuple[Any, Any]:
+        return self.second.low + EDGE, xp.minimum(self.second.high, self.limit - first) - EDGE
 
 
 def _squash(raw: Any, low: Any, high: Any) -> Any:
@@ -25,57 +120,5 @@ def _squash(raw: Any, low: Any, high: Any) -> Any:
 
 
 def _stretch(value: np.ndarray, low: Any, high: Any) -> np.ndarray:
-    share = np.clip((value - low) / (high - low), 1e-7, 1 - 1e-7)
+    share = np.clip((value - low) / np.maximum(high - low, 1e-12), 1e-7, 1 - 1e-7)
     return np.log(share / (1 - share))
-
-
-@dataclass(frozen=True)
-class Real:
-    """Any value."""
-
-    def constrain(self, raw: Any) -> Any:
-        return raw
-
-    def unconstrain(self, value: np.ndarray) -> np.ndarray:
-        return value
-
-
-@dataclass(frozen=True)
-class Positive:
-    """Above zero; fitted as its logarithm."""
-
-    def constrain(self, raw: Any) -> Any:
-        return raw.__array_namespace__().exp(raw)
-
-    def unconstrain(self, value: np.ndarray) -> np.ndarray:
-        return np.log(np.maximum(value, 1e-30))
-
-
-@dataclass(frozen=True)
-class Interval:
-    """Between two bounds, by default a probability; fitted as log-odds."""
-
-    low: float = EDGE
-    high: float = 1 - EDGE
-
-    def constrain(self, raw: Any) -> Any:
-        return _squash(raw, self.low, self.high)
-
-    def unconstrain(self, value: np.ndarray) -> np.ndarray:
-        return _stretch(value, self.low, self.high)
-
-
-@dataclass(frozen=True)
-class SumBelowOne:
-    """Two probabilities on the last axis that add up to less than one. The first is at most `first_high`."""
-
-    first_high: float = 1.0
-
-    def constrain(self, raw: Any) -> Any:
-        first = _squash(raw[..., 0], EDGE, self.first_high - 3 * EDGE)
-        second = _squash(raw[..., 1], EDGE, 1 - EDGE - first)
-        return raw.__array_namespace__().stack([first, second], axis=-1)
-
-    def unconstrain(self, value: np.ndarray) -> np.ndarray:
-        first = _stretch(value[..., 0], EDGE, self.first_high - 3 * EDGE)
-        return np.stack([first, _stretch(value[..., 1], EDGE, 1 - EDGE - value[..., 0])], axis=-1)

@@ -4,7 +4,7 @@ A lane holds several students' histories end to end. `advance` takes one lane th
 prediction, training and live use alike. A blank answer is a probe: it is predicted and leaves no mark.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,35 +14,10 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkt.filtering.interface import Filter, Query, SkillState
-from jaxkt.filtering.params import ITEM, SKILL, Params
+from jaxkt.filtering.lookup import Events, Inputs, SkillTable, look_up, own_params, skill_weights
+from jaxkt.filtering.params import Params
 
 FIXED_SEED = np.zeros(2, np.uint32)
-
-
-class Events(NamedTuple):
-    """Answers as numbers, with any leading shape. Padding is blank.
-
-    `time` is a pair of float32s that add up to the seconds, as one alone resolves a date only to minutes.
-    """
-
-    first: Any
-    item: Any
-    combination: Any
-    step: Any
-    correct: Any
-    time: Any
-    controls: Any
-    classes: Mapping[str, Any]
-
-
-class SkillTable(NamedTuple):
-    """Where a combination's skills are: `slots` in the state (-1 pads), and each slot's row of parameters.
-
-    They differ for unseen skills, which share the fallback parameters but each have a state of their own.
-    """
-
-    slots: Any
-    rows: Any
 
 
 class Carry(NamedTuple):
@@ -75,42 +50,7 @@ class Moment(NamedTuple):
     opens_step: Array
 
 
-class Inputs(NamedTuple):
-    """An event with what was looked up for it. `values` is None for parameters without an axis."""
-
-    event: Events
-    slots: Any
-    skills: Any
-    values: tuple[Any, ...]
-
-
 Emit = Callable[[Filter, Moment], Any]
-
-
-def look_up(params: Params, table: SkillTable, events: Events) -> Inputs:
-    """Fetch each event's rows of the parameters. Inside the scan, its gradient would sweep whole tables."""
-    slots = table.slots[events.combination]
-    skills = table.rows[slots]
-    values: list[Any] = []
-    for spec, value in zip(params.layout.specs, params.values, strict=True):
-        if spec.axis is None:
-            values.append(None)
-        elif spec.axis != SKILL:
-            values.append(value[events.item if spec.axis == ITEM else events.classes[spec.axis]])
-        elif spec.separate:
-            values.append(value[skills])
-        elif slots.shape[-1] == 1:
-            values.append(value[skills[..., 0]])
-        else:
-            weights = jnp.expand_dims(_weights(slots), range(slots.ndim, slots.ndim + value.ndim - 1))
-            values.append((weights * value[skills]).sum(axis=slots.ndim - 1))
-    return Inputs(events, slots, skills, tuple(values))
-
-
-def own_params(params: Params, inputs: Inputs) -> Any:
-    """The pytree that the filter declared, holding the values for one answer."""
-    pairs = zip(params.values, inputs.values, strict=True)
-    return jax.tree.unflatten(params.layout.tree, [whole if row is None else row for whole, row in pairs])
 
 
 @partial(jax.jit, static_argnums=0)
@@ -124,6 +64,24 @@ def _carry_shapes(model: Filter, params: Params, table: SkillTable, event: Event
     return Carry(prior.shared, skills, *stamps, count, count, count, count, count, event.time)
 
 
+def first_query(inputs: Inputs, seed: Any = FIXED_SEED) -> Query:
+    """The query as it is for a student with no history."""
+    event, nothing = inputs.event, np.zeros(len(inputs.slots), np.float32)
+    return Query(
+        item=event.item,
+        skills=inputs.skills,
+        weights=skill_weights(inputs.slots),
+        position=jnp.int32(0),
+        previous_item=jnp.int32(-1),
+        elapsed=jnp.float32(0),
+        skill_steps=jnp.asarray(nothing),
+        skill_elapsed=jnp.asarray(nothing),
+        controls=event.controls,
+        classes=event.classes,
+        seed=seed,
+    )
+
+
 def advance(model: Filter, params: Params, seed: Any, carry: Carry, inputs: Inputs) -> tuple[Carry, Moment]:
     """Take one lane through one answer. It touches only the rows of that answer's skills."""
     event, own = inputs.event, own_params(params, inputs)
@@ -133,19 +91,10 @@ def advance(model: Filter, params: Params, seed: Any, carry: Carry, inputs: Inpu
     started = position > 0
     opens_step = ~started | (event.step != carry.step)
     clock = carry.clock + opens_step
-    width = len(inputs.slots)
-    query = Query(
-        item=event.item,
-        skills=inputs.skills,
-        weights=_weights(inputs.slots),
+    query = first_query(inputs, seed)._replace(
         position=position,
         previous_item=jnp.where(started, carry.item, -1),
         elapsed=jnp.where(started, (event.time - carry.time).sum(), 0.0),
-        skill_steps=jnp.zeros(width, jnp.float32),
-        skill_elapsed=jnp.zeros(width, jnp.float32),
-        controls=event.controls,
-        classes=event.classes,
-        seed=seed,
     )
     declared = model.prior(own, event.classes)
     prior = _parts(declared)
@@ -154,7 +103,7 @@ def advance(model: Filter, params: Params, seed: Any, carry: Carry, inputs: Inpu
 
     has_rows = len(carry.skill_clock) > 0
     if has_rows:
-        spare = len(carry.skill_clock) - 1 - jnp.arange(width)
+        spare = len(carry.skill_clock) - 1 - jnp.arange(len(inputs.slots))
         slots = jnp.where(absorbed & (inputs.slots >= 0), inputs.slots, spare)
         read = partial(jax.tree.map, lambda table: table.at[inputs.slots].get(mode="promise_in_bounds"))
         stored, stamp, stamp_time = read((carry.skills, carry.skill_clock, carry.skill_time))
@@ -206,10 +155,12 @@ def scan_lanes(
     carry: Carry | None = None,
     seeds: Array | None = None,
     shift: Sequence[Array] | None = None,
+    inputs: Inputs | None = None,
 ) -> tuple[Carry, Any]:
     """Run `[steps, lanes]` events, from `carry` or afresh, and stack what `emit` makes of each moment.
 
-    `shift` is added to the parameters looked up for each answer, to differentiate with respect to them.
+    To differentiate with respect to each answer's parameters, give a `shift` to add to them, or the
+    `inputs` that hold them.
     """
 
     def step(seed: Any, carry: Carry, inputs: Inputs) -> tuple[Carry, Any]:
@@ -222,7 +173,7 @@ def scan_lanes(
     return jax.lax.scan(
         partial(lanes, FIXED_SEED if seeds is None else seeds),
         blank_lanes(model, params, table, events, jnp) if carry is None else carry,
-        look_up(params, table, events),
+        look_up(params, table, events) if inputs is None else inputs,
     )
 
 
@@ -246,11 +197,6 @@ def _parts(state: Any) -> SkillState:
 
 def _typed_like(new: Array, old: Array) -> Array:
     return new.astype(old.dtype)
-
-
-def _weights(slots: Array) -> Array:
-    real = (slots >= 0).astype(jnp.float32)
-    return real / real.sum(axis=-1, keepdims=True)
 
 
 def _select(condition: Array, chosen: Any, otherwise: Any) -> Any:

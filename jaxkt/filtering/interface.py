@@ -1,12 +1,15 @@
 """What a knowledge tracer has to define."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxkt.data.bank import ItemBank
@@ -95,7 +98,10 @@ class Filter(ABC):
 
     @abstractmethod
     def init_params(self, key: Any, bank: ItemBank) -> Any:
-        """Declare the parameters: a pytree of `Param`s, and of plain arrays such as a network's weights."""
+        """Declare the parameters: a pytree of `Param`s, and of plain arrays such as a network's weights.
+
+        `bank` holds the items and skills that get parameters, in the order of their rows.
+        """
 
     @abstractmethod
     def prior(self, params: Any, student: Mapping[str, Array]) -> Any:
@@ -121,28 +127,57 @@ class Filter(ABC):
         """That quantile of the belief about the log-odds of a right answer. None without a belief."""
         return None
 
-    def describe(self, params: Any, state: Any, query: Query) -> dict[str, Scalar]:
-        """Further columns for the mastery table."""
+    def describe(self, params: Any, state: Any, query: Query) -> dict[str, Array]:
+        """Further columns for the mastery table: each one value, or one for each of the item's skills."""
         return {}
 
     def explain(self, params: Any, state: Any, query: Query, correct: Scalar) -> dict[str, Scalar]:
         """Further columns for the trace table, from the state before the answer."""
         return {}
 
-    def latent(self, params: Any, state: Any) -> dict[str, Scalar]:
-        """Columns for the abilities table, which has one row a student."""
+    def latent(self, params: Any, state: Any) -> dict[str, Array]:
+        """Columns for the abilities table: each one value, or one for each of the `dimensions`."""
         return {}
 
-    def item_values(self, params: Any) -> dict[str, Scalar]:
-        """Values derived from one item's parameters, to be shown beside them."""
+    def dimensions(self, bank: ItemBank) -> list[str]:
+        return []
+
+    def item_values(self, params: Any, query: Query) -> dict[str, Scalar]:
+        """Values derived from one item's parameters, to be shown beside them. NaN hides a parameter."""
         return {}
+
+    def declared_values(self, values: Mapping[str, float]) -> Mapping[str, float]:
+        """One row of a user's table of parameters, with any derived values turned back into declared ones."""
+        return values
+
+    def anchors(self, bank: ItemBank) -> Sequence[tuple[Mapping[str, str], Mapping[str, float]]]:
+        """Values to hold for particular ids, as pairs such as `({"skill": "A"}, {"learn": 0.1})`."""
+        return ()
+
+    def population(self, params: Any, coarse: bool = False) -> tuple[Any, Array]:
+        """The `[points, dimensions]` latent states and their prior log weights; `coarse` serves for fitting."""
+        raise NotImplementedError
+
+    def emission(self, params: Any, points: Any, query: Query) -> Array:
+        """The log-odds of a right answer in each latent state."""
+        raise NotImplementedError
+
+    def repopulate(
+        self, points: np.ndarray, counts: np.ndarray, held: Set[str]
+    ) -> tuple[dict[str, Any], np.ndarray]:
+        """EM's step for the population, from the expected students at each point.
+
+        Returns new values of the `population_params`, and the points, moved if the scale is to be pinned.
+        `held` names the item parameters that have anchors.
+        """
+        return {}, points
 
     def loss(self, params: Any, beliefs: Beliefs, query: Query, correct: Scalar) -> Scalar:
         """One answer's share of the training loss."""
         return log_loss(beliefs.logit, correct)
 
     def flags(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        """Doubts about fitted values: for each reason, a mask over the skills."""
+        """Doubts about fitted values: for each reason, a mask over the rows of one table of parameters."""
         return {}
 
     # Plain attributes rather than fields, so that a subclass may make any of them a setting.
@@ -150,16 +185,37 @@ class Filter(ABC):
     classes = ()  # type: tuple[str, ...]  # categorical columns or student groups, usable as axes
     uses_time = False  # if so, data must have times
     combines_skills = False  # if so, each combination of skills counts as one skill
+    restarts = 0  # further fits from random starts, of which the best is kept
+    is_static = False  # if so, answers are independent given one of `population`'s points, and EM fits it
+    has_one_ability = False  # if so, `emission` takes abilities on one scale
+    population_params = ()  # type: tuple[str, ...]  # those that `repopulate` sets
+    parameterisation = ""  # the equation that the parameter tables refer to
 
     @property
     def minibatches(self) -> Minibatches | None:
         """How to train. None fits on all the data at once, to convergence."""
         return None
 
-    @property
-    def stages(self) -> tuple[tuple[str, ...], ...]:
-        """For a full-batch fit in several stages: the names of the parameters held still in each."""
-        return ((),)
+
+class Delegate(Filter):
+    """Settings that choose among filters. Everything is passed on to the one that `choose` gives."""
+
+    @abstractmethod
+    def choose(self) -> Filter: ...
+
+    @cached_property
+    def inner(self) -> Filter:
+        return self.choose()
+
+    init_params = prior = predict = update = None  # type: ignore[assignment]
+
+
+for _name in (name for name in vars(Filter) if not name.startswith("_")):
+    setattr(Delegate, _name, property(attrgetter(f"inner.{_name}")))
+
+
+def undelegated(model: Filter) -> Filter:
+    return undelegated(model.inner) if isinstance(model, Delegate) else model
 
 
 def log_loss(logit: Array, correct: Array) -> Array:

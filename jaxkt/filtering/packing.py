@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxkt.data.responses import BLANK
-from jaxkt.filtering.driver import Events
+from jaxkt.filtering.lookup import Events
 
 CELLS_A_BATCH = 1 << 17
 WIDE_ENOUGH = 128  # lanes; more of them stop paying on a CPU
@@ -34,18 +34,23 @@ def padded(codes: np.ndarray) -> np.ndarray:
     return codes.astype(np.int32).take(np.arange(round_up(len(codes), 8)), mode="clip")
 
 
+def tiers(lengths: np.ndarray) -> Iterator[np.ndarray]:
+    """Groups of histories. A few very long ones go apart, or they would make every batch long and narrow."""
+    remaining = np.arange(len(lengths))
+    while len(remaining):
+        longest = lengths[remaining].max()
+        chosen = lengths[remaining] > (longest // 8 if longest > SHORT_LANE else 0)
+        yield remaining[chosen]
+        remaining = remaining[~chosen]
+
+
 def pack(events: Events, cells: int = CELLS_A_BATCH) -> Iterator[Batch]:
     """Batches of about `cells` cells that hold each of the flat `events` once, and each history whole."""
     starts = np.flatnonzero(events.first)
     lengths = np.diff(starts, append=len(events.first))
-    remaining = np.argsort(-lengths, kind="stable")
-    while len(remaining):
-        longest = int(lengths[remaining[0]])
-        # A few very long histories go apart, or they would make every batch long and narrow.
-        count = (
-            np.count_nonzero(lengths[remaining] > longest // 8) if longest > SHORT_LANE else len(remaining)
-        )
-        tier, remaining = remaining[:count], remaining[count:]
+    for tier in tiers(lengths):
+        tier = tier[np.argsort(-lengths[tier], kind="stable")]
+        longest = int(lengths[tier[0]])
         steps = round_up(max(longest, min(int(lengths[tier].sum()), cells) // WIDE_ENOUGH), least=64)
         for rows in _batches_of_rows(starts[tier], lengths[tier], steps, cells):
             yield Batch(gather(events, rows), rows)

@@ -9,19 +9,9 @@ from jaxtyping import Array
 
 from jaxkt.data.responses import BLANK
 from jaxkt.filtering.compiling import compiled
-from jaxkt.filtering.driver import (
-    FIXED_SEED,
-    Carry,
-    Emit,
-    Events,
-    Moment,
-    SkillTable,
-    advance,
-    emit_probability,
-    look_up,
-    probability,
-)
+from jaxkt.filtering.driver import FIXED_SEED, Carry, Emit, Moment, advance, emit_probability, probability
 from jaxkt.filtering.interface import Filter
+from jaxkt.filtering.lookup import Events, SkillTable, look_up
 from jaxkt.filtering.params import Params
 
 INTERVAL = {"lower": 0.05, "upper": 0.95}
@@ -87,7 +77,3 @@ def emit_mastery(model: Filter, moment: Moment) -> dict[str, Array]:
 
 def emit_latent(model: Filter, moment: Moment) -> dict[str, Array]:
     return model.latent(moment.params, moment.before)
-
-
-def emit_item_values(model: Filter, moment: Moment) -> dict[str, Array]:
-    return model.item_values(moment.params)

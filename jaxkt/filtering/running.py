@@ -7,13 +7,15 @@ import jax
 import numpy as np
 
 from jaxkt.filtering.compiling import compiled
-from jaxkt.filtering.driver import Carry, Emit, Events, Moment, SkillTable, blank_lanes, scan_lanes
+from jaxkt.filtering.driver import Carry, Emit, Moment, blank_lanes, scan_lanes
 from jaxkt.filtering.interface import Filter
-from jaxkt.filtering.packing import Batch, gather, pack, round_up
+from jaxkt.filtering.lookup import Events, SkillTable
+from jaxkt.filtering.packing import CELLS_A_BATCH, Batch, gather, pack, round_up
 from jaxkt.filtering.params import Params
 from jaxkt.filtering.threads import map_batches
 
 STUDENTS_AT_ONCE = 64
+STATE_VALUES_A_BATCH = 1 << 23
 
 
 @compiled(static=2)
@@ -28,6 +30,14 @@ def _carried(model: Filter, params: Params, table: SkillTable, events: Events, c
 
 def _nothing(model: Filter, moment: Moment) -> tuple[()]:
     return ()
+
+
+def cells_a_batch(model: Filter, params: Params, table: SkillTable, events: Events) -> int:
+    """Fewer for a large state, of which a gradient keeps one copy for each cell."""
+    shared = blank_lanes(model, params, table, gather(events, np.zeros((1, 1), int))).shared
+    return min(
+        CELLS_A_BATCH, STATE_VALUES_A_BATCH // (1 + sum(leaf.size for leaf in jax.tree.leaves(shared)))
+    )
 
 
 def run(model: Filter, emit: Emit, params: Params, table: SkillTable, events: Events) -> Any:

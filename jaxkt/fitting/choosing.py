@@ -1,102 +1,209 @@
 """The fitter that suits a filter's declared structure. Each is imported only when chosen, to start faster."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxkt.data.responses import Responses
+from jaxkt.errors import InputError
+from jaxkt.filtering.chains import Chains
 from jaxkt.filtering.coding import Coding
 from jaxkt.filtering.combinators import PerSkill
-from jaxkt.filtering.driver import Events, emit_probability
-from jaxkt.filtering.interface import Filter, Minibatches
-from jaxkt.filtering.packing import gather, pack, ring_windows
-from jaxkt.filtering.params import SKILL, Params, Space
-from jaxkt.filtering.running import run
+from jaxkt.filtering.given import Given, placed, with_values
+from jaxkt.filtering.interface import Filter, undelegated
+from jaxkt.filtering.lookup import Events, rows_of
+from jaxkt.filtering.merging import merged_cells, merged_ids
+from jaxkt.filtering.packing import Batch, pack
+from jaxkt.filtering.params import ITEM, SKILL, Params, Space, float32, is_nested
+from jaxkt.filtering.running import cells_a_batch
 from jaxkt.fitting.outcome import Outcome, Progress
-from jaxkt.fitting.scoring import chains, fit_by_scoring
+from jaxkt.fitting.scoring import RESTART_JITTER, fit_by_scoring
 
 MOST_SCORED_PARAMETERS = 12  # a skill; the information matrix grows with the square
-VALIDATION_SHARE, MOST_VALIDATION_ANSWERS = 0.1, 50_000
-WORTH_REFITTING = 0.03  # the share of held-out answers above which a second run, on all, pays
-EPOCHS_WITHOUT_VALIDATION = 10
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """What a fit may be told besides the data.
+
+    Attributes:
+        start, anchors: values to begin at, and values to hold.
+        earlier: the coding of the model that `start` comes from, whose ids are all kept.
+        standard_errors: compute them even where that takes a pass of its own.
+    """
+
+    start: Sequence[Given] = ()
+    anchors: Sequence[Given] = ()
+    earlier: Coding | None = None
+    earlier_answers: int = 0
+    standard_errors: bool = False
 
 
 class Fit(NamedTuple):
     coding: Coding
     params: Params
-    counts: dict[str | None, np.ndarray]
+    counts: dict[str, np.ndarray]
     outcome: Outcome
-
-
-def declare(coding: Coding, seed: int = 0) -> Space:
-    # A raw key, as making a typed one would compile a program.
-    return Space.declared(coding.model.init_params(np.array([0, seed], np.uint32), coding.bank), coding.sizes)
+    notes: list[str]
 
 
 def fit_filter(
-    model: Filter, train: Responses, valid: Responses | None, seed: int, progress: Progress
-) -> Fit:
-    """`train` has no blank outcomes. `valid` serves early stopping, where the filter trains that way."""
-    events, coding = Coding.learn(model, train).encode(train)
-    space, counts = declare(coding, seed), coding.counts(events)
-    if not space.specs:
-        outcome = Outcome((), "none", 0, True)
-    elif model.minibatches is not None:
-        outcome = _fit_stochastically(model.minibatches, coding, space, train, events, valid, seed, progress)
-    elif isinstance(model, PerSkill) and _skills_are_independent(model, space):
-        outcome = fit_by_scoring(model.chain, space, coding.table, list(pack(chains(events))), seed, progress)
-    else:
-        from jaxkt.fitting.quasi_newton import fit_quasi_newton
-
-        outcome = fit_quasi_newton(model, space, coding.table, list(pack(events)), counts, seed, progress)
-    return Fit(coding, space.fitted(outcome.raw), counts, outcome)
-
-
-def _skills_are_independent(model: PerSkill, space: Space) -> bool:
-    own = all(spec.axis == SKILL and not spec.separate for spec in space.specs)
-    few = sum(centre[0].size for centre in space.centre) <= MOST_SCORED_PARAMETERS if own else False
-    return few and type(model.chain).loss is Filter.loss
-
-
-def _fit_stochastically(
-    settings: Minibatches,
-    coding: Coding,
-    space: Space,
+    model: Filter,
     train: Responses,
-    events: Events,
     valid: Responses | None,
     seed: int,
     progress: Progress,
-) -> Outcome:
-    from jaxkt.fitting.minibatch import Plan, fit_by_minibatches
+    options: FitOptions,
+) -> Fit:
+    """`train` has no blank outcomes. `valid` serves early stopping, where the filter trains that way."""
+    coding = merged_ids(Coding.learn(model, train, seed), options.earlier)
+    events, coding = coding.encode(train)
+    coding = coding.with_cells_of(events, merged_cells(coding, options.earlier))
+    job = _Job(coding, events, options, seed, progress)
+    space, outcome = job.space(), None
+    if not space.specs:
+        outcome = Outcome((), "none", 0, True)
+    elif model.minibatches is not None:
+        from jaxkt.fitting.early_stopping import fit_with_early_stopping
 
-    def train_on(events: Events, valid: Responses | None, epochs: float) -> tuple[Outcome, float]:
-        plan = Plan.for_answers(len(events.item), settings)
-        windows = ring_windows(events, plan.lanes, settings.window, seed)
-        validate = None if valid is None else _validation_loss(coding, valid)
-        return fit_by_minibatches(
-            coding.model, settings, space, coding.table, windows, plan, validate, epochs, seed, progress
+        if options.standard_errors:
+            raise InputError("A model that stops early is at no maximum, so it has no standard errors.")
+        outcome = fit_with_early_stopping(
+            model.minibatches, coding, space, train, events, valid, seed, progress
         )
+    elif model.is_static:
+        from jaxkt.fitting.em import fit_by_em, suits_em
 
-    if valid is not None:
-        return train_on(events, valid, settings.max_epochs)[0]
-    if train.n_students < 2:
-        return train_on(events, None, min(settings.max_epochs, EPOCHS_WITHOUT_VALIDATION))[0]
-    _, valid = train.split(min(VALIDATION_SHARE, MOST_VALIDATION_ANSWERS / len(train)), seed)
-    kept = np.flatnonzero(~np.isin(train.student, valid.student[valid.starts]))
-    trial, epochs = train_on(gather(events, kept), valid, settings.max_epochs)
-    if len(valid) < WORTH_REFITTING * len(train):
-        return trial
-    # Rare items need every answer, so train again on all students for as long as proved best.
-    final, _ = train_on(events, None, epochs)
-    return final._replace(passes=trial.passes + final.passes, converged=trial.converged)
+        if suits_em(coding, space):
+            outcome, space = fit_by_em(coding, space, events, job.counts[ITEM][:-1], seed, progress)
+    if outcome is None:
+        outcome, space = job.fit_skills_then_cells(space)
+    return Fit(coding, space.fitted(outcome.raw), job.outcomes, outcome, job.notes)
 
 
-def _validation_loss(coding: Coding, valid: Responses) -> Any:
-    events, covering = coding.encode(valid)
+@dataclass
+class _Job:
+    coding: Coding
+    events: Events
+    options: FitOptions
+    seed: int
+    progress: Progress
+    notes: list[str] = field(default_factory=list)
 
-    def loss(params: Params) -> float:
-        p = run(coding.model, emit_probability, params, covering.table, events).astype(np.float64)
-        return float(-np.log(np.where(valid.correct > 0, p, 1 - p)).mean())
+    @cached_property
+    def outcomes(self) -> dict[str, np.ndarray]:
+        return self.coding.counts(self.events)
 
-    return loss
+    @cached_property
+    def counts(self) -> dict[str, np.ndarray]:
+        return {name: count.sum(axis=1) for name, count in self.outcomes.items()}
+
+    @cached_property
+    def chain(self) -> Filter | None:
+        """The filter of one skill, if skills are independent."""
+        model = undelegated(self.coding.model)
+        if not isinstance(model, PerSkill) or not model.combines_skills:
+            return None
+        return model.chain if type(undelegated(model.chain)).loss is Filter.loss else None
+
+    @cached_property
+    def chains(self) -> Chains:
+        return Chains.of(self.events)
+
+    def space(self) -> Space:
+        coding, space = self.coding, self.coding.space()
+        if self.options.start:
+            # What these answers say nothing about stays as it was.
+            idle = [
+                (self.counts[spec.table] == 0).reshape(-1, *[1] * np.ndim(spec.value))
+                if spec.table
+                else False
+                for spec in space.specs
+            ]
+            space = with_values(space, placed(self.options.start, coding)[0], idle)
+        own = [Given(*entry) for entry in coding.model.anchors(coding.trained_bank)]
+        for entries in filter(None, (own, self.options.anchors)):
+            values, unknown = placed(entries, coding)
+            if unknown == len(entries):
+                raise InputError(
+                    f"None of the ids with fixed values is in the data, as {dict(entries[0].ids)} is not."
+                )
+            if unknown:
+                self.notes.append(f"{unknown:,} of the ids with fixed values are not in the data.")
+            space = with_values(space, values, [True] * len(values))
+        return space
+
+    def fit_skills_then_cells(self, space: Space) -> tuple[Outcome, Space]:
+        """Nested parameters are first fitted for whole skills, which then centre the priors of their cells."""
+        passes = 0
+        if any(len(cells) for cells in self.coding.cells.values()):
+            skills = self.coding.sizes[SKILL] + 1
+            tail = [slice(-skills, None) if spec.nested else ... for spec in space.specs]
+
+            def of_skills(arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+                return tuple(array[rows] for array, rows in zip(arrays, tail, strict=True))
+
+            start = space.start.with_values(of_skills(space.start.values))
+            whole = Space(start, *map(of_skills, (space.held, space.centre, space.precision)))
+            counts = {
+                name: count[-skills:] if is_nested(name) else count for name, count in self.counts.items()
+            }
+            first = self._fit(self.coding.with_cells({}), whole, counts)
+            space, passes = self._centred(space, first.raw), first.passes
+        outcome = self._fit(self.coding, space, self.counts, last=True)
+        return outcome._replace(passes=passes + outcome.passes), space
+
+    def _centred(self, space: Space, of_skills: Sequence[np.ndarray]) -> Space:
+        raw, centres = [], []
+        for spec, point, centre in space.each(of_skills, space.centre):
+            if spec.nested:
+                rows, shares = self.coding.parents(spec.table)
+                point = np.concatenate([np.einsum("cs,cs...->c...", shares, point[rows]), point])
+            raw.append(point)
+            centres.append(point if spec.nested else centre)
+        start = space.start if self.options.start else space.params(float32(raw))
+        return replace(space, start=start, centre=float32(centres))
+
+    def _fit(
+        self, coding: Coding, space: Space, counts: dict[str, np.ndarray], last: bool = False
+    ) -> Outcome:
+        has_cells = any(len(cells) for cells in coding.cells.values())
+        few = sum(np.size(spec.value) for spec in space.specs) <= MOST_SCORED_PARAMETERS
+        if self.chain is not None and few and not has_cells:
+
+            def batches_of(skills: np.ndarray) -> list[Batch]:
+                return list(self.chains.batches(skills[coding.table.rows]))
+
+            return fit_by_scoring(
+                self.chain, space, coding.table, batches_of, counts[SKILL], self.seed, self.progress
+            )
+
+        from jaxkt.fitting.quasi_newton import fit_quasi_newton
+
+        found = {name: rows_of(name, coding.table, self.events) for name in coding.cells}
+        events = self.events._replace(classes={**self.events.classes, **found})
+        model = self.chain or coding.model
+        if self.chain is None:
+            batches = list(pack(events, cells_a_batch(model, space.start, coding.table, events)))
+        else:
+            batches = list(
+                self.chains._replace(events=events._replace(first=self.chains.events.first)).batches()
+            )
+        starts = [space.first_point(self.seed)]
+        starts += [
+            space.first_point(self.seed + 1 + n, RESTART_JITTER)
+            for n in range(0 if has_cells else model.restarts)
+        ]
+        tries = [
+            fit_quasi_newton(model, space, coding.table, batches, counts, start, self.progress)
+            for start in starts
+        ]
+        best = min(tries, key=lambda outcome: outcome.loss)
+        if last and self.options.standard_errors:
+            from jaxkt.fitting.history_errors import history_covariances
+
+            best = best._replace(covariances=history_covariances(model, coding, space, best.raw, batches))
+        return best

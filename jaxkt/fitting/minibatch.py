@@ -9,8 +9,9 @@ import numpy as np
 import optax
 
 from jaxkt.filtering.compiling import compiled
-from jaxkt.filtering.driver import Carry, Events, SkillTable, blank_lanes
+from jaxkt.filtering.driver import Carry, blank_lanes
 from jaxkt.filtering.interface import Filter, Minibatches
+from jaxkt.filtering.lookup import Events, SkillTable
 from jaxkt.filtering.packing import Batch
 from jaxkt.filtering.params import Params, Space
 from jaxkt.fitting.objective import batch_loss

@@ -6,18 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxkt.filtering.driver import (
-    Carry,
-    Events,
-    Inputs,
-    Moment,
-    SkillTable,
-    emit_logit,
-    look_up,
-    own_params,
-    scan_lanes,
-)
+from jaxkt.filtering.driver import Carry, Moment, emit_logit, scan_lanes
 from jaxkt.filtering.interface import Beliefs, Filter, Query, SkillState
+from jaxkt.filtering.lookup import Events, Inputs, SkillTable, look_up, own_params
 from jaxkt.filtering.params import Params
 
 

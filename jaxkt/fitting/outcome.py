@@ -1,21 +1,33 @@
 """What fitters report, while they run and when they end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxkt.errors import FitError
+from jaxkt.fitting.blocks import Block
 
 Progress = Callable[[int, float], None]
 """Called after each pass over the data, with its number and the loss for each answer."""
 
 
 class Outcome(NamedTuple):
+    """The end of a fit.
+
+    Attributes:
+        loss: what was minimised, by which restarts are compared.
+        log_likelihood: of the training answers, without the prior.
+        covariances: for some blocks, `[rows, size, size]` in natural units.
+    """
+
     raw: tuple[Any, ...]
     method: str
     passes: int
     converged: bool
+    loss: float = np.nan
+    log_likelihood: float | None = None
+    covariances: Sequence[tuple[Block, np.ndarray]] = ()
 
 
 def require_finite(values: Any, what: str, where: str) -> None:

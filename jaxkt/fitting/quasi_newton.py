@@ -8,10 +8,10 @@ import numpy as np
 from scipy.optimize import minimize
 
 from jaxkt.filtering.compiling import compiled
-from jaxkt.filtering.driver import Events, SkillTable
-from jaxkt.filtering.interface import Filter
+from jaxkt.filtering.interface import Filter, undelegated
+from jaxkt.filtering.lookup import Events, SkillTable
 from jaxkt.filtering.packing import Batch
-from jaxkt.filtering.params import Space
+from jaxkt.filtering.params import SHARED, Space
 from jaxkt.filtering.threads import map_batches
 from jaxkt.fitting.objective import batch_loss
 from jaxkt.fitting.outcome import Outcome, Progress, require_finite
@@ -41,36 +41,35 @@ def fit_quasi_newton(
     space: Space,
     table: SkillTable,
     batches: Iterable[Batch],
-    counts: Mapping[str | None, np.ndarray],
-    seed: int,
+    counts: Mapping[str, np.ndarray],
+    start: tuple[np.ndarray, ...],
     progress: Progress,
 ) -> Outcome:
-    """`counts` has the answers to each row of each axis, and under None the number of all answers."""
-    raw, answers, passes = space.first_point(seed), float(counts[None]), 0
+    """`counts` has the answers to each row of each table."""
+    answers, passes, best = float(counts[SHARED][0]), 0, (np.inf, np.inf)
+    constants = jax.device_put((space, table))
 
     def objective(raw: tuple[np.ndarray, ...]) -> tuple[float, np.ndarray]:
-        nonlocal passes
+        nonlocal passes, best
         passes += 1
 
         def run(numbered: tuple[int, Batch]) -> Any:
             index, batch = numbered
-            return loss_and_gradient(model, space, table, raw, np.float32(index == 0), batch.events)
+            return loss_and_gradient(model, *constants, raw, np.float32(index == 0), batch.events)
 
-        loss, gradient = 0.0, np.zeros(sum(point.size for point in raw))
+        surprise, loss, gradient = 0.0, 0.0, np.zeros(sum(point.size for point in raw))
         for slopes, (by_lane, penalty) in map_batches(run, enumerate(batches)):
+            surprise += by_lane.sum(dtype=np.float64)
             loss += by_lane.sum(dtype=np.float64) + penalty
             gradient += _flat(slopes)
         require_finite(loss + gradient.sum(), "the loss or its gradient", f"in pass {passes}")
+        best = min(best, (float(loss), float(surprise)))
         progress(passes, loss / answers)
         return loss, gradient
 
-    units = _standard_errors(space, counts)
-    for held in model.stages:
-        moving = [
-            unit * (name not in held) for name, unit in zip(space.start.layout.names, units, strict=True)
-        ]
-        raw, converged = _descend(objective, raw, _flat(moving), TOLERANCE * answers)
-    return Outcome(raw, "L-BFGS", passes, converged)
+    raw, converged = _descend(objective, start, _flat(_standard_errors(space, counts)), TOLERANCE * answers)
+    plain_loss = type(undelegated(model)).loss is Filter.loss
+    return Outcome(raw, "L-BFGS", passes, converged, best[0], -best[1] if plain_loss else None)
 
 
 def _descend(
@@ -104,12 +103,12 @@ def _descend(
     return unflatten(found.x), found.status != 1 and not stalled
 
 
-def _standard_errors(space: Space, counts: Mapping[str | None, np.ndarray]) -> list[np.ndarray]:
-    """A guess at each, as the unit of search: an item and a global parameter differ a hundredfold."""
+def _standard_errors(space: Space, counts: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    """A guess at each, as the unit of search: an item and a shared parameter differ a hundredfold."""
     errors = []
-    for spec, centre in zip(space.specs, space.centre, strict=True):
-        precision = INFORMATION_AN_ANSWER * counts[spec.axis] + (spec.prior_sd or 1.0) ** -2
-        errors.append(np.broadcast_to(precision**-0.5, centre.T.shape).T)
+    for spec, precision in space.each(space.precision):
+        answers = counts[spec.table] if spec.table else counts[SHARED][0]
+        errors.append((INFORMATION_AN_ANSWER * answers + np.maximum(precision.T, 0.25)).T ** -0.5)
     return errors
 
 

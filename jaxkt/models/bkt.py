@@ -1,122 +1,101 @@
-"""Bayesian knowledge tracing."""
+"""Bayesian knowledge tracing and its variants, as settings."""
 
+import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
-from jaxkt.data.bank import ItemBank
+from jaxkt.data.vocabulary import id_text
 from jaxkt.errors import InputError
-from jaxkt.filtering.combinators import PerSkill
-from jaxkt.filtering.constraints import Interval, SumBelowOne
-from jaxkt.filtering.interface import Filter, Logit, Query, Scalar
-from jaxkt.filtering.params import Param
-
-START = {"prior": 0.5, "learn": 0.1, "forget": 0.02, "guess": 0.25, "slip": 0.12}
-# Wide enough to leave a skill with data alone, and narrow enough to keep a thin one finite.
-PRIOR_SD = 3.0
+from jaxkt.filtering.combinators import per_skill
+from jaxkt.filtering.interface import Delegate, Filter
+from jaxkt.models.mastery_chain import ITEM_PAIR, Conjunctive, MasteryChain
+from jaxkt.settings import require_count, require_positive
 
 
 @dataclass(frozen=True)
-class MasteryChain(Filter):
-    """One skill. The state is the log-odds of mastery, as a float32 probability would stick at 1."""
-
-    forgets: bool
-    fixed: tuple[tuple[str, float], ...]
-
-    def init_params(self, key: Any, bank: ItemBank) -> dict[str, Param]:
-        fixed = dict(self.fixed)
-        start = START | fixed
-        if start["guess"] + start["slip"] >= 1:
-            free, held = ("slip", "guess") if "guess" in fixed else ("guess", "slip")
-            start[free] = (1 - start[held]) / 2
-        rates = ("prior", "learn", "forget") if self.forgets else ("prior", "learn")
-        errors = Param(
-            (start["guess"], start["slip"]),
-            SumBelowOne(1 - fixed.get("slip", 0.0)),
-            PRIOR_SD,
-            fixed=("guess" in fixed, "slip" in fixed),
-            labels=("guess", "slip"),
-        )
-        return {"errors": errors} | {
-            name: Param(start[name], Interval(), PRIOR_SD, name in fixed) for name in rates
-        }
-
-    def prior(self, params: Any, student: Any) -> Scalar:
-        return jnp.log(params["prior"] / (1 - params["prior"]))
-
-    def predict(self, params: Any, state: Scalar, query: Query) -> Logit:
-        guess, slip = params["errors"]
-        mastered, not_mastered = jax.lax.logistic(state), jax.lax.logistic(-state)
-        return jnp.log(
-            (mastered * (1 - slip) + not_mastered * guess) / (mastered * slip + not_mastered * (1 - guess))
-        )
-
-    def condition(self, params: Any, state: Scalar, correct: Scalar) -> Scalar:
-        guess, slip = params["errors"]
-        return state + jnp.log(jnp.where(correct > 0, (1 - slip) / guess, slip / (1 - guess)))
-
-    def learn(self, params: Any, state: Scalar) -> Scalar:
-        learn = params["learn"]
-        mastered, not_mastered = jax.lax.logistic(state), jax.lax.logistic(-state)
-        if self.forgets:
-            forget = params["forget"]
-            stays = mastered * (1 - forget) + not_mastered * learn
-            return jnp.log(stays / (mastered * forget + not_mastered * (1 - learn)))
-        # Dividing by `not_mastered` would overflow after a long run of right answers.
-        return jax.nn.softplus(state) + jnp.log((mastered + not_mastered * learn) / (1 - learn))
-
-    def update(self, params: Any, state: Scalar, query: Query, correct: Scalar) -> Scalar:
-        return self.learn(params, self.condition(params, state, correct))
-
-    def quantile(self, params: Any, state: Scalar, query: Query, level: Scalar) -> Logit:
-        guess, slip = params["errors"]
-        p = jnp.where(level > jax.nn.sigmoid(-state), 1 - slip, guess)
-        return jnp.log(p / (1 - p))
-
-    def describe(self, params: Any, state: Scalar, query: Query) -> dict[str, Scalar]:
-        return {"p_mastered": jax.nn.sigmoid(state)}
-
-    def explain(self, params: Any, state: Scalar, query: Query, correct: Scalar) -> dict[str, Scalar]:
-        given = self.condition(params, state, correct)
-        stages = {"before": state, "given_answer": given, "after": self.learn(params, given)}
-        return {f"p_mastered_{stage}": jax.nn.sigmoid(odds) for stage, odds in stages.items()}
-
-    def flags(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        return {"guess + slip is near 1": parameters["guess"] + parameters["slip"] > 0.9}
-
-
-@dataclass(frozen=True)
-class BKT(PerSkill):
-    """A two-state hidden Markov model for each skill (Corbett and Anderson 1995).
+class BKT(Delegate):
+    """A two-state hidden Markov model for each skill (Corbett and Anderson 1995). All settings combine.
 
         p = mastered * (1 - slip) + (1 - mastered) * guess
         after conditioning on the answer: mastered <- mastered * (1 - forget) + (1 - mastered) * learn
 
-    Guess + slip stays below 1, so a right answer never counts against mastery.
-
     Args:
         forgets: fit a chance of forgetting after each answer.
-        fixed: values to hold for all skills, among `prior`, `learn`, `forget`, `guess` and `slip`.
+        decays: fit forgetting by elapsed time, `mastered <- mastered * exp(-decay * days)`.
+        guess_slip_by: `"item"` or a column, for a guess and a slip for each of its classes within a skill.
+        learn_by: likewise for learn and forget; `"item_pair"` is the item and the skill's previous one.
+        prior_by: a student group or a column, for a prior for each of its classes within a skill.
+        conjunctive: an item needs each of its skills. By default their combination counts as one skill.
+        fixed: values to hold, such as `{"learn": 0.1}`, or for some skills `{"learn": {"fractions": 0.1}}`.
+        bounds: ranges that hold during the fit, such as `{"guess": (0, 0.3)}`.
+        monotone: keep guess + slip below 1, so that a right answer never counts against mastery.
+        shrink: draw thin skills towards typical values, and thin classes towards their skill's.
+        class_sd: the prior sd of a class around its skill, in log-odds.
+        restarts: further fits from random starts; each skill keeps its best.
+        threshold: the chance of mastery from which `mastery` reports `reached_threshold`.
     """
 
     forgets: bool = False
-    fixed: Mapping[str, float] = field(default_factory=dict, hash=False)
+    decays: bool = False
+    guess_slip_by: str | None = None
+    learn_by: str | None = None
+    prior_by: str | None = None
+    conjunctive: bool = False
+    fixed: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    bounds: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    monotone: bool = True
+    shrink: bool = True
+    class_sd: float = 0.8
+    restarts: int = 0
+    threshold: float = 0.95
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "fixed", dict(self.fixed))
-        for name, value in self.fixed.items():
-            if name not in START:
-                raise InputError(f"BKT has no parameter {name!r} to fix. Choose from {', '.join(START)}.")
-            if not isinstance(value, int | float) or not 0 < value < 1:
-                raise InputError(f"BKT's fixed {name} must lie strictly between 0 and 1, not {value!r}.")
-        if "forget" in self.fixed and not self.forgets:
-            raise InputError("BKT can only fix `forget` together with forgets=true.")
-        if self.fixed.get("guess", 0) + self.fixed.get("slip", 0) >= 1:
-            raise InputError("BKT's fixed guess and slip must add up to less than 1.")
+        require_positive(self, "class_sd", "threshold")
+        require_count(self, 0, "restarts")
+        if self.threshold >= 1:
+            raise InputError(f"BKT's threshold is a chance below 1, not {self.threshold}.")
+        if ITEM_PAIR in (self.guess_slip_by, self.prior_by):
+            raise InputError("Only BKT's learn_by can be item_pair. Use item, or a column.")
+        if "skill" in (self.guess_slip_by, self.learn_by, self.prior_by):
+            raise InputError("BKT's parameters are by skill already. Leave that setting out.")
+        names = ["prior", "learn", "guess", "slip", *["forget"] * self.forgets]
+        for setting, allowed in (("fixed", names + ["decay"] * self.decays), ("bounds", names)):
+            given = getattr(self, setting)
+            if not isinstance(given, Mapping) or not given.keys() <= set(allowed):
+                raise InputError(
+                    f"BKT's {setting} maps some of {', '.join(allowed)} to values, unlike {given!r}."
+                )
+        object.__setattr__(self, "fixed", {name: _fixed(name, given) for name, given in self.fixed.items()})
+        object.__setattr__(self, "bounds", {name: _range(name, given) for name, given in self.bounds.items()})
+        least = [self.bounds.get(name, (0,))[0] for name in ("guess", "slip")]
+        if self.monotone and sum(least) > 0.999:
+            raise InputError(
+                f"BKT's lower bounds on guess and slip, {least}, leave no room for their sum below 1."
+            )
 
-    @property
-    def chain(self) -> Filter:  # type: ignore[override]
-        return MasteryChain(self.forgets, tuple(self.fixed.items()))
+    def choose(self) -> Filter:
+        return Conjunctive(MasteryChain(self)) if self.conjunctive else per_skill(MasteryChain(self))
+
+
+def _fixed(name: str, given: Any) -> Any:
+    if isinstance(given, Mapping):
+        return {id_text(skill): _fixed(name, value) for skill, value in given.items()}
+    if not isinstance(given, numbers.Real) or not 0 <= float(given) <= (
+        float("inf") if name == "decay" else 1
+    ):
+        raise InputError(f"BKT's fixed {name} must lie between 0 and 1, not {given!r}.")
+    return float(given)
+
+
+def _range(name: str, given: Any) -> tuple[float, float]:
+    pair = tuple(given) if isinstance(given, list | tuple) else ()
+    if (
+        len(pair) != 2
+        or not all(isinstance(end, numbers.Real) for end in pair)
+        or not 0 <= pair[0] < pair[1] - 1e-3 < 1 - 9e-4
+    ):
+        raise InputError(
+            f"BKT's bounds on {name} must be a lower and a higher chance, as (0, 0.3), not {given!r}."
+        )
+    return float(pair[0]), float(pair[1])

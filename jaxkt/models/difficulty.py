@@ -1,5 +1,6 @@
-"""Item difficulty that shrinks towards its skills', which several models share."""
+"""Item difficulty that shrinks towards its skills', as a sum of offsets."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from jaxkt.filtering.interface import Scalar
@@ -16,3 +17,10 @@ def difficulty_params(item_sd: float) -> dict[str, Param]:
 
 def difficulty(params: Any) -> Scalar:
     return params["mean_difficulty"] + params["skill_offset"] + params["item_offset"]
+
+
+def without_difficulty(values: Mapping[str, float]) -> Mapping[str, float]:
+    """Beside the item's offset, the sum is redundant."""
+    return {
+        name: value for name, value in values.items() if name != "difficulty" or "item_offset" not in values
+    }

@@ -1,5 +1,6 @@
 """Educational Elo."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from jaxkt.data.bank import ItemBank
 from jaxkt.filtering.constraints import Positive
 from jaxkt.filtering.interface import Filter, Logit, Query, Scalar, SkillState
 from jaxkt.filtering.params import Param
-from jaxkt.models.difficulty import difficulty, difficulty_params
+from jaxkt.models.difficulty import difficulty, difficulty_params, without_difficulty
 from jaxkt.settings import require_positive
 
 
@@ -65,5 +66,8 @@ class Elo(Filter):
 
         return SkillState(moved(state.shared, params["overall"]), moved(state.skills, params["skill"]))
 
-    def item_values(self, params: Any) -> dict[str, Scalar]:
+    def declared_values(self, values: Mapping[str, float]) -> Mapping[str, float]:
+        return without_difficulty(values)
+
+    def item_values(self, params: Any, query: Query) -> dict[str, Scalar]:
         return {"difficulty": difficulty(params)}

@@ -1,98 +1,131 @@
-"""Item response theory as a filter over ability."""
+"""Item response theory as a filter over one ability."""
 
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from jaxkt.data.bank import ItemBank
-from jaxkt.filtering.constraints import Interval, Positive
-from jaxkt.filtering.gaussian import WEIGHTS, Gaussian, mean_logit
-from jaxkt.filtering.interface import Filter, Logit, Query, Scalar
+from jaxkt.filtering.constraints import Positive
+from jaxkt.filtering.grid import GridFilter
+from jaxkt.filtering.interface import Delegate, Filter, Logit, Query, Scalar
 from jaxkt.filtering.params import Param
-from jaxkt.models.difficulty import difficulty, difficulty_params
-from jaxkt.settings import require_choice, require_positive
+from jaxkt.models.abilities import Belief, GaussianAbilities, drift_params
+from jaxkt.models.item_curves import KINDS, curve, curve_params, equation, item_param
+from jaxkt.settings import require_choice
+
+# In standard units. The fine grid resolves the belief after thousands of answers; sums over a population
+# are already exact to many digits on the coarse one.
+FINE, COARSE = np.linspace(-6, 6, 128, dtype=np.float32), np.linspace(-5, 5, 40, dtype=np.float32)
 
 
 @dataclass(frozen=True)
-class IRT(Filter):
-    """A Gaussian belief over one ability, which starts as N(0, 1) and so pins the scale.
+class IRT(Delegate):
+    """A belief over one ability, which starts as N(0, 1) unless anchors set the scale.
 
-        P(correct | ability) = sigmoid(discrimination * ability - difficulty)
+        p = guess + (1 - guess - slip) * sigmoid(discrimination * ability + intercept)
 
-    Each answer updates the belief by matching the posterior's mean and variance. With drift, between steps
-    `ability <- persistence * ability + noise`.
+    `difficulty`, which is `-intercept / discrimination`, is the ability at the curve's midpoint.
 
     Args:
-        kind: `"2pl"`, or `"1pl"` for one discrimination shared by all items.
-        drift: let ability move between steps.
-        item_sd: the prior sd of an item's difficulty around that of its skills.
-        discrimination_sd: the prior sd of an item's log discrimination around that of its skills.
+        kind: `"1pl"` has one discrimination for all items, `"2pl"` one an item, `"3pl"` adds the guess and
+            `"4pl"` the slip.
+        drift: between steps, `ability <- persistence * ability + noise`. The belief is then Gaussian.
+            Without drift it is exact, on a grid.
+        shrink: draw rare items towards their skills. Without it, the fit is by marginal likelihood alone.
     """
 
     kind: str = "2pl"
     drift: bool = False
-    item_sd: float = 0.6
-    discrimination_sd: float = 0.25
+    shrink: bool = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", str(self.kind).lower())
-        require_choice(self, "kind", ("1pl", "2pl"))
-        require_positive(self, "item_sd", "discrimination_sd")
+        require_choice(self, "kind", KINDS)
 
-    def init_params(self, key: Any, bank: ItemBank) -> dict[str, Param]:
-        params = {
-            "mean_discrimination": Param(1.0, Positive(), prior_sd=0.5),
-            **difficulty_params(self.item_sd),
-        }
-        if self.kind == "2pl":
-            params["skill_factor"] = Param(1.0, Positive(), prior_sd=0.25, axis="skill")
-            params["item_factor"] = Param(1.0, Positive(), prior_sd=self.discrimination_sd, axis="item")
-        if self.drift:
-            params["persistence"] = Param(0.995, Interval(), prior_sd=2.0)
-            params["drift_sd"] = Param(0.1, Positive(), prior_sd=1.0)
-        return params
+    def choose(self) -> Filter:
+        return (DriftingAbility if self.drift else StaticAbility)(self.kind, self.shrink)
+
+
+@dataclass(frozen=True)
+class _OneAbility(Filter):
+    kind: str
+    shrink: bool
+    has_one_ability = True
 
     @property
-    def stages(self) -> tuple[tuple[str, ...], ...]:
-        # Fitted all at once, abilities drift off centre, where discriminations act as unshrunk difficulties.
-        # So the 1PL pins the scale first.
-        held = ("skill_factor", "item_factor"), ("mean_discrimination", "mean_difficulty", "skill_offset")
-        return held if self.kind == "2pl" else ((),)
+    def parameterisation(self) -> str:  # type: ignore[override]
+        return equation(self.kind, "discrimination * ability") + "; difficulty = -intercept / discrimination"
 
-    def discrimination(self, params: Any) -> Scalar:
-        return (
-            params["mean_discrimination"] * params.get("skill_factor", 1.0) * params.get("item_factor", 1.0)
-        )
+    def init_params(self, key: Any, bank: ItemBank) -> dict[str, Param]:
+        shared = Param(1.0, Positive(), prior_sd=0.5 if self.shrink else None)
+        return {
+            "discrimination": shared
+            if self.kind == "1pl"
+            else item_param(1.0, self.shrink, 0.25, Positive()),
+            "ability_mean": Param(0.0, fixed=True),
+            "ability_sd": Param(1.0, Positive(), fixed=True),
+            **curve_params(self.kind, self.shrink),
+        }
 
-    def emission(self, params: Any, ability: Array, query: Query) -> Array:
-        """The log-odds of a right answer at each given ability."""
-        return self.discrimination(params) * ability - difficulty(params)
+    def item_values(self, params: Any, query: Query) -> dict[str, Scalar]:
+        return {
+            "discrimination": params["discrimination"],
+            "difficulty": -params["intercept"] / params["discrimination"],
+        }
 
-    def prior(self, params: Any, student: Any) -> Gaussian:
-        return Gaussian(jnp.float32(0), jnp.float32(1))
+    def declared_values(self, values: Mapping[str, float]) -> Mapping[str, float]:
+        if "difficulty" not in values:
+            return values
+        # A difficulty alone is on the Rasch scale.
+        given = {"discrimination": 1.0, **values} if "intercept" not in values else dict(values)
+        difficulty = given.pop("difficulty")
+        return given if "intercept" in given else given | {"intercept": -difficulty * given["discrimination"]}
 
-    def forecast(self, params: Any, state: Gaussian, query: Query) -> Gaussian:
-        if not self.drift:
-            return state
-        kept = params["persistence"]
-        return Gaussian(kept * state.mean, kept**2 * state.variance + params["drift_sd"] ** 2)
 
-    def predict(self, params: Any, state: Gaussian, query: Query) -> Logit:
-        return mean_logit(self.emission(params, state.nodes(), query), WEIGHTS)
+@dataclass(frozen=True)
+class StaticAbility(_OneAbility, GridFilter):
+    is_static = True
+    population_params = ("ability_mean", "ability_sd")
 
-    def update(self, params: Any, state: Gaussian, query: Query, correct: Scalar) -> Gaussian:
-        sign = 2 * correct - 1
-        return state.conditioned(lambda ability: jax.nn.sigmoid(sign * self.emission(params, ability, query)))
+    def population(self, params: Any, coarse: bool = False) -> tuple[Any, Any]:
+        grid = COARSE if coarse else FINE
+        return (params["ability_mean"] + params["ability_sd"] * grid)[:, None], -0.5 * grid**2
 
-    def quantile(self, params: Any, state: Gaussian, query: Query, level: Scalar) -> Logit:
-        return self.emission(params, state.quantile(level), query)
+    def emission(self, params: Any, points: Any, query: Query) -> Array:
+        return curve(params, params["discrimination"] * points[:, 0] + params["intercept"])
 
-    def latent(self, params: Any, state: Gaussian) -> dict[str, Scalar]:
-        return {"ability": state.mean, "sd": jnp.sqrt(state.variance)}
+    def repopulate(
+        self, points: np.ndarray, counts: np.ndarray, held: Set[str]
+    ) -> tuple[dict[str, Any], np.ndarray]:
+        """Where anchors set the scale, the population moves on it. Elsewhere it is standardised."""
+        mean = np.average(points[:, 0], weights=counts)
+        sd = np.sqrt(np.average((points[:, 0] - mean) ** 2, weights=counts) + 1e-9)
+        new_mean, new_sd = mean if "intercept" in held else 0.0, sd if "discrimination" in held else 1.0
+        return {"ability_mean": new_mean, "ability_sd": new_sd}, new_mean + (points - mean) * new_sd / sd
 
-    def item_values(self, params: Any) -> dict[str, Scalar]:
-        discrimination = self.discrimination(params)
-        return {"discrimination": discrimination, "difficulty": difficulty(params) / discrimination}
+    def quantile(self, params: Any, state: Array, query: Query, level: Scalar) -> Logit:
+        weights, points = jax.nn.softmax(state), self.population(params)[0][:, 0]
+        ability = jnp.interp(level, jnp.cumsum(weights), points + (points[1] - points[0]) / 2)
+        return self.emission(params, ability[None, None], query)[0]
+
+    def latent(self, params: Any, state: Array) -> dict[str, Array]:
+        weights, points = jax.nn.softmax(state), self.population(params)[0][:, 0]
+        mean = weights @ points
+        return {"ability": mean, "sd": jnp.sqrt(weights @ (points - mean) ** 2)}
+
+
+@dataclass(frozen=True)
+class DriftingAbility(_OneAbility, GaussianAbilities):
+    def init_params(self, key: Any, bank: ItemBank) -> dict[str, Param]:
+        return super().init_params(key, bank) | drift_params()
+
+    def prior(self, params: Any, student: Any) -> Belief:
+        return Belief(params["ability_mean"][None], params["ability_sd"][None, None] ** 2)
+
+    def slopes(self, params: Any, query: Query) -> Array:
+        return params["discrimination"][None]

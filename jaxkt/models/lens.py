@@ -1,5 +1,6 @@
 """Dynamic LENS (Christie, Cook and Rafferty 2024), and static LENS as its case without a forecast."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,7 +13,7 @@ from jaxkt.data.bank import ItemBank
 from jaxkt.filtering.gaussian import Gaussian, mean_logit
 from jaxkt.filtering.interface import Beliefs, Filter, Logit, Minibatches, Query, Scalar, SkillState, log_loss
 from jaxkt.filtering.params import Param
-from jaxkt.models.difficulty import difficulty, difficulty_params
+from jaxkt.models.difficulty import difficulty, difficulty_params, without_difficulty
 from jaxkt.models.networks import Network
 from jaxkt.settings import require_at_least, require_choice, require_count, require_positive
 
@@ -219,7 +220,10 @@ class LENS(Filter):
             shared + skills
         )
 
-    def item_values(self, params: Any) -> dict[str, Scalar]:
+    def declared_values(self, values: Mapping[str, float]) -> Mapping[str, float]:
+        return without_difficulty(values)
+
+    def item_values(self, params: Any, query: Query) -> dict[str, Scalar]:
         return {"difficulty": difficulty(params)}
 
 

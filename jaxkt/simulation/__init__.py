@@ -1,9 +1,11 @@
 """Simulated students, with the true states behind their answers."""
 
 from jaxkt.simulation.arithmetic import Arithmetic
+from jaxkt.simulation.bkt import BKTStudents
 from jaxkt.simulation.cdm import CDM
+from jaxkt.simulation.irt import IRTStudents
 from jaxkt.simulation.result import Simulation
 
-SIMULATORS = {"cdm": CDM, "arithmetic": Arithmetic}
+SIMULATORS = {"cdm": CDM, "arithmetic": Arithmetic, "bkt": BKTStudents, "irt": IRTStudents}
 
-__all__ = ["CDM", "SIMULATORS", "Arithmetic", "Simulation"]
+__all__ = ["CDM", "SIMULATORS", "Arithmetic", "BKTStudents", "IRTStudents", "Simulation"]

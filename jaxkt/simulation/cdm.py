@@ -1,17 +1,18 @@
 """The dynamic cognitive-diagnosis simulator of Christie, Cook and Rafferty (2024)."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
+from typing import Any
 
 import numpy as np
 
 from jaxkt.data.building import from_arrays
 from jaxkt.errors import InputError
-from jaxkt.settings import require_count, require_seed
+from jaxkt.settings import prerequisite_order, require_count, require_seed
 from jaxkt.simulation.result import Simulation
+from jaxkt.simulation.sizes import require_few_enough
 
-MOST_ANSWERS = 200_000_000
 # Our reading of the mixed-number subtraction network of Mislevy, Almond, Yan and Steinberg (1999).
 FRACTION_SKILLS = {
     "subtract": (),
@@ -47,23 +48,21 @@ class CDM:
 
     def __post_init__(self) -> None:
         require_count(self, 1, "students", "steps", "answers_a_step", "items")
-        if self.students * self.steps * self.answers_a_step > MOST_ANSWERS:
-            raise InputError(f"That would be more than {MOST_ANSWERS:,} answers. Simulate fewer students.")
+        require_few_enough(self.students * self.steps * self.answers_a_step)
         for name in ("initial", "learn", "forget", "guess", "slip"):
             pair = getattr(self, name)
             if len(pair) != 2 or not all(0 <= chance <= 1 for chance in pair):
                 raise InputError(f"{name} must be two chances between 0 and 1, not {pair!r}.")
 
-    def skills(self) -> list[str]:
-        """Each after its prerequisites."""
-        try:
-            return list(TopologicalSorter(self.prerequisites).static_order())
-        except CycleError as error:
-            raise InputError(f"The prerequisites run in a circle: {' > '.join(error.args[1])}.") from None
+    def model(self) -> Any:
+        """The filter that is exact for these students, given a simulation's `parameters`."""
+        from jaxkt.models.dina import DINA
+
+        return DINA(dynamic=True, prerequisites=self.prerequisites)
 
     def simulate(self, seed: int = 0) -> Simulation:
         require_seed(seed)
-        rng, skills = np.random.default_rng(seed), self.skills()
+        rng, skills = np.random.default_rng(seed), prerequisite_order(self.prerequisites)
         item_skill = rng.integers(len(skills), size=self.items)
         guess, slip = (low + (high - low) * rng.random(self.items) for low, high in (self.guess, self.slip))
         mastered = self._mastery(rng, skills)
@@ -80,7 +79,30 @@ class CDM:
         )
         first = slice(None, None, self.answers_a_step)
         states = {skill: mastered[..., index].ravel().astype(np.int8) for index, skill in enumerate(skills)}
-        return Simulation(data, p_correct, {"student": student[first], "step": step[first], **states})
+        parameters = self._parameters(skills, item_skill, {"guess": guess, "slip": slip})
+        return Simulation(
+            data, p_correct, {"student": student[first], "step": step[first], **states}, parameters
+        )
+
+    def _parameters(
+        self, skills: list[str], item_skill: np.ndarray, of_items: Mapping[str, np.ndarray]
+    ) -> dict[str, Any]:
+        rows: list[tuple[Any, ...]] = [
+            (name, skills[item_skill[item]], item, value)
+            for name, values in of_items.items()
+            for item, value in enumerate(values.tolist())
+        ]
+        for skill, rate in itertools.product(skills, ("initial", "learn", "forget")):
+            ready, unready = getattr(self, rate)
+            rows.append((f"{rate}[{skill}]", None, None, float(ready)))
+            rows += (
+                [(f"{rate}_unready[{skill}]", None, None, float(unready))]
+                if self.prerequisites.get(skill)
+                else []
+            )
+        return dict(
+            zip(("parameter", "skill", "item", "value"), map(list, zip(*rows, strict=True)), strict=True)
+        )
 
     def _mastery(self, rng: np.random.Generator, skills: list[str]) -> np.ndarray:
         """`[students, steps, skills]`."""

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,12 +21,14 @@ class Simulation:
 
     Attributes:
         p_correct: the true chance of each answer, in the order of `data`.
-        states: the columns of the table of true states.
+        states, parameters: the columns of the tables of true states and of true parameters, if it has any.
+            `from_parameters` makes the exact filter of these students from the second.
     """
 
     data: Responses
     p_correct: np.ndarray
     states: Mapping[str, np.ndarray]
+    parameters: Mapping[str, Any] = field(default_factory=dict)
 
     def true_states(self) -> "pl.DataFrame":
         import polars as pl
@@ -34,7 +36,9 @@ class Simulation:
         return pl.DataFrame(dict(self.states))
 
     def write(self, path: str | os.PathLike[str]) -> Path:
-        """Write the answers to `path`, and the true states beside it. Returns the second path."""
+        """Write the answers to `path`, and beside it the true states and parameters. Returns the states' path."""
+        import polars as pl
+
         from jaxkt.data.writing import write_table
 
         answers = Path(path)
@@ -43,4 +47,9 @@ class Simulation:
         with atomic_path(answers) as scratch:
             write_table(self.data.to_polars(), scratch)
             write_table(self.true_states(), states)
+            if self.parameters:
+                write_table(
+                    pl.DataFrame(dict(self.parameters)),
+                    answers.with_name(f"{answers.stem}.parameters{answers.suffix}"),
+                )
         return states

@@ -107,7 +107,7 @@ def test_ids_are_never_patterns():
     assert set(fitted.parameters("skill")["skill"]) == set(names)
     for name in ("a+b", "x.y"):
         assert fitted.mastery(data, skills=[name])["skill"].unique().to_list() == [name]
-    with pytest.raises(jaxkt.InputError, match="no skill 'a.b'"):
+    with pytest.raises(jaxkt.InputError, match=r"no skill 'a\.b'"):
         fitted.mastery(data, skills=["a.b"])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxkt.filtering.driver import Events
+from jaxkt.filtering.lookup import Events
 from jaxkt.filtering.packing import pack, ring_windows, round_up
 
 

@@ -1,0 +1,63 @@
+"""Commands for analysing a test."""
+
+from typing import Annotated
+
+import typer
+
+from jaxkt.cli.data_options import Reader, with_data_options
+from jaxkt.cli.model_options import (
+    Data,
+    Folder,
+    History,
+    Out,
+    OwnModel,
+    capability,
+    open_model,
+    read_for,
+    require_table_path,
+    write,
+)
+
+
+def register(app: typer.Typer) -> None:
+    for command in (abilities, item_fit, information):
+        app.command()(command)
+
+
+@with_data_options
+def abilities(
+    folder: Folder, data: Data, out: Out, reader: Reader, history: History = None, own_model: OwnModel = None
+) -> None:
+    """Write each student's ability and its error, and print the reliability."""
+    from jaxkt.api.psychometrics import reliability
+
+    require_table_path(out, data, history)
+    fitted = open_model(folder, own_model)
+    table = capability(fitted, "abilities")(*read_for(fitted, reader, data, history))
+    write(table, out)
+    if table["student"].n_unique() > 1:
+        shares = reliability(table)
+        for name, share in shares.items() if isinstance(shares, dict) else [("ability", shares)]:
+            typer.echo(f"reliability of {name}: {share:.3f}")
+
+
+@with_data_options
+def item_fit(folder: Folder, data: Data, out: Out, reader: Reader, own_model: OwnModel = None) -> None:
+    """Write how well each item follows the model."""
+    require_table_path(out, data)
+    fitted = open_model(folder, own_model)
+    write(capability(fitted, "item_fit")(*read_for(fitted, reader, data)), out)
+
+
+def information(
+    folder: Folder,
+    out: Out,
+    by_item: Annotated[bool, typer.Option("--by-item", help="Each item's, not the whole test's.")] = False,
+    own_model: OwnModel = None,
+) -> None:
+    """Write the test's information at abilities from -4 to 4."""
+    require_table_path(out)
+    write(
+        capability(open_model(folder, own_model), "item_information" if by_item else "test_information")(),
+        out,
+    )

@@ -1,0 +1,64 @@
+"""Choosing the students on which minibatch training stops."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxkt.data.responses import Responses
+from jaxkt.filtering.coding import Coding
+from jaxkt.filtering.driver import emit_probability
+from jaxkt.filtering.interface import Minibatches
+from jaxkt.filtering.lookup import Events
+from jaxkt.filtering.packing import gather, ring_windows
+from jaxkt.filtering.params import Params, Space
+from jaxkt.filtering.running import run
+from jaxkt.fitting.minibatch import Plan, fit_by_minibatches
+from jaxkt.fitting.outcome import Outcome, Progress
+
+VALIDATION_SHARE, MOST_VALIDATION_ANSWERS = 0.1, 50_000
+WORTH_REFITTING = 0.03  # the share of held-out answers above which a second run, on all, pays
+EPOCHS_WITHOUT_VALIDATION = 10
+
+
+def fit_with_early_stopping(
+    settings: Minibatches,
+    coding: Coding,
+    space: Space,
+    train: Responses,
+    events: Events,
+    valid: Responses | None,
+    seed: int,
+    progress: Progress,
+) -> Outcome:
+    """Without `valid`, some of the training students serve for it."""
+
+    def train_on(events: Events, valid: Responses | None, epochs: float) -> tuple[Outcome, float]:
+        plan = Plan.for_answers(len(events.item), settings)
+        windows = ring_windows(events, plan.lanes, settings.window, seed)
+        validate = None if valid is None else _validation_loss(coding, valid)
+        return fit_by_minibatches(
+            coding.model, settings, space, coding.table, windows, plan, validate, epochs, seed, progress
+        )
+
+    if valid is not None:
+        return train_on(events, valid, settings.max_epochs)[0]
+    if train.n_students < 2:
+        return train_on(events, None, min(settings.max_epochs, EPOCHS_WITHOUT_VALIDATION))[0]
+    _, valid = train.split(min(VALIDATION_SHARE, MOST_VALIDATION_ANSWERS / len(train)), seed)
+    kept = np.flatnonzero(~np.isin(train.student, valid.student[valid.starts]))
+    trial, epochs = train_on(gather(events, kept), valid, settings.max_epochs)
+    if len(valid) < WORTH_REFITTING * len(train):
+        return trial
+    # Rare items need every answer, so train again on all students for as long as proved best.
+    final, _ = train_on(events, None, epochs)
+    return final._replace(passes=trial.passes + final.passes, converged=trial.converged)
+
+
+def _validation_loss(coding: Coding, valid: Responses) -> Any:
+    events, covering = coding.encode(valid)
+
+    def loss(params: Params) -> float:
+        p = run(coding.model, emit_probability, params, covering.table, events).astype(np.float64)
+        return float(-np.log(np.where(valid.correct > 0, p, 1 - p)).mean())
+
+    return loss

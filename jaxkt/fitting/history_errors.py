@@ -1,0 +1,133 @@
+"""Standard errors for any filter, from the cross-products of its histories' scores."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from jaxkt.filtering.coding import Coding
+from jaxkt.filtering.compiling import compiled
+from jaxkt.filtering.driver import emit_logit, scan_lanes
+from jaxkt.filtering.interface import Filter, log_loss
+from jaxkt.filtering.lookup import Events, SkillTable, look_up, rows_of, skill_weights
+from jaxkt.filtering.packing import Batch
+from jaxkt.filtering.params import SHARED, Params, Space
+from jaxkt.fitting.blocks import Block, with_prior
+
+MOST_SHARED = 64  # each is copied to every answer
+MOST_JOINT = 3000  # parameters inverted together; beyond it, each row is inverted alone
+
+
+@compiled(static=2)
+def _slopes(model: Filter, shared: tuple[int, ...], params: Params, table: SkillTable, events: Events) -> Any:
+    """The log-loss's gradient with respect to each answer's own copy of its parameters."""
+    inputs = look_up(params, table, events)
+    values = list(inputs.values)
+    for index in shared:
+        values[index] = jnp.broadcast_to(
+            params.values[index], (*events.item.shape, *params.values[index].shape)
+        )
+
+    def loss(values: list[Any]) -> Any:
+        logits = scan_lanes(
+            model, emit_logit, params, table, events, inputs=inputs._replace(values=tuple(values))
+        )[1]
+        return jnp.where(events.correct >= 0, log_loss(logits, events.correct), 0).sum()
+
+    return jax.grad(loss)(values)
+
+
+def history_covariances(
+    model: Filter, coding: Coding, space: Space, raw: Sequence[np.ndarray], batches: Iterable[Batch]
+) -> list[tuple[Block, np.ndarray]]:
+    """For each table, `[rows, size, size]` in natural units."""
+    blocks = {name: Block.of(coding.layout, name) for name in coding.layout.tables}
+    blocks = {name: block for name, block in blocks.items() if name or block.size <= MOST_SHARED}
+    points = {name: block.stack(raw) for name, block in blocks.items()}
+    rules = {name: blocks[name].chain_rule(space, point) for name, point in points.items()}
+    shared, params = blocks[SHARED].members if SHARED in blocks else (), space.params(raw)
+    parts = []
+    for events, _ in batches:
+        slopes = jax.device_get(_slopes(model, shared, params, coding.table, events))
+        parts.append(
+            sparse.hstack(
+                [
+                    _scores(name, block, rules[name], slopes, coding.table, events)
+                    for name, block in blocks.items()
+                ]
+            )
+        )
+    scores = sparse.vstack(parts).tocsc()
+    precision = np.concatenate([block.stack(space.precision).ravel() for block in blocks.values()])
+
+    ends = np.cumsum([point.size for point in points.values()])
+    places = {
+        name: np.arange(end - point.size, end).reshape(point.shape)
+        for (name, point), end in zip(points.items(), ends, strict=True)
+    }
+    raw_covariances = _inverted(scores, precision, places)
+    return [
+        (block, block.covariance(space, points[name], raw_covariances[name]))
+        for name, block in blocks.items()
+    ]
+
+
+def _scores(name: str, block: Block, rule: np.ndarray, slopes: Any, table: SkillTable, events: Events) -> Any:
+    """`[histories, rows * size]` gradients on the unconstrained scale."""
+    real = events.correct >= 0
+    history = (np.cumsum(events.first.T).reshape(real.T.shape).T - 1)[real]
+    rows = rows_of(name, table, events)[real] if name else np.zeros((len(history), 1), int)
+    shares = (
+        skill_weights(table.slots[events.combination[real]]) if rows.shape[1] > 1 else np.ones(rows.shape)
+    )
+    columns = []
+    for index in block.members:
+        separate = block.layout.specs[index].separate
+        slope = slopes[index][real].reshape(len(history), table.slots.shape[1] if separate else 1, -1)
+        if separate and rows.shape[1] == 1:
+            slope = slope.sum(axis=1, keepdims=True)
+        columns.append(slope if separate else shares[..., None] * slope)
+    values = (rule[rows] @ np.concatenate(columns, axis=2)[..., None])[..., 0]
+    places = rows[..., None] * block.size + np.arange(block.size)
+    owners = np.broadcast_to(history[:, None, None], places.shape)
+    shape = history.max() + 1, len(rule) * block.size
+    scores = sparse.csr_array((values.ravel(), (owners.ravel(), places.ravel())), shape)
+    scores.eliminate_zeros()
+    return scores
+
+
+def _inverted(scores: Any, precision: np.ndarray, places: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Each row's block of the inverse information. Parameters that share no history are inverted apart."""
+    histories = scores.shape[0]
+    group = connected_components(sparse.block_array([[None, scores], [scores.T, None]]) != 0, directed=False)[
+        1
+    ][histories:]
+    results = {}
+    for name, place in places.items():
+        size = place.shape[1]
+        products = [
+            scores[:, place[:, a]].multiply(scores[:, place[:, b]]).sum(axis=0)
+            for a, b in np.ndindex(size, size)
+        ]
+        results[name] = np.linalg.inv(
+            with_prior(np.stack(products, axis=1).reshape(-1, size, size), precision[place])
+        )
+    order = np.argsort(group, kind="stable")
+    for members in np.split(order, np.flatnonzero(np.diff(group[order])) + 1):
+        if not 1 < len(members) <= MOST_JOINT:
+            continue
+        part = scores[:, members]
+        joint = np.linalg.inv(with_prior((part.T @ part).toarray(), precision[members]))
+        for name, place in places.items():
+            inside = group[place] == group[members[0]]
+            rows = np.flatnonzero(inside.any(axis=1))
+            local = members.searchsorted(place[rows]).clip(max=len(members) - 1)
+            both = inside[rows, :, None] & inside[rows, None, :]
+            results[name][rows] = np.where(
+                both, joint[local[:, :, None], local[:, None, :]], results[name][rows]
+            )
+    return results

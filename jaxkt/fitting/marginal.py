@@ -1,0 +1,122 @@
+"""A static model's answers as matrices, and the likelihood with the latent state summed out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy.sparse import csr_array
+
+from jaxkt.filtering.coding import Coding
+from jaxkt.filtering.interface import Filter
+from jaxkt.filtering.lookup import Events
+from jaxkt.filtering.params import ITEM, Params
+
+DENSE_ABOVE = 0.08  # the share of filled cells from which dense products are quicker
+WEIGHTS_A_SHEET = 1 << 16, 1 << 21  # dense sheets fit the cache; sparse ones repay their wide results
+
+
+class Sheet(NamedTuple):
+    """`[students, questions]` counts of right answers and of all. `asked` is None where all are ones."""
+
+    right: Any
+    asked: Any
+    rows: slice
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """Answers by student and question. A question is an item with a combination of skills.
+
+    Attributes:
+        column: each answer's question. The first are the trained items, each with its usual skills.
+    """
+
+    events: Events
+    questions: Events
+    column: np.ndarray
+    sheets: list[Sheet]
+
+    @classmethod
+    def of(cls, coding: Coding, events: Events, points: int) -> "Matrix":
+        usual, count = np.append(coding.trained_bank.item_combination, -1), coding.sizes[ITEM]
+        column, items, combinations = events.item, np.arange(count), usual[:-1]
+        odd = np.flatnonzero(usual.astype(np.int32).take(events.item) != events.combination)
+        if len(odd):
+            pairs, places = np.unique(
+                np.stack([events.item[odd], events.combination[odd]]), axis=1, return_inverse=True
+            )
+            column, items, combinations = (
+                column.copy(),
+                np.append(items, pairs[0]),
+                np.append(combinations, pairs[1]),
+            )
+            column[odd] = count + places.ravel()
+        edges = np.append(np.flatnonzero(events.first), len(column))
+        students, width = len(edges) - 1, len(items)
+        dense = len(column) > DENSE_ABOVE * students * width
+        sheets, height = [], max(WEIGHTS_A_SHEET[not dense] // points, 256)
+        for first in range(0, students, height):
+            bounds = edges[first : first + height + 1]
+            sheets.append(_sheet(events.correct, column, bounds, width, dense))
+        return cls(events, coding.asking(items, combinations), column, sheets)
+
+    @property
+    def students(self) -> int:
+        return sum(sheet.right.shape[0] for sheet in self.sheets)
+
+    def posteriors(
+        self, logits: np.ndarray, log_prior: np.ndarray
+    ) -> Iterator[tuple[Sheet, np.ndarray, float]]:
+        """Each sheet, its `[points, students]` posterior weights, and its log-likelihood."""
+        log_wrong = -np.logaddexp(0, logits)
+        log_prior = log_prior - np.logaddexp.reduce(log_prior)
+        all_wrong = log_wrong.sum(axis=0)
+        for sheet in self.sheets:
+            joint = logits.T @ sheet.right.T
+            if sheet.asked is not None:
+                joint += log_wrong.T @ sheet.asked.T
+            joint += (log_prior + all_wrong if sheet.asked is None else log_prior)[:, None]
+            peak = joint.max(axis=0)
+            joint -= peak
+            # Denormal weights would slow the products that follow.
+            weights = np.exp(np.maximum(joint, -50, out=joint), out=joint)
+            total = weights.sum(axis=0)
+            weights *= 1 / total
+            yield sheet, weights, float(peak.sum(dtype=np.float64) + np.log(total).sum(dtype=np.float64))
+
+    def expected_counts(self, logits: np.ndarray, log_prior: np.ndarray) -> tuple[Any, Any, Any, float]:
+        """`[questions, points]` right answers and answers, students at each point, and the log-likelihood."""
+        right, asked = np.zeros((2, *logits.shape))
+        students, log_likelihood = np.zeros(len(log_prior)), 0.0
+        for sheet, weights, part in self.posteriors(logits, log_prior):
+            here = weights.sum(axis=1)
+            right += (weights @ sheet.right).T
+            asked += here if sheet.asked is None else (weights @ sheet.asked).T
+            students += here
+            log_likelihood += part
+        return right, asked, students, log_likelihood
+
+
+def _sheet(correct: np.ndarray, column: np.ndarray, bounds: np.ndarray, width: int, dense: bool) -> Sheet:
+    rows, height = slice(bounds[0], bounds[-1]), len(bounds) - 1
+    outcomes, columns = correct[rows].astype(np.float32), column[rows]
+    if (np.diff(bounds) == width).all() and (
+        columns.reshape(height, width) == np.arange(width, dtype=np.int32)
+    ).all():
+        return Sheet(outcomes.reshape(height, width), None, rows)
+    right, asked = (
+        csr_array((values, columns, (bounds - bounds[0]).astype(np.int32)), (height, width))
+        for values in (outcomes, np.ones_like(outcomes))
+    )
+    if not dense:
+        return Sheet(right, asked, rows)
+    asked = asked.toarray()
+    return Sheet(right.toarray(), None if (asked == 1).all() else asked, rows)
+
+
+def population_of(model: Filter, params: Params, coarse: bool) -> tuple[np.ndarray, np.ndarray]:
+    """It depends on shared parameters alone."""
+    points, log_prior = model.population(jax.tree.unflatten(params.layout.tree, params.values), coarse)
+    return np.asarray(points), np.asarray(log_prior, np.float32)
