@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from jaxkt.errors import FitWarning
 from llm_bottleneck.backends.cache import Cache, key_of
 from llm_bottleneck.backends.interface import Backend, Chat, Reply, Request, Verdict
+from llm_bottleneck.text import longest_start
 
 Result = TypeVar("Result", Reply, Verdict)
 
@@ -40,8 +41,8 @@ class Run:
     def write(self, backend: Backend, requests: Sequence[Request]) -> list[Reply]:
         def estimate(request: Request) -> Reply:
             # Distinct, so that the prompts built on these replies are not taken for repeats.
-            text = key_of(request)[:8]
-            text += " the" * (request.tokens - backend.count_tokens(text))
+            filler = key_of(request)[:8] + " the" * request.tokens
+            text = longest_start(filler, lambda part: backend.count_tokens(part) <= request.tokens)
             return Reply(text, False, backend.count_prompt(request.chat), request.tokens)
 
         return self._results(Reply, backend, requests, backend.write, estimate)

@@ -1,0 +1,106 @@
+import json
+import shlex
+import subprocess
+import sys
+from functools import partial
+
+import polars as pl
+import pytest
+
+from jaxkt.cli import app
+from llm_bottleneck import cli
+from tests.llm_bottleneck.helpers import EXTRA, completion, needs_extra, sensible
+
+
+@pytest.fixture
+def call(tmp_path, monkeypatch, capsys, server):
+    def run(line):
+        program, *_ = words = shlex.split(line.replace("URL", server.url))
+        monkeypatch.setattr(sys, "argv", words)
+        with pytest.raises(SystemExit) as ended:
+            app.run(app.app if program == "jaxkt" else cli.app)
+        return ended.value.code, *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    run("jaxkt simulate arithmetic --students 20 --set answers=54 --out a.csv")
+    return run
+
+
+@needs_extra
+def test_compare_shows_references_tokens_and_hard_answers(call, server):
+    options = "a.csv --models lbm,direct,elo --set lbm.endpoint=URL --set direct.endpoint=URL"
+    estimated = json.loads(call(f"llm-bottleneck estimate {options}")[1])
+    assert not server.bodies and [row["requests"] for row in estimated] == [20, 16]
+    server.reply = partial(sensible, logprobs=False)
+    code, out, err = call(f"jaxkt compare {options}")
+    assert code == 0 and "majority class" in out and "Bayes ceiling" in out and "minus elo" in out
+    assert out.split("\n")[1].split()[:2] == ["lbm", "-"]
+    assert "direct: requests 16; prompt tokens" in err and "lbm gave only hard answers" in err
+    assert "unseen in training" in err
+    rows = json.loads(call(f"jaxkt compare {options} --json")[1])
+    assert [(row["model"], row["requests"]) for row in rows] == [("lbm", 0), ("direct", 0), ("elo", None)]
+
+
+@needs_extra
+def test_summaries_are_written_decoded_and_scored_again(call):
+    assert call("llm-bottleneck summarize a.csv --seen 50 --set endpoint=URL --out s.csv")[:2] == (0, "")
+    pl.DataFrame({"item": ["a", "b"], "text": ["What is 1 + 1?", "What is 2 * 2?"]}).write_csv("q.csv")
+    assert call("llm-bottleneck decode s.csv --questions q.csv --set endpoint=URL --out p.csv")[0] == 0
+    summary, written = pl.read_csv("s.csv")["summary"][3], pl.read_csv("p.csv").filter(student=3, item="b")
+    out = call(f"llm-bottleneck decode --summary '{summary}' --question 'What is 2 * 2?' --set endpoint=URL")[
+        1
+    ]
+    assert json.loads(out)["p_correct"] == pytest.approx(written["p_correct"].item())
+    scored = "jaxkt compare a.csv --models lbm --set endpoint=URL --json"
+    whole, again = (json.loads(call(scored + more)[1])[0] for more in ("", " --set summaries=s.csv"))
+    assert whole["log_loss"] == again["log_loss"]
+
+
+@needs_extra
+def test_a_summary_stays_text_in_a_spreadsheet_and_comes_back_whole(call, server):
+    server.reply = lambda _: completion("=1+1, they say")
+    call("llm-bottleneck summarize a.csv --set endpoint=URL --out s.csv")
+    assert pl.read_csv("s.csv")["summary"][0] == "'=1+1, they say"
+    call("llm-bottleneck decode s.csv --question Why --set endpoint=URL")
+    assert '"=1+1, they say"' in server.bodies[-1]["messages"][0]["content"]
+
+
+@needs_extra
+def test_a_saved_bottleneck_serves_both_command_lines(call, server, monkeypatch):
+    assert call("jaxkt fit a.csv --model lbm --set endpoint=URL --set calibrate=9 --out run")[0] == 0
+    monkeypatch.setenv("LLM_BOTTLENECK_ENDPOINT", server.url)
+    assert "Bayes ceiling" in call("jaxkt evaluate run a.csv")[1]
+    line = "llm-bottleneck decode --summary 'addition (90%)' --question 'What is 1 + 1?' "
+    assert json.loads(call(line + "--model run")[1]) != json.loads(call(line + "--set endpoint=URL")[1])
+
+
+@needs_extra
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("summarize a.csv --out a.csv", "overwrite"),
+        ("summarize a.csv --ignore item_text", "no text"),
+        ("summarize a.csv --set budgt=5", "Did you mean 'budget'"),
+        ("summarize a.csv --seen 0", "at least 1"),
+        ("decode --summary x", "--question"),
+        ("decode a.csv --question x", "needs a column"),
+    ],
+)
+def test_bad_input_exits_2_with_the_cause(call, server, line, cause):
+    code, out, err = call(f"llm-bottleneck {line} --set endpoint=URL")
+    assert (code, out, server.bodies) == (2, "", []) and cause in err
+
+
+@pytest.mark.parametrize("line", ["jaxkt compare a.csv --models elo,lbm", "llm-bottleneck summarize a.csv"])
+def test_without_the_extra_the_error_says_how_to_get_it(call, monkeypatch, line):
+    for name in EXTRA:
+        monkeypatch.setitem(sys.modules, name, None)
+    code, _, err = call(line)
+    assert code == 2 and "llm extra" in err
+
+
+def test_help_loads_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "llm_bottleneck", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "typer" in loaded and loaded.isdisjoint({"jax", "polars", "torch", "transformers", "openai"})
