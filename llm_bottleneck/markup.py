@@ -7,9 +7,10 @@ from urllib.parse import unquote
 
 _BLOCKS = "p div br hr tr li ul ol table pre center blockquote h1 h2 h3 h4 h5 h6".split()  # noqa: SIM905
 _INLINE = "a b i u em strong span font code tt small big thead tbody".split()  # noqa: SIM905
+_PAGE = ("html", "head", "meta", "body")  # around a whole page that was pasted into a question
 _UNSEEN = ("script", "style")
 _OPENINGS = {"td": " | ", "th": " | ", "sup": "^(", "sub": "_(", "li": "\n- "}
-_KNOWN = {*_BLOCKS, *_INLINE, *_UNSEEN, *_OPENINGS, "img"}
+_KNOWN = {*_BLOCKS, *_INLINE, *_PAGE, *_UNSEEN, *_OPENINGS, "img"}
 _MARKUP = re.compile(rf"</({'|'.join(_KNOWN)})>|<br ?/?>|<img [^<>]*src=|&(nbsp|lt|gt|amp|#\d+);", re.I)
 # Any other `<` is a sign or a tag that the question is about, and must not open an element.
 _OTHER_ANGLE = re.compile(rf"<(?!!--|/?({'|'.join(_KNOWN)})(\s*/?>|\s+[\w-]+\s*=))", re.I)

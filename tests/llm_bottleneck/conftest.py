@@ -31,8 +31,15 @@ def one_thread():
 
 @pytest.fixture(scope="session")
 def small_model(one_thread):
+    from huggingface_hub import snapshot_download
+
     from llm_bottleneck import LocalModel
 
+    # Fetched apart from our own loading, so that a fault there fails and is not skipped.
+    try:
+        snapshot_download(SMALL_MODEL, allow_patterns=["config.json", "model.safetensors", "tokenizer*"])
+    except OSError as error:
+        pytest.skip(f"{SMALL_MODEL} cannot be downloaded: {error}")
     return LocalModel(SMALL_MODEL)
 
 

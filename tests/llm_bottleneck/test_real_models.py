@@ -34,7 +34,7 @@ def test_a_real_model_runs_on_real_questions(small_model, real_data):
 
 
 @pytest.fixture
-def transformers_server(tmp_path):
+def transformers_server(tmp_path, small_model):
     for name in ("fastapi", "uvicorn"):
         pytest.importorskip(name, reason=f"transformers serve needs {name}")
     with socket.create_server(("127.0.0.1", 0)) as free:

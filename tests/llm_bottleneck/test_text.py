@@ -54,6 +54,7 @@ def test_an_unfinished_last_sentence_is_dropped(text, kept):
         ("<p>Is a<b and x<sup>2</sup> &gt; 3?</p><p>Use <list>.</p>", "Is a<b and x^(2) > 3?\nUse <list>."),
         ('Let <img src="http://example.com/gif.latex?T_{1}&space;%5Ccup"/> run', "Let $T_{1} \\cup$ run"),
         ('See <img src="a.png" alt="a tree"><script>x()</script><!-- 1 -->', "See [image: a tree]"),
+        ('Why?<html><head><meta name="a"><style>* {}</style></head><body></body></html>', "Why?"),
         (
             "<table><tr><th><center>A</th><th>B</th></tr><tr><td> </td><td>2</td></tr></table>",
             "| A | B\n| | 2",
