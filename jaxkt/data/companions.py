@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -147,6 +148,11 @@ def _attach_q_matrix(rows: Rows, source: Any, options: ReadOptions) -> None:
             f"The Q-matrix {_name(source)} lists {listing(rows.q_matrix.items.texts, 3)}, but the items of "
             f"{report.source} are {listing(rows.item.vocabulary.texts, 3)}. Use the same ids in both."
         )
+    if not any(rows.q_matrix.skills.sets):
+        raise InputError(
+            f"The Q-matrix {_name(source)} gives no item a skill. "
+            "Fill in a 'skill' column, or one column of 0 and 1 a skill."
+        )
     if report.format == "gervet" and rows.skills is not None and rows.q_matrix.set_names:
         rows.combination = _as_ids(rows.skills)
         report.roles = {
@@ -159,7 +165,9 @@ def _covers(file: Path, options: ReadOptions, rows: Rows) -> bool:
     """A file with a common name may belong to other data, so it must list every item to be used."""
     assert rows.item is not None
     try:
-        listed = read_q_matrix(file, options, replace(rows, skill_text={})).items
+        listed = read_q_matrix(
+            file, options, replace(rows, skill_text={}, report=deepcopy(rows.report))
+        ).items
         if (listed.codes(rows.item.vocabulary) >= 0).all():
             return True
         reason = "it does not list every item"

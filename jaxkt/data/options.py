@@ -47,6 +47,7 @@ class ReadOptions:
     skill_separator: str | None = _option(COLUMNS, "What joins several skills in a cell.", metavar="TEXT")
     time_format: str | None = _option(COLUMNS, "How dates are spelled: '%d/%m/%Y %H:%M'.", metavar="FORMAT")
     time_unit: str | None = _option(COLUMNS, "Unit of numeric times: ns, us, ms, s, m, h, d.", metavar="UNIT")
+    decimal: str | None = _option(COLUMNS, "The decimal mark, '.' or ',', if in doubt.", metavar="MARK")
 
     format: str | None = _option(FILE, "The layout, if the header does not tell.", metavar="NAME")
     encoding: str | None = _option(FILE, "Text encoding other than UTF-8, such as cp1252.", metavar="NAME")
@@ -81,6 +82,8 @@ class ReadOptions:
             if value is not None:
                 alone = known[name].metadata["kind"] is list and isinstance(value, str | int | float)
                 values[name] = (value,) if alone else value
+        if values.get("decimal", ".") not in (".", ","):
+            raise InputError(f"{option('decimal')} is '.' or ',', not {values['decimal']!r}.")
         return cls(**values)
 
 

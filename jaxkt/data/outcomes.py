@@ -25,7 +25,7 @@ _WORDS = {
 def score(text: str) -> float:
     """The number that a cell stands for; NaN if it stands for none."""
     word = unicodedata.normalize("NFKC", text).strip().casefold()
-    return _WORDS.get(word, number(word))
+    return _WORDS.get(word.removesuffix("."), number(word))
 
 
 def is_blank(text: str, options: ReadOptions) -> bool:

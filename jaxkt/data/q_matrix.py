@@ -11,13 +11,13 @@ import numpy as np
 
 from jaxkt.data import names
 from jaxkt.data.coding import look_up
-from jaxkt.data.formats.ids import skill_sets
+from jaxkt.data.formats.ids import doubt_lookalikes, doubt_unsplit, skill_sets
 from jaxkt.data.options import ReadOptions
 from jaxkt.data.outcomes import score
 from jaxkt.data.rows import QMatrix, Rows, SkillSets, texts_by_id
 from jaxkt.data.side_tables import ITEM_KEYS, ITEM_TEXTS, key_column, open_side_table
 from jaxkt.data.sources.cells import MISSING, Cells
-from jaxkt.data.sources.opening import ROW_LABELS, as_path
+from jaxkt.data.sources.opening import ROW_LABELS, as_path, check_archive
 from jaxkt.data.sources.table import listing, name_key
 from jaxkt.data.vocabulary import Categories, Vocabulary, id_text
 from jaxkt.errors import InputError
@@ -47,7 +47,11 @@ def read_q_matrix(source: Any, options: ReadOptions, rows: Rows) -> QMatrix:
     if item is not None and skill is not None:
         if text is not None and text != skill:
             rows.skill_text |= texts_by_id(cells.labels(skill), cells.labels(text))
-        return _united(cells.labels(item), skill_sets(cells.labels(skill), options.skill_separator))
+        sets = skill_sets(cells.labels(skill), options.skill_separator)
+        doubt_lookalikes(rows.report, skill, cells.labels(skill))
+        if options.skill_separator is None:
+            doubt_unsplit(rows.report, skill, sets)
+        return _united(cells.labels(item), sets)
     texts = names.keys(ITEM_TEXTS)
     return _from_wide(
         cells, item, [name for name in others if table.is_named(name) and name_key(name) not in texts], rows
@@ -116,8 +120,7 @@ def _items_by_place(rows: Rows, count: int, name: str) -> Vocabulary:
                 return Vocabulary.of(numbers)
     raise InputError(
         f"{name} has {count:,} rows and no item ids, and these do not line up with the {len(answered):,} "
-        "items of "
-        f"{rows.report.source}. Add an 'item' column to it."
+        f"items of {rows.report.source}. Add an 'item' column to it."
     )
 
 
@@ -126,6 +129,8 @@ def _from_matrix(source: Any, path: Path | None, rows: Rows) -> QMatrix:
 
     name = str(path or "The Q-matrix")
     try:
+        if path:
+            check_archive(path)
         matrix = sparse.csr_array(sparse.load_npz(path) if path else source, copy=True)
         matrix.check_format()
         matrix.eliminate_zeros()

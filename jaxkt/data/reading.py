@@ -69,7 +69,7 @@ def _read_rows(source: Any, options: ReadOptions) -> Rows:
         return ednet.read_ednet(path, options)
     opened = open_sources(source, options)
     if isinstance(opened, TextFile):
-        layout = options.format or sequences.line_layout(opened.first_lines)
+        layout = options.format or sequences.line_layout(opened)
         if layout in sequences.LINES:
             return sequences.read_lines(opened, layout, options)
         return _read_grid(opened.source(), options, opened)
@@ -114,15 +114,15 @@ def _read_grid(source: Source, options: ReadOptions, file: TextFile | None = Non
     table = source.below(header)
     if options.format == "pykt" or (options.format is None and sequences.is_pykt(table.header)):
         return sequences.read_pykt(table, options)
-    if options.format is None and table.path and tuple(table.header) == ednet.SIGNATURE:
+    if options.format is None and table.path and names.keys(ednet.SIGNATURE) <= names.keys(table.header):
         return ednet.read_ednet(table.path, options)
     if options.format == "wide" or (options.format is None and is_wide(table, options)):
         return wide.read_wide(table, options)
     layout = _LAYOUTS.get(options.format or "") or next(
         (layout for layout in LAYOUTS if layout.fits(table.header)), LONG
     )
-    if file is not None and layout.other_encoding:
-        table = replace(file, other_encoding=layout.other_encoding).source().below(header)
+    if file is not None and layout.encodings and options.encoding is None:
+        table = file.in_one_of(layout.encodings).source().below(header)
     defaults: dict[str, Any] = {
         name: value for name, value in layout.defaults.items() if not getattr(options, name)
     }

@@ -108,7 +108,7 @@ def add_controls(source: Any, options: ReadOptions, rows: Rows) -> None:
     values = [
         name for name in table.columns if name not in (*keys.values(), ROW_LABELS) and table.is_named(name)
     ]
-    cells = Cells(table, keys.values(), dict.fromkeys(values))
+    cells = Cells(table, keys.values(), dict.fromkeys(values), decimal=options.decimal)
     both = []
     for role, name in keys.items():
         ours, theirs = getattr(rows, role), cells.labels(name)

@@ -8,6 +8,7 @@ from scipy import sparse
 
 import jaxkt
 from jaxkt import InputError, read
+from jaxkt.data.report import DataWarning
 from tests.data.helpers import answers, as_text, write_workbook
 
 STUDENTS, ITEMS = 80, 12
@@ -166,8 +167,11 @@ def held_out_auc(data):
     return jaxkt.evaluate(jaxkt.fit("elo", train, progress=False), test)["auc"]
 
 
-def test_assistments_is_latin_1(save):
-    assert read(assistments(save)).bank.skill_text["3"] == "é3"
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("line_end", ["\n", "\r"])
+def test_assistments_needs_no_encoding(save, encoding, line_end):
+    text = assistments(save).read_text("latin-1").replace("\n", line_end)
+    assert read(save(text.encode(encoding))).bank.skill_text["3"] == "é3"
 
 
 def test_gervet_files_share_one_bank(save):
@@ -192,6 +196,44 @@ def test_three_lines_hold_skills_unless_told_otherwise(read_text):
     assert read_text(*lines, format="three-line-items").n_items == 2
 
 
+SAVINGS = {
+    "semicolons": lambda rows: "sep=;\n" + as_text(rows, delimiter=";"),
+    "tabs": lambda rows: as_text(rows, delimiter="\t"),
+    "spaces": lambda rows: as_text(rows, delimiter=" "),
+    "spaces after commas": lambda rows: as_text(rows).replace(",", ", "),
+    "quoted": lambda rows: as_text(rows, quoting=1),
+    "title and empty rows": lambda rows: as_text([["Class 7"], [], *rows[:2], [], *rows[2:]]),
+    "padded by a spreadsheet": lambda rows: as_text([*row, *[""] * (20 - len(row))] for row in rows),
+    "capitals": lambda rows: as_text(
+        [[cell.upper() if len(cell) == 1 else cell for cell in r] for r in rows]
+    ),
+}
+
+
+@pytest.mark.parametrize("write", [three_line, four_line, ednet])
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_sequences_and_folders_saved_again(save, write, saving):
+    path = write(save)
+    expected = read(path).to_polars().drop("answer", strict=False)
+    file = path / "3.csv" if path.is_dir() else path
+    file.write_text(SAVINGS[saving]([line.split(",") for line in file.read_text().splitlines()]))
+    assert read(path).to_polars().drop("answer", strict=False).equals(expected)
+
+
+def test_ednet_names_the_file_of_a_fault(save):
+    folder = ednet(save)
+    header = "timestamp,solving_id,question_id,user_answer,elapsed_time\n"
+    save(header + "1,1,new,a,5\n", "KT1/3.csv")
+    with pytest.warns(DataWarning, match="lacks 1 of the questions, such as 'new'"):
+        read(folder)
+    save(header + "1,1,1,a,5\n\nsoon,2,2,a,5\n", "KT1/3.csv")
+    with pytest.raises(InputError, match=r"/3\.csv, row 4, column 'time'"):
+        read(folder)
+    save("question_id,correct_answer,tags\n1,a,5\n1,b,5\n", "contents/questions.csv")
+    with pytest.raises(InputError, match="different rows for the question '1'"):
+        read(folder)
+
+
 def test_overlapping_windows_count_each_answer_once(read_text):
     data = read_text(
         "fold,uid,concepts,responses,selectmasks", '-1,a,"1,2","1,0","1,1"', '-1,a,"2,3","0,1","-1,1"'
@@ -203,6 +245,8 @@ def test_overlapping_windows_count_each_answer_once(read_text):
 def test_broken_sequences_and_folders_are_refused(read_text, save):
     with pytest.raises(InputError, match=r"row 4: .* 3 outcomes but 2 entries"):
         read_text("3", "5,5,6", "0,1,1", "3", "5,5", "0,1,1")
+    with pytest.raises(InputError, match=r"row 1: .* 3 outcomes but 2 entries"):
+        read_text("3", "5,5", "0,1,1", *["3", "5,5,6", "0,1,1"] * 2)
     with pytest.raises(InputError, match="cut short"):
         read_text("3", "5,5,6", "0,1,1", "3", "5,5,6")
     header = "timestamp,solving_id,question_id,user_answer,elapsed_time\n"

@@ -69,7 +69,7 @@ def test_groups_texts_and_published_splits(real_data):
 
     assert sizes("msatb/msatb.csv", "gender") == {"0": 484, "1": 923}
     eedi = [sizes(file, "PremiumPupil") for file in real_data.glob("eedi2020/*.gz")]
-    assert [sum(part[label] for part in eedi) for label in ("1.0", "0.0", None)] == [132, 296, 802]
+    assert [sum(part[label] for part in eedi) for label in ("1", "0", None)] == [132, 296, 802]
     databases = read(real_data / "dbe_kt22/responses.csv.gz")
     assert [part.n_students for part in databases.published_split()] == [1012, 252]
     assert len(databases.bank.item_text) == 212

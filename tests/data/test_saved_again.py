@@ -42,7 +42,6 @@ SAVINGS = {
     "Windows": lambda rows: as_text(rows, lineterminator="\r\n").encode("utf-8-sig"),
     "marked and quoted": lambda rows: as_text(rows, quoting=1).encode("utf-8-sig"),
     "old Mac": lambda rows: as_text(rows, lineterminator="\r"),
-    "Unicode text": lambda rows: as_text(rows, delimiter="\t").encode("utf-16"),
     "decomposed": lambda rows: unicodedata.normalize("NFD", as_text(rows)),
     "gzip": lambda rows: gzip.compress(as_text(rows).encode()),
     "no last line end": lambda rows: as_text(rows).rstrip(),
@@ -65,11 +64,39 @@ def test_dialects(save, shape, saving):
 
 
 @pytest.mark.parametrize("shape", TABLES)
-def test_another_encoding_must_be_named(save, shape):
-    path = save(as_text(TABLES[shape]).encode("cp1252"))
-    with pytest.raises(InputError, match=r"not UTF-8.*--encoding"):
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_must_be_named(save, shape, encoding):
+    path = save(as_text(TABLES[shape]).encode(encoding))
+    with pytest.raises(InputError, match=f"not UTF-8.*--encoding.*{encoding}"):
         read(path)
-    assert answers(read(path, encoding="cp1252")) == EXPECTED[shape]
+    assert answers(read(path, encoding=encoding)) == EXPECTED[shape]
+
+
+@pytest.mark.parametrize("column", ["time", "step", "duration", "minutes"])
+def test_thousands_are_never_taken_for_fractions(read_text, column):
+    def values(*cells, **options):
+        rows = (f"a;q;1;{cell}" for cell in cells)
+        kept = {"duration": column} if column == "duration" else {"columns": [column] * (column == "minutes")}
+        frame = read_text(f"user;item;correct;{column}", *rows, **kept, **options).to_polars()
+        return frame[column].to_list()
+
+    for cell in ("11.622", "11,622"):
+        with pytest.raises(InputError, match=f"row 3.*{cell}.*--decimal"):
+            values(900, cell)
+    if column == "step":
+        data = read_text("user;item;correct;step", "a;p;1;1.000", "a;q;1;999", decimal=",")
+        assert answers(data, "item") == [("q",), ("p",)]
+        return
+    assert values(9, "11.622", decimal=",") == values(9, "11,622", decimal=".") == [9, 11_622]
+    assert values(9, "11.622", decimal=".") == values(9, "11,622", decimal=",") == [9, 11.622]
+    assert values("0.5", "11.622") == values("0,5", "11,622") == [0.5, 11.622]
+    assert values("0,5", "11.622") == values("0.5", "11,622") == [0.5, 11_622]
+    assert values("11.622", "1.011.622") == [11_622, 1_011_622]
+
+
+def test_whole_numbers_written_with_a_point_are_the_same_ids(read_text):
+    data = read_text("user,item,correct", "1.0,7.0,1", "1,8.0,0", q_matrix={7: "x", 8: "y"})
+    assert answers(data) == [("1", "8", "y", 0), ("1.0", "7", "x", 1)]
 
 
 def test_inch_marks_swallow_no_rows(read_text):
@@ -102,7 +129,7 @@ def test_damaged_files_are_refused(save, tmp_path):
         (save(b"PAR1 and no more", "a.parquet"), "damaged Parquet"),
         (save(b"PK\x03\x04 and no more", "a.xlsx"), "not a workbook"),
         (tmp_path / "a.zip", "Unpack"),
-        (save(bytes(range(1, 5)) + b"\0\xff\n", "a.bin"), "not text"),
+        (save(bytes(range(1, 5)) + b"\0\xff\n", "a.bin"), "null bytes"),
         (tmp_path / "absent.csv", "does not exist"),
     ]:
         with pytest.raises(InputError, match=cause):
@@ -113,7 +140,8 @@ def test_damaged_files_are_refused(save, tmp_path):
     ("module", "limit", "name"),
     [
         (opening, "MOST_FILE_BYTES", "a.csv"),
-        (opening, "MOST_WORKBOOK_BYTES", "a.xlsx"),
+        (opening, "MOST_UNPACKED_BYTES", "a.xlsx"),
+        (opening, "MOST_UNPACKED_BYTES", "a.csv.gz"),
         (text, "MOST_LINE_CHARACTERS", "a.csv"),
         (text, "MOST_COLUMNS", "a.csv"),
     ],
@@ -121,6 +149,7 @@ def test_damaged_files_are_refused(save, tmp_path):
 def test_input_past_a_limit_is_refused(save, tmp_path, monkeypatch, module, limit, name):
     save(as_text([["user", "item", "correct", *"abcdefghijk"], ["a", "q", 1]]), "a.csv")
     write_workbook(tmp_path / "a.xlsx", data=LONG)
+    save(gzip.compress(as_text(LONG).encode()), "a.csv.gz")
     monkeypatch.setattr(module, limit, 10)
     with pytest.raises(InputError, match="over"):
         read(tmp_path / name)

@@ -77,3 +77,8 @@ def test_texts_groups_and_controls(read_text, save):
 def test_side_tables_that_do_not_fit_are_refused(read_text, save, name, content, cause):
     with pytest.raises(InputError, match=cause):
         read_text(*LOG, **{name: save(content, "side.csv")})
+
+
+def test_a_q_matrix_without_skills_is_refused(read_text, save):
+    with pytest.raises(InputError, match="gives no item a skill"):
+        read_text("user,item,correct", "a,q,1", q_matrix=save("item,skill\nq,\n", "q.csv"))

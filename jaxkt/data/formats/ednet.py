@@ -1,9 +1,11 @@
 """EdNet KT1: a folder with one file a student, marked against the question table."""
 
-import codecs
 import io
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -18,76 +20,109 @@ from jaxkt.data.sources.table import Table
 from jaxkt.errors import InputError
 
 SIGNATURE = ("timestamp", "solving_id", "question_id", "user_answer", "elapsed_time")
+_HEADER = ",".join(SIGNATURE).encode()
 _QUESTION_TABLES = ("questions.csv", "contents/questions.csv", "EdNet-Contents/contents/questions.csv")
 
 
 def read_ednet(path: Path, options: ReadOptions) -> Rows:
     """Read the folder at `path`, or one student's file. The questions of one bundle are one step."""
-    folder = path if path.is_dir() else path.parent
-    if (folder / "KT1").is_dir() and path.is_dir():
-        path = folder = folder / "KT1"
-    files = [path]
-    if path.is_dir():
-        files = sorted(
-            file
-            for file in path.glob("*.csv")
-            if file.name.lower() != "questions.csv" and file.name[0] != "."
-        )
-    if not files:
-        raise InputError(f"{path} is a folder without students' CSV files. Give the path of a file in it.")
-    log = _log(files)
+    path = path / "KT1" if (path / "KT1").is_dir() else path
+    folder, files = (path, _student_files(path)) if path.is_dir() else (path.parent, [path])
+    log, locate = _log(files, options)
     found = [place / name for place in (folder, *folder.resolve().parents[:2]) for name in _QUESTION_TABLES]
     questions = options.q_matrix if options.q_matrix is not None else next(filter(Path.is_file, found), None)
     if questions is None:
         raise InputError(
             f"{path} needs EdNet's questions.csv, for the answer key. Name it with {option('q_matrix')}."
         )
-    table = open_side_table(questions, options, "the question table")
-    wanted = {
-        name: table.require(name, "EdNet's question table")
-        for name in ("question_id", "correct_answer", "tags")
-    }
-    keys = table.select(
-        [pl.nth(table.places[column]).cast(pl.String).alias(name) for name, column in wanted.items()]
-    )
-    keys = keys.unique("question_id", keep="first", maintain_order=True)
-
+    keys = _answer_key(questions, options)
     answers = log.join(keys.lazy(), "question_id", "left", maintain_order="left").select(
-        student="student",
+        student=pl.when(pl.any_horizontal(pl.col(SIGNATURE).is_not_null())).then("student"),
         item="question_id",
-        correct=pl.col("user_answer").str.strip_chars() == pl.col("correct_answer").str.strip_chars(),
+        correct=pl.col("user_answer").str.to_lowercase() == pl.col("correct_answer").str.to_lowercase(),
         step="solving_id",
         time="timestamp",
         answer="user_answer",
         duration="elapsed_time",
     )
-    layout = replace(LONG, name="ednet", duration_unit=1e-3)
-    rows = read_long(Table.of(answers, str(path), path=path), layout, replace(options, time_unit="ms"))
+    table = Table.of(answers, str(path), path=path, locate=locate)
+    # As milliseconds, times of ten digits would all fall in January 1970.
+    unit = options.time_unit or ("s" if {len(cell) for cell in table.sample("time")} == {10} else "ms")
+    rows = read_long(table, replace(LONG, name="ednet", duration_unit=1e-3), replace(options, time_unit=unit))
     tags = keys.select("question_id", pl.col("tags").replace("-1", None))
     rows.q_matrix = read_q_matrix(tags, replace(options, skill_separator=";"), rows)
-    rows.report.side_tables["q_matrix"] = str(as_path(questions) or "the question table")
+    rows.report.side_tables["q_matrix"] = name = str(as_path(questions) or "the question table")
+    if rows.item is not None and (unlisted := set(rows.item.vocabulary.texts) - set(keys["question_id"])):
+        rows.report.doubts.append(
+            f"{name} lacks {len(unlisted):,} of the questions, such as {min(unlisted)!r}. "
+            "Their outcomes are blank."
+        )
     return rows
 
 
-def _log(files: list[Path]) -> pl.LazyFrame:
-    """All the files as one table. They are small and many, so their bytes are joined and parsed at once."""
+def _student_files(folder: Path) -> list[Path]:
+    files = sorted(file for file in folder.glob("[!.]*.[cC][sS][vV]") if file.stem.lower() != "questions")
+    if not files:
+        raise InputError(f"{folder} is a folder without students' CSV files. Give the path of a file in it.")
+    return files
+
+
+def _answer_key(source: Any, options: ReadOptions) -> pl.DataFrame:
+    table = open_side_table(source, options, "the question table")
+    keys = _columns(table, ("question_id", "correct_answer", "tags"), "EdNet's question table")
+    keys = keys.select(_stripped(pl.all())).drop_nulls("question_id").unique(maintain_order=True)
+    if len(repeated := keys["question_id"].filter(keys["question_id"].is_duplicated())):
+        raise InputError(f"{table.name} has different rows for the question {repeated[0]!r}. Keep one.")
+    return keys
+
+
+def _log(files: list[Path], options: ReadOptions) -> tuple[pl.LazyFrame, Callable[[int], str]]:
+    """All the files as one table, and the file and row of each of its rows.
+
+    The files are small and many, so their bytes are joined and parsed at once.
+    """
     log = io.BytesIO()
-    log.write(",".join(["student", *SIGNATURE]).encode())
+    log.write(b"student," + _HEADER)
+    starts, first_rows = [0], []
     for file in files:
-        try:
-            header, *lines = file.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines() or [b""]
-        except OSError as error:
-            raise InputError(f"Cannot read {file}: {error.strerror}. Check its permissions.") from error
-        if header.replace(b'"', b"").replace(b" ", b"").lower() != ",".join(SIGNATURE).encode():
-            raise InputError(
-                f"{file} does not start with {','.join(SIGNATURE)}. A folder is read as EdNet KT1, "
-                "with one such file a student; for other data, give the path of a file."
-            )
-        for number, line in enumerate(lines, 2):
-            if line.count(b",") != len(SIGNATURE) - 1 and line.strip():
-                raise InputError(
-                    f"{file}, row {number}: there should be {len(SIGNATURE)} fields. Correct the row."
-                )
+        lines, first_row = _lines(file, options)
         start = b'\n"' + file.stem.replace('"', '""').encode(errors="replace") + b'",'
-        log.write(start.join([b"", *filter(bytes.strip, lines)]))
-    return pl.scan_csv(log.getvalue(), infer_schema=False)
+        log.write(start.join([b"", *lines]))
+        starts.append(starts[-1] + len(lines))
+        first_rows.append(first_row)
+
+    def locate(row: int) -> str:
+        place = bisect_right(starts, row) - 1
+        return f"{files[place]}, row {first_rows[place] + row - starts[place]}"
+
+    return pl.scan_csv(log.getvalue(), infer_schema=False).select(_stripped(pl.all())), locate
+
+
+def _lines(file: Path, options: ReadOptions) -> tuple[list[bytes], int]:
+    """A student's rows as EdNet writes them, and the number of the first."""
+    try:
+        content = file.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}. Check its permissions.") from error
+    header, *lines = content.splitlines() or [b""]
+    if header != _HEADER or b'"' in content:
+        table = open_side_table(file, options, "a student's answers")
+        frame = _columns(table, SIGNATURE, "EdNet KT1, the one layout that is read from a folder")
+        tidy = frame.select(pl.all().str.replace_all(r"[\r\n]", " ")).write_csv(include_header=False)
+        return tidy.encode().splitlines(), table.first_row
+    for row, line in enumerate(lines, 2):
+        commas = len(SIGNATURE) - 1
+        if line.count(b",") != commas:
+            lines[row - 2] = line = line.rstrip(b", \t")
+            if line and line.count(b",") != commas:
+                raise InputError(f"{file}, row {row}: there should be {commas + 1} fields. Correct the row.")
+    return lines, 2
+
+
+def _columns(table: Table, names: Sequence[str], purpose: str) -> pl.DataFrame:
+    places = {name: table.places[table.require(name, purpose)] for name in names}
+    return table.select([pl.nth(place).cast(pl.String).alias(name) for name, place in places.items()])
+
+
+def _stripped(cells: pl.Expr) -> pl.Expr:
+    return cells.str.strip_chars().replace("", None)

@@ -59,7 +59,8 @@ def _is_plain(kind: pl.DataType) -> bool:
 def add_further(rows: Rows, cells: Cells, further: Sequence[str]) -> None:
     """Each is a group if it is the same throughout every student's rows, and otherwise a column."""
     for name in further:
-        values, others = cells.parsed(name)
+        numeric = cells.is_numeric(name)
+        values = cells.numbers(name) if numeric else cells.parsed(name)[0]
         whole = not cells.table.kinds[cells.table.places[name]].is_float() and not (values % 1 > 0).any()
         some = np.zeros(len(rows.student.vocabulary) + 1)
         some[rows.student.codes] = values
@@ -69,4 +70,4 @@ def add_further(rows: Rows, cells: Cells, further: Sequence[str]) -> None:
             if (look_up(group.codes, rows.student.codes) == labels.codes).all():
                 rows.groups[name], rows.report.roles[name] = group, "group"
                 continue
-        rows.columns.setdefault(name, values if others is None else cells.labels(name))
+        rows.columns.setdefault(name, values if numeric else cells.labels(name))

@@ -20,6 +20,7 @@ class Layout:
         item_parts: columns that name the item together.
         defaults: options that hold unless the user sets them.
         exact: the header has no other columns than the signature.
+        encodings: those in which it is published, if there are several.
     """
 
     name: str
@@ -31,7 +32,7 @@ class Layout:
     one_step: bool = False
     month_first: bool = False
     duration_unit: float = 1.0
-    other_encoding: str | None = None
+    encodings: Sequence[str] = ()
 
     def fits(self, header: Sequence[str]) -> bool:
         found, needed = names.keys(header) - {"", "index"}, names.keys(self.signature)
@@ -69,7 +70,7 @@ ASSISTMENTS = Layout(
         duration="ms_first_response",
     ),
     duration_unit=1e-3,
-    other_encoding="latin-1",
+    encodings=["utf_8", "latin_1"],
 )
 GERVET = Layout("gervet", ["user_id", "item_id", "timestamp", "correct", "skill_id"], exact=True)
 EEDI = Layout(

@@ -39,7 +39,7 @@ def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
     attempts = [roles["attempt"]] if roles.get("attempt") not in (None, roles.get("order")) else []
     labels = [roles[role] for role in (*_ID_ROLES, *_TEXT_ROLES) if role in roles]
     numbers = {**dict.fromkeys(measured), **timing.numbers}
-    cells = Cells(table, [*labels, *parts, *groups.values()], numbers, attempts)
+    cells = Cells(table, [*labels, *parts, *groups.values()], numbers, attempts, options.decimal)
     report.rows = cells.height
     report.roles = describe_roles(
         table, roles, {"item": parts, "group": groups.values(), "kept": [*kept.values(), *further]}

@@ -1,20 +1,24 @@
 """Files with one sequence a student: the line layouts of DKT, AKT and pyKT, and pyKT's CSV."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 import polars as pl
 
 from jaxkt.data import names
+from jaxkt.data.bank import SKILL_SEPARATOR
 from jaxkt.data.formats.layouts import LONG
 from jaxkt.data.formats.long import read_long
 from jaxkt.data.options import ReadOptions
+from jaxkt.data.outcomes import score
 from jaxkt.data.rows import Rows
+from jaxkt.data.sources.cells import number
 from jaxkt.data.sources.opening import file_stem
-from jaxkt.data.sources.table import Table
-from jaxkt.data.sources.text import TextFile
+from jaxkt.data.sources.table import HEAD_ROWS, Table
+from jaxkt.data.sources.text import SEPARATORS, TextFile
 from jaxkt.errors import InputError
 
 LINES = {
@@ -34,44 +38,59 @@ PYKT_COLUMNS = {
 }
 
 
-def line_layout(lines: Sequence[str]) -> str | None:
+def line_layout(file: TextFile) -> str | None:
     """The layout whose blocks the first lines follow: a short heading, then lists of one length."""
-    rows = [[cell.strip() for cell in line.strip().rstrip(",").split(",")] for line in lines if line.strip()]
+    rows = [line.split(",") for line in _plain_lines(file, file.first_lines)["line"]]
+    if len(set(map(len, rows))) < 2:
+        return None
 
     def fits(block: list[list[str]], roles: Sequence[str]) -> bool:
         heading, lists = block[0], dict(zip(roles, block[1:], strict=True))
-        given = [cells for cells in lists.values() if cells != ["NA"]]
         return (
-            len(heading) <= 2
-            and heading[0 if len(heading) == 1 else 1].strip() != ""
-            and (heading[0].isdecimal() or heading[-1].isdecimal())
-            and all(re.fullmatch(r"-?[01](\.\d+)?", cell) for cell in lists["correct"])
-            and len({len(cells) for cells in given}) == 1
+            _is_heading(heading)
+            and len({len(cells) for cells in lists.values() if cells != ["NA"]}) == 1
+            and all(-1 <= score(cell) <= 1 for cell in set(lists["correct"]))
         )
 
-    def blocks(size: int) -> list[list[list[str]]]:
-        return [rows[start : start + size] for start in range(0, len(rows) - size + 1, size)][:4]
+    # The layout that explains the most blocks wins, so that a fault in one block gets its own message.
+    likely = []
+    for name, roles in LINES.items():
+        size = len(roles) + 1
+        fitting = [fits(rows[at : at + size], roles) for at in range(0, len(rows) - size + 1, size)[:8]]
+        if 2 * sum(fitting) + any(fitting[:1]) > len(fitting):
+            likely.append((sum(fitting) / len(fitting), size, name))
+    return max(likely, key=lambda found: found[:2])[2] if likely else None
 
-    if len({len(row) for row in rows}) == 1:
-        return None
-    # The layout that explains the most blocks wins, so that a fault in a later block gets its own message.
-    explained = {
-        name: sum(fits(block, roles) for block in found) / len(found)
-        for name, roles in LINES.items()
-        if (found := blocks(len(roles) + 1)) and fits(found[0], roles)
-    }
-    likely = [name for name, share in explained.items() if share >= 0.5]
-    return max(likely, key=lambda name: (explained[name], len(LINES[name])), default=None)
+
+def _is_heading(cells: list[str]) -> bool:
+    return len(cells) <= 2 and any(number(cell.strip()).is_integer() for cell in cells)
+
+
+def _plain_lines(file: TextFile, lines: Iterable[str]) -> pl.DataFrame:
+    """The filled lines below any title, with commas between their cells, and the row of each."""
+    # Names may hold any punctuation, so the lines without letters tell the separator.
+    start = "\n".join(line.strip() for line in file.first_lines if not re.search(r"[^\W\d]", line))
+    separator = file.delimiter if file.separator else max((",", *SEPARATORS), key=start.count)
+    line = pl.col("line").str.strip_chars()
+    if separator == " " or (" " in start and separator not in start):
+        line = line.str.replace_all(" +", ",")
+    elif separator != ",":
+        line = line.str.replace_all(separator, ",", literal=True)
+    if '"' in start:
+        line = line.str.replace_all('"', "", literal=True)
+    text = pl.DataFrame({"line": list(lines)}, {"line": pl.String}).with_row_index("row")
+    text = text.with_columns(line.str.strip_chars_end(", ")).filter(pl.col("line") != "")
+    top = [line.split(",") for line in text["line"].head(HEAD_ROWS)]
+    title = list(takewhile(lambda cells: len(cells) <= 2 and not _is_heading(cells), top))
+    # Above nothing wider than itself, such a line is the header of a table.
+    return text.slice(len(title)) if any(len(cells) > 2 for cells in top) else text
 
 
 def read_lines(file: TextFile, layout: str, options: ReadOptions) -> Rows:
     roles = LINES[layout]
     size = len(roles) + 1
     with file.lines() as lines:
-        text = pl.DataFrame({"line": list(lines)}, {"line": pl.String}).with_row_index("row")
-    text = text.with_columns(pl.col("line").str.strip_chars().str.strip_chars_end(",")).filter(
-        pl.col("line") != ""
-    )
+        text = _plain_lines(file, lines)
     if text.height % size:
         raise InputError(
             f"{file.path} has {text.height:,} lines, but the {layout} layout has {size} a student. "
@@ -79,36 +98,26 @@ def read_lines(file: TextFile, layout: str, options: ReadOptions) -> Rows:
         )
     starts = text.gather_every(size)
     lists = {role: text["line"].gather_every(size, place + 1) for place, role in enumerate(roles)}
-    headings = [[cell.strip() for cell in line.split(",")] for line in starts["line"]]
     students = []
-    for number, heading in enumerate(headings):
+    for place, (row, line) in enumerate(starts.iter_rows(), 1):
+        heading = [cell.strip() for cell in line.split(",")]
         if len(heading) > 2:
             raise InputError(
-                f"{file.path}, row {starts['row'][number] + 1}: a student's heading should be here. "
+                f"{file.path}, row {row + 1}: a student's heading should be here. "
                 "Check for a missing line above it."
             )
-        students.append(
-            heading[0]
-            if layout == "pykt-text"
-            else heading[1]
-            if len(heading) == 2
-            else f"{file_stem(file.path)}:{number + 1}"
-        )
+        ids = heading[:1] if layout == "pykt-text" else heading[1:]
+        students.append(ids[0] if ids else f"{file_stem(file.path)}:{place}")
     frame = pl.DataFrame({"row": starts["row"], "student": students, **lists})
     answers = _one_row_an_answer(frame, str(file.path), first_row=1)
     if layout == "pykt-text":
         # pyKT hides the commas and underscores of names, since its lists use both.
-        hidden = {"_": "~~", "####": "_", "@@@@": ","}
+        hidden = {"####": "_", "@@@@": ","}
         answers = answers.with_columns(
-            pl.selectors.by_name("skill", require_all=False).str.replace_many(hidden)
+            _if_present("skill").str.replace_many({"_": SKILL_SEPARATOR, **hidden}),
+            _if_present("item").str.replace_many(hidden),
         )
-        del hidden["_"]
-        answers = answers.with_columns(
-            pl.selectors.by_name("item", require_all=False).str.replace_many(hidden)
-        )
-    return _read(
-        answers, Table.of(answers.head(0), str(file.path), first_row=1, path=file.path), layout, options
-    )
+    return _read(answers, str(file.path), 1, layout, options)
 
 
 def is_pykt(header: Sequence[str]) -> bool:
@@ -128,6 +137,7 @@ def read_pykt(table: Table, options: ReadOptions) -> Rows:
     frame = table.select(
         [pl.nth(table.places[column]).cast(pl.String).alias(role) for column, role in found.items()]
     )
+    unanswered = frame["correct"].null_count()
     frame = frame.with_row_index("row").filter(pl.col("correct").is_not_null())
     answers = _one_row_an_answer(frame, table.name, table.first_row).filter(pl.col("correct") != "-1")
     entries = answers.height
@@ -136,10 +146,11 @@ def read_pykt(table: Table, options: ReadOptions) -> Rows:
     if "repeat" in answers.columns:
         answers = answers.with_columns(attempt_id=(pl.col("repeat") != "1").cum_sum()).drop("repeat")
     answers = answers.with_columns(
-        pl.selectors.by_name("skill", require_all=False).str.replace_all("_", "~~"),
-        pl.selectors.by_name("split", require_all=False).replace("-1", "test"),
+        _if_present("skill").str.replace_all("_", SKILL_SEPARATOR),
+        _if_present("split").str.replace(r"^\s*-1(\.0)?\s*$", "test"),
     )
-    rows = _read(answers, table, "pykt", options)
+    rows = _read(answers, table.name, table.first_row, "pykt", options)
+    rows.report.flagged["rows without any answer"] += unanswered
     rows.report.merged["context, repeated from the window before"] += entries - answers.height
     rows.report.rows = entries
     rows.report.roles = {name: found.get(name, "unused") for name in table.columns}
@@ -168,14 +179,12 @@ def _one_row_an_answer(frame: pl.DataFrame, name: str, first_row: int) -> pl.Dat
     return frame.explode(lists).with_columns(pl.col(lists).str.strip_chars())
 
 
-def _read(answers: pl.DataFrame, origin: Table, layout: str, options: ReadOptions) -> Rows:
+def _if_present(column: str) -> pl.Expr:
+    return pl.selectors.by_name(column, require_all=False).as_expr()
+
+
+def _read(answers: pl.DataFrame, name: str, first_row: int, layout: str, options: ReadOptions) -> Rows:
     source_rows = answers["row"].to_numpy().astype(np.int64)
-    table = Table.of(
-        answers.drop("row"),
-        origin.name,
-        first_row=origin.first_row,
-        path=origin.path,
-        source_rows=source_rows,
-    )
+    table = Table.of(answers.drop("row"), name, first_row=first_row, source_rows=source_rows)
     milliseconds = replace(options, time_unit=options.time_unit or "ms")
     return read_long(table, replace(LONG, name=layout, duration_unit=1e-3), milliseconds)

@@ -59,8 +59,8 @@ class Timing:
                 )
                 raise self.table.error(int(fractions.argmax()), roles["order"], problem)
         if "step" in roles:
-            values, others = cells.parsed(roles["step"])
-            rows.step = values if others is None else cells.labels(roles["step"])
+            step = roles["step"]
+            rows.step = cells.numbers(step) if cells.is_numeric(step) else cells.labels(step)
         if rows.order is not None and options.order is None and rows.time is None and rows.step is None:
             self._refuse_restarts(rows, rows.order)
         if (

@@ -32,7 +32,8 @@ def read_wide(table: Table, options: ReadOptions) -> Rows:
     timing = Timing(table, roles, options)
     readable = [name for name in table.columns if name not in ignored]
     counted = [roles["count"]] if "count" in roles else []
-    cells = Cells(table, readable, {**dict.fromkeys([*counted, *kept.values()]), **timing.numbers})
+    numbers = {**dict.fromkeys([*counted, *kept.values()]), **timing.numbers}
+    cells = Cells(table, readable, numbers, decimal=options.decimal)
     if not cells.height:
         raise InputError(f"There are no answers in {table.name}, only a header. Export the data again.")
 

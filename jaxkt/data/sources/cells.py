@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from jaxkt.data.coding import compact, encode, look_up, narrowest
+from jaxkt.data.options import option
 from jaxkt.data.responses import Column
 from jaxkt.data.sources.table import Table
 from jaxkt.data.vocabulary import UNSEEN, Categories, Vocabulary
@@ -17,6 +18,7 @@ from jaxkt.data.writing import FORMULA
 from jaxkt.errors import InputError
 
 MISSING = frozenset({"", ".", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n"})
+_AMBIGUOUS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # a fraction, or thousands
 
 
 class Cells:
@@ -26,6 +28,7 @@ class Cells:
         labels: columns to read as ids.
         numbers: columns to read as floats, each with the `strptime` format of its dates, if it has one.
         hashes: columns whose cells are only ever compared.
+        decimal: the decimal mark, for columns whose own cells do not tell it.
     """
 
     def __init__(
@@ -34,11 +37,12 @@ class Cells:
         labels: Iterable[str] = (),
         numbers: Mapping[str, str | None] | None = None,
         hashes: Iterable[str] = (),
+        decimal: str | None = None,
     ) -> None:
-        self.table = table
+        self.table, self._decimal = table, decimal
         wanted = {("label", name): _label(table, name) for name in labels}
         for name, date_format in (numbers or {}).items():
-            wanted["number", name], wanted["rest", name] = _number(table, name, date_format)
+            wanted["number", name], wanted["rest", name] = _number(table, name, date_format, decimal)
         for name in hashes:
             text = _text(table, name).str.strip_suffix(".0")
             wanted["hash", name] = pl.when(text != "").then(text.hash())
@@ -99,21 +103,34 @@ class Cells:
         values, others = self.parsed(name)
         if others is None:
             return values
-        spelled = np.array([number(text) for text in others.vocabulary.texts], np.float64)
+        texts = others.vocabulary.texts
+        marks = set(filter(None, map(_decimal_mark, texts)))
+        points = values % 1 > 0
+        told = marks | ({"."} if points.any() else set())
+        decimal = self._decimal or (told.pop() if len(told) == 1 else None)
+        spelled = np.array([number(text, decimal or ".") for text in texts], np.float64)
         self.refuse(name, others, np.isnan(spelled), f"is not a plain number, such as 1234.5. {remedy}")
-        commas = np.array([bool(re.search(r",(\d\d?|\d{4,})$", text)) for text in others.vocabulary.texts])
-        if commas.any() and (points := values % 1 > 0).any():
-            problem = "this number has a point, and others have a decimal comma. Write all of them one way."
+        if "," in marks and points.any() and self._decimal is None:
+            problem = (
+                "this number has a point, and others have a decimal comma. "
+                f"Write all of them one way, or set {option('decimal')}."
+            )
             raise self.table.error(int(points.argmax()), name, problem)
+        if decimal is None:
+            problem = f"may be a fraction or thousands. Set {option('decimal')} to '.' or ','."
+            self.refuse(name, others, np.array([bool(re.fullmatch(_AMBIGUOUS, t)) for t in texts]), problem)
         return np.where(others.codes < 0, values, look_up(spelled, others.codes))
 
+    def is_numeric(self, name: str) -> bool:
+        others = self.parsed(name)[1]
+        return others is None or not any(math.isnan(number(text)) for text in others.vocabulary.texts)
+
     def numbers_or_labels(self, name: str) -> Column:
-        """Floats if the column is numeric, else categories."""
+        """Floats if the column is numeric, else categories. A stray word among numbers is refused."""
         values, others = self.parsed(name)
-        if others is None or not any(math.isnan(number(text)) for text in others.vocabulary.texts):
-            return self.numbers(name)
-        mostly_numbers = np.count_nonzero(~np.isnan(values)) > 9 * np.count_nonzero(others.codes >= 0)
-        return self.numbers(name) if mostly_numbers else self.labels(name)
+        words = 0 if others is None else np.count_nonzero(others.codes >= 0)
+        stray = np.count_nonzero(~np.isnan(values)) > (2 if words == 1 else 9 * words)
+        return self.numbers(name) if stray or self.is_numeric(name) else self.labels(name)
 
     def refuse(self, name: str, column: Categories, wrong: np.ndarray, problem: str) -> None:
         """Raise at the first row whose id is marked in `wrong`."""
@@ -124,19 +141,30 @@ class Cells:
             )
 
 
-def number(text: str) -> float:
-    """A number, perhaps with a decimal comma or grouped digits, or `h:mm:ss`; NaN if none or ambiguous."""
+def number(text: str, decimal: str = ".") -> float:
+    """A number, perhaps with a decimal comma or grouped digits, or `h:mm:ss`; NaN if it is none.
+
+    `decimal` decides only where the text could mean a fraction or thousands.
+    """
     text = unicodedata.normalize("NFKC", text)
     if clock := re.fullmatch(r"(\d{1,4}):([0-5]\d):([0-5]\d(?:\.\d+)?)", text):
         return int(clock[1]) * 3_600 + int(clock[2]) * 60 + float(clock[3])
-    if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
-        return math.nan
+    if re.fullmatch(_AMBIGUOUS, text):
+        return float(text[:-4] + "." * (text[-4] == decimal) + text[-3:])
     grouped = re.fullmatch(r"[+-]?[1-9]\d{0,2}([ ,.'])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?", text)
-    if grouped and (grouped[1] != "." or grouped[2] or grouped[3]):
+    if grouped:
         text = text.replace(grouped[1], "")
     if not re.fullmatch(r"[+-]?(\d{1,30}([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,2})?", text):
         return math.nan
     return float(text.replace(",", "."))
+
+
+def _decimal_mark(text: str) -> str | None:
+    """The decimal mark that the spelling of a number gives away, if any."""
+    marks = re.findall("[.,]", text)
+    if not marks or re.fullmatch(_AMBIGUOUS, text):
+        return None
+    return marks[-1] if marks.count(marks[-1]) == 1 else ".,".replace(marks[-1], "")
 
 
 def _text(table: Table, name: str) -> pl.Expr:
@@ -160,7 +188,7 @@ def _label(table: Table, name: str) -> pl.Expr:
     return cell if plain else _coded(_text(table, name))
 
 
-def _number(table: Table, name: str, date_format: str | None) -> tuple[pl.Expr, pl.Expr]:
+def _number(table: Table, name: str, date_format: str | None, decimal: str | None) -> tuple[pl.Expr, pl.Expr]:
     """The cells that Polars can parse, and the others as coded text. Dates are microseconds."""
     cell, kind = pl.nth(table.places[name]), table.kinds[table.places[name]]
     if isinstance(kind, pl.Datetime | pl.Date):
@@ -174,6 +202,8 @@ def _number(table: Table, name: str, date_format: str | None) -> tuple[pl.Expr, 
         value = value.dt.epoch("us")
     else:
         value = _text(table, name).cast(pl.Float64, strict=False)
+        if decimal == "," or (table.points_may_group and "." not in map(_decimal_mark, table.sample(name))):
+            value = pl.when(~_text(table, name).str.contains(f"^{_AMBIGUOUS}$")).then(value)
     if kind.is_temporal() or (kind.is_numeric() and not date_format):
         return value, pl.when(value.is_null()).then(pl.lit(None, pl.Int8))
     return value, _coded(pl.when(value.is_null()).then(_text(table, name)))
@@ -191,6 +221,8 @@ def _categories(series: pl.Series, escaped: bool) -> Categories:
     raw = series.dtype.categories.to_series()
     texts = raw.str.strip_chars().str.strip_chars("\0\ufeff\u200b").str.normalize("NFC")
     texts = texts.str.replace_all("\xa0", " ", literal=True)
+    if (texts.str.contains(r"^-?\d+\.0$") | (texts == "")).all():
+        texts = texts.str.strip_suffix(".0")  # as pandas writes whole numbers in a column with blanks
     if escaped:
         texts = texts.str.replace(f"^'({FORMULA})", "${1}")
     distinct = texts.filter(texts != "").unique().to_frame("id").sort(pl.col("id").str.len_chars(), "id")

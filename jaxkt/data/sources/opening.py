@@ -16,7 +16,7 @@ from jaxkt.data.vocabulary import id_text
 from jaxkt.errors import InputError
 
 MOST_FILE_BYTES = 20 * 10**9
-MOST_WORKBOOK_BYTES = 2 * 10**9
+MOST_UNPACKED_BYTES = 2 * 10**9
 ROW_LABELS = "(index)"
 _UNREAD_SUFFIXES = {".rda", ".rdata", ".rds", ".sav", ".dta", ".json", ".jsonl", ".pkl", ".bz2", ".xz", ".7z"}
 
@@ -50,7 +50,22 @@ def open_sources(source: Any, options: ReadOptions, name: str = "the table") -> 
         "a".encode(options.encoding or "utf-8")
     except LookupError as error:
         raise InputError(f"{option('encoding')}: {error}. Try utf-8, cp1252, latin-1 or utf-16.") from error
-    return TextFile(path, options.encoding, options.separator)
+    file = TextFile(path, options.encoding, options.separator, zipped=start.startswith(b"\x1f\x8b"))
+    if file.zipped and file.unpacks_to_over(MOST_UNPACKED_BYTES):
+        raise _too_packed(path, "Unpack it first.")
+    return file
+
+
+def check_archive(path: Path) -> None:
+    """Refuse a zip archive, such as a workbook, that would unpack to too much."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MOST_UNPACKED_BYTES:
+                raise _too_packed(path, "Save it as CSV.")
+
+
+def _too_packed(path: Path, remedy: str) -> InputError:
+    return InputError(f"{path} unpacks to over {MOST_UNPACKED_BYTES // 10**9} GB. {remedy}")
 
 
 def _first_bytes(path: Path) -> bytes:
@@ -118,12 +133,7 @@ def _sheets(path: Path, wanted: str | None) -> list[Source]:
     import fastexcel
 
     try:
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                if sum(member.file_size for member in archive.infolist()) > MOST_WORKBOOK_BYTES:
-                    raise InputError(
-                        f"{path} unpacks to over {MOST_WORKBOOK_BYTES // 10**9} GB. Save it as CSV."
-                    )
+        check_archive(path)
         workbook = fastexcel.read_excel(path.read_bytes())
         names = workbook.sheet_names
         if wanted is not None and wanted not in names:

@@ -38,6 +38,8 @@ class Table:
         first_row: the number by which the user knows the first data row.
         escaped: an apostrophe before a formula sign is a guard for spreadsheets, not part of the text.
         source_rows: for a table made from another, the row there of each row here.
+        points_may_group: it was saved as it is where commas are decimal marks, so `11.622` may be 11,622.
+        locate: for a table made from several files, the file and row of a row here.
     """
 
     name: str
@@ -49,6 +51,8 @@ class Table:
     path: Path | None = None
     source_rows: np.ndarray | None = None
     escaped: bool = False
+    points_may_group: bool = False
+    locate: Callable[[int], str] | None = None
     columns: list[str] = field(init=False)
     places: dict[str, int] = field(init=False)
 
@@ -112,7 +116,8 @@ class Table:
 
     def error(self, row: int, column: str, problem: str) -> InputError:
         row = row if self.source_rows is None else self.source_rows[row]
-        return InputError(f"{self.name}, row {self.first_row + row}, column {column!r}: {problem}")
+        place = self.locate(row) if self.locate else f"{self.name}, row {self.first_row + row}"
+        return InputError(f"{place}, column {column!r}: {problem}")
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,17 +1,18 @@
 """Delimited text. Polars reads regular UTF-8; the `csv` module first tidies anything else."""
 
+import codecs
 import csv
 import gzip
 import io
-import json
+import math
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
 
@@ -26,32 +27,50 @@ MOST_COLUMNS = 50_000
 
 @dataclass(frozen=True)
 class TextFile:
-    """A text file, gzipped or not. `other_encoding` is what its format prescribes, if it is not Unicode."""
+    """A text file, gzipped or not, in UTF-8 unless `encoding` names another."""
 
     path: Path
     encoding: str | None = None
     separator: str | None = None
-    other_encoding: str | None = None
+    zipped: bool = False
+
+    @contextmanager
+    def _bytes(self) -> Iterator[Any]:
+        try:
+            with gzip.open(self.path) if self.zipped else self.path.open("rb") as stream:
+                yield stream
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"Cannot read {self.path}: {error}. Get a complete, readable copy.") from error
 
     @contextmanager
     def lines(self, errors: str = "strict") -> Iterator[Iterator[str]]:
         """The file's lines, with their ends. Failures to read them become `InputError`."""
         field_limit = csv.field_size_limit(MOST_LINE_CHARACTERS)
         try:
-            with self._open() as stream:
-                encoding = self.encoding or self._marked_encoding or self.other_encoding or "utf-8"
-                with io.TextIOWrapper(stream, encoding, errors, newline="") as text:
-                    yield self._bounded(text)
+            with self._bytes() as stream:
+                encoding = "utf-8-sig" if self._is_utf8 else self.encoding
+                yield self._bounded(io.TextIOWrapper(stream, encoding, errors, newline=""))
         except UnicodeError as error:
-            raise InputError(
-                f"{self.path} is not {self.encoding or 'UTF-8'} text ({error}). "
-                "Save it as UTF-8, or name its "
-                f"encoding with {option('encoding')}; Excel's plain CSV is usually cp1252."
-            ) from error
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"Cannot read {self.path}: {error}. Get a complete, readable copy.") from error
+            raise self._wrong_encoding(str(error)) from error
         finally:
             csv.field_size_limit(field_limit)
+
+    def in_one_of(self, encodings: Sequence[str]) -> Self:
+        """The same file, for a format that is published in several encodings."""
+        import charset_normalizer
+
+        with self._bytes() as stream:
+            found = charset_normalizer.from_bytes(
+                stream.read(), cp_isolation=[*encodings], threshold=math.inf
+            )
+        return replace(self, encoding=found[0].encoding)
+
+    def unpacks_to_over(self, size: int) -> bool:
+        """Counted, not kept: a gzip file states its size only modulo 4 GB."""
+        with self._bytes() as stream:
+            while size >= 0 and (block := stream.read(2**20)):
+                size -= len(block)
+        return size < 0
 
     @cached_property
     def first_lines(self) -> list[str]:
@@ -66,7 +85,7 @@ class TextFile:
         if not any(line.strip() for line in found):
             raise InputError(f"{self.path} is empty. Export the data again.")
         if "\0" in found[0].strip("\0\r\n"):
-            raise InputError(f"{self.path} is not text, Parquet or a workbook. Export it as CSV.")
+            raise self._wrong_encoding("it holds null bytes")
         return found
 
     @cached_property
@@ -128,14 +147,13 @@ class TextFile:
                 tidied.append(self._tidy(header, width))
             return scan(tidied[0], ",", 1, wanted).drop("surplus")
 
-        return text_table(str(self.path), self.path, top, header, width, select)
+        table = text_table(str(self.path), self.path, top, header, width, select)
+        return replace(table, points_may_group=self.delimiter != ",")
 
     def _is_regular(self, above: list[list[str]]) -> bool:
         start = "".join(self.first_lines)
-        if not above and self._marked_encoding:
-            return False
         return (
-            (self.encoding or self._marked_encoding or "utf-8").lower() in ("utf-8", "utf8", "utf-8-sig")
+            self._is_utf8
             and self.delimiter != " "
             and f'{self.delimiter} "' not in start
             and "\r" not in start.replace("\r\n", "")
@@ -172,17 +190,16 @@ class TextFile:
         with self.lines():
             return list(_records(self.first_lines, separator, strict=False))
 
-    def _open(self) -> Any:
-        with self.path.open("rb") as stream:
-            zipped = stream.read(2) == b"\x1f\x8b"
-        return gzip.GzipFile(self.path) if zipped else self.path.open("rb")
+    @property
+    def _is_utf8(self) -> bool:
+        return codecs.lookup(self.encoding or "utf-8").name in ("utf-8", "utf-8-sig")
 
-    @cached_property
-    def _marked_encoding(self) -> str | None:
-        """The Unicode encoding that the first bytes announce, as by a byte-order mark."""
-        with self._open() as stream:
-            encoding = json.detect_encoding(stream.read(4))
-        return None if encoding == "utf-8" else encoding
+    def _wrong_encoding(self, sign: str) -> InputError:
+        return InputError(
+            f"{self.path} is not {self.encoding or 'UTF-8'} text ({sign}). Save it as CSV in UTF-8, or name "
+            f"its encoding with {option('encoding')}: Excel's plain CSV is usually cp1252, and its "
+            "Unicode Text is utf-16."
+        )
 
     def _bounded(self, text: io.TextIOWrapper) -> Iterator[str]:
         while line := text.readline(MOST_LINE_CHARACTERS):

@@ -59,7 +59,7 @@ def seconds(
 
 
 def _is_number(text: str) -> bool:
-    return ":" not in text and (text.replace(",", "").isdecimal() or not np.isnan(number(text)))
+    return ":" not in text and not np.isnan(number(text))
 
 
 def _from_numbers(values: np.ndarray, column: str, unit: str | None, report: ReadReport) -> np.ndarray:
@@ -101,9 +101,8 @@ def _spelled(cells: Cells, column: str, others: Categories, month_first: bool) -
 
     half = pl.col("half").str.to_lowercase()
     hour = pl.when(half.is_null()).then(part("hour")).otherwise(part("hour") % 12 + 12 * (half == "pm"))
-    zone = (part("hours") * 3_600 + part("minutes") * 60) * pl.when(pl.col("sign") == "-").then(-1).otherwise(
-        1
-    )
+    sign = pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+    zone = sign * (part("hours") * 3_600 + part("minutes") * 60)
     clock = parts.select(pl.when(hour <= 24).then(hour * 3_600 + part("minute") * 60 + part("second") - zone))
     dates = parts["date"].fill_null("?")
     distinct = dates.unique().to_list()
