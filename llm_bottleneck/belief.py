@@ -90,7 +90,8 @@ def fitted_belief(choice: Any, train: Responses | None, valid: Responses | None,
     if not isinstance(choice, FittedModel):
         if train is None:
             raise InputError(
-                "belief names a model that is not fitted. Fit this bottleneck, or pass a fitted one."
+                "belief names a model that is not fitted. Pass a fitted one, or fit this bottleneck first: "
+                "jaxkt fit DATA --model lbm --set belief=NAME --out DIR, then give DIR as --model."
             )
         choice = fit(choice, train, valid, seed=seed)
     if not hasattr(choice, "mastery"):

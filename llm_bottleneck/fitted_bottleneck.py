@@ -13,7 +13,7 @@ from llm_bottleneck.belief import BeliefEncoder, export_belief
 from llm_bottleneck.cases import Case, History
 from llm_bottleneck.encoder import BestOf, Encoder, LanguageEncoder, Summary
 from llm_bottleneck.fitted import FittedLanguageModel, in_groups
-from llm_bottleneck.given import GivenSummaries, read_by_student, read_texts
+from llm_bottleneck.given import GivenSummaries, read_by_student, read_texts, with_absent_students
 from llm_bottleneck.markup import plain_text
 from llm_bottleneck.prompts import Question
 from llm_bottleneck.run import Run
@@ -36,7 +36,8 @@ class FittedBottleneck(FittedLanguageModel):
 
         Args:
             seen: read only each student's first answers, so that the rest can be predicted.
-            earlier: summaries to revise by `data`, as a mapping or a table such as this one.
+            earlier: summaries to revise by `data`, as a mapping or a table such as this one. Those of
+                students with no new answers follow the others, unchanged.
             dry: send nothing, and only count in `usage` what it would take.
         """
         import polars as pl
@@ -58,7 +59,8 @@ class FittedBottleneck(FittedLanguageModel):
                     for history in histories
                 ]
         students = id_series("student", data.students, data.student[data.starts])
-        return pl.DataFrame([students, pl.Series("summary", texts, pl.String), pl.Series("answers", counts)])
+        table = pl.DataFrame([students, pl.Series("summary", texts, pl.String), pl.Series("answers", counts)])
+        return with_absent_students(table, before)
 
     def decode(self, summary: str, questions: Sequence[Any]) -> np.ndarray:
         """P(correct) on each question, from `summary` alone. A question is its text, or (text, skills)."""
@@ -70,6 +72,7 @@ class FittedBottleneck(FittedLanguageModel):
         if not all(isinstance(summary, str) for summary in summaries):
             raise InputError("A summary is one text, such as a cell of summarize's summary column.")
         with self.running(dry) as run:
+            run.count_blank(list(summaries))
             rows = [
                 row
                 for group in in_groups(summaries)

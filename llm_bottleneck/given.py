@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,11 +10,14 @@ from jaxkt.data import names
 from jaxkt.data.options import ReadOptions
 from jaxkt.data.side_tables import key_column, open_side_table
 from jaxkt.data.sources.cells import Cells
-from jaxkt.data.vocabulary import id_text
+from jaxkt.data.vocabulary import Categories, id_text
 from jaxkt.errors import InputError
 from llm_bottleneck.cases import History
 from llm_bottleneck.encoder import Summary
 from llm_bottleneck.run import Run
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _TEXT_COLUMNS = ("summary", "description", "note", "notes", "text")
 
@@ -31,22 +34,42 @@ def read_by_student(source: Any, what: str) -> dict[str, Summary]:
     count = table.find("answers")
     cells = Cells(table, [key, text], {count: None} if count else {})
     counts = cells.numbers(count) if count else np.full(cells.height, np.nan)
-    students, texts = ([*cells.labels(name).vocabulary.texts, ""] for name in (key, text))
+    students, texts = (_texts(cells.labels(name)) for name in (key, text))
     found: dict[str, Summary] = {}
-    for row, (student, code) in enumerate(
-        zip(cells.labels(key).codes, cells.labels(text).codes, strict=True)
-    ):
-        if students[student] in found:
+    for row, (student, words, answers) in enumerate(zip(students, texts, counts, strict=True)):
+        if student in found:
             raise table.error(row, key, "an earlier row is about this student too. Keep one.")
-        if student >= 0:
-            found[students[student]] = Summary(
-                texts[code], None if np.isnan(counts[row]) else int(counts[row])
-            )
+        if student:
+            found[student] = Summary(words, None if np.isnan(answers) else int(answers))
+        elif words:
+            raise table.error(row, key, "this text is about no student. Give the id, or delete the row.")
+    if not any(texts):
+        raise InputError(
+            f"{table.name} has no text in its column {text!r}. Fill it in, or leave the table out."
+        )
     return found
+
+
+def _texts(column: Categories) -> list[str]:
+    texts = [*column.vocabulary.texts, ""]  # a blank's code is -1
+    return [texts[code] for code in column.codes]
 
 
 def read_texts(source: Any, what: str) -> dict[str, str]:
     return {student: given.text for student, given in read_by_student(source, what).items()}
+
+
+def with_absent_students(table: "pl.DataFrame", earlier: Mapping[str, Summary]) -> "pl.DataFrame":
+    """Add the earlier summaries that `table` does not replace, so that a week's absence loses none."""
+    import polars as pl
+
+    present = set(table["student"].cast(pl.String))
+    rows = [(student, *summary) for student, summary in earlier.items() if student not in present]
+    absent = pl.DataFrame(rows, {**table.schema, "student": pl.String}, orient="row")
+    ids = absent["student"].cast(table["student"].dtype, strict=False)
+    if ids.cast(pl.String).equals(absent["student"]):
+        absent = absent.with_columns(ids)
+    return pl.concat([table, absent], how="vertical_relaxed")
 
 
 @dataclass(frozen=True)
@@ -66,4 +89,6 @@ class GivenSummaries:
                     f"but only {seen} come before those to predict, so it may give them away. "
                     f"Summarize with seen={seen} (--seen {seen}), and score under the holdout protocol."
                 )
-        return [self.summaries[history.student].text for history in histories]
+        texts = [self.summaries[history.student].text for history in histories]
+        run.count_blank(texts)
+        return texts

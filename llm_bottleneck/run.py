@@ -16,12 +16,13 @@ Result = TypeVar("Result", Reply, Verdict)
 REASONING_TOKENS = 1024
 _DOUBTS = {
     "empty_summaries": "{:,} replies held no summary. The decoder was told only what was known without them.",
+    "blank_summaries": "{:,} of the summaries given are blank. The decoder was told that nothing is known.",
     "unreadable_answers": "{:,} replies were neither Yes nor No. In scores they get the training base rate.",
 }
 
 
 class ReplyWarning(FitWarning):
-    """Some replies could not be used, and a stated rule took their place."""
+    """Some replies or summaries could not be used, and a stated rule took their place."""
 
 
 @dataclass
@@ -61,6 +62,9 @@ class Run:
             request._replace(chat=(*request.chat, thought.text or "...", rule))
             for request, thought in zip(requests, thoughts, strict=True)
         ]
+
+    def count_blank(self, summaries: Sequence[str]) -> None:
+        self.counts["blank_summaries"] += summaries.count("")
 
     def warn(self) -> None:
         for name, doubt in _DOUBTS.items():

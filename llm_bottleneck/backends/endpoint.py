@@ -68,7 +68,9 @@ class Endpoint(Backend):
                 "endpoint must be an address such as https://api.openai.com/v1, with no password or query. "
                 "Put the key in the environment variable that key_variable names."
             )
-        if not self.key_variable.isidentifier():
+        # Some keys are spelt like names, and the error for a variable that is not set would quote them.
+        named = self.key_variable.isidentifier() and self.key_variable.isupper()
+        if not named and self.key_variable not in os.environ:
             raise InputError("key_variable takes the name of an environment variable, not the key itself.")
         if not isinstance(self.request, Mapping | None):
             raise InputError('request must be a JSON object, such as {"reasoning_effort": "minimal"}.')

@@ -105,6 +105,10 @@ class ModelFiles:
     def _file(self, name: str) -> Path | None:
         from transformers.utils import cached_file
 
+        if (Path(self.name).is_absolute() or self.name.startswith((".", "~"))) and not Path(
+            self.name
+        ).is_dir():
+            raise self._unusable("there is no such folder")
         with self._loading():
             found = cached_file(self.name, name, _raise_exceptions_for_missing_entries=False)
         return None if found is None else Path(found)

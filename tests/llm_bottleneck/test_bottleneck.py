@@ -133,6 +133,36 @@ def test_the_iterative_encoder_reads_each_answer_once_and_can_carry_on_later():
     ]
 
 
+@pytest.mark.parametrize(("absent", "present"), [(7, 0), ("007", "0"), ("ada", "0")])
+def test_a_student_with_no_new_answers_keeps_their_summary(absent, present):
+    bottleneck = LanguageBottleneck(Reader(lambda _: "New."))
+    revised = bottleneck.summarize(students(1), earlier={absent: "Kept.", 0: "Old."})
+    assert revised.rows() == [(present, "New.", 24), (absent, "Kept.", None)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("", "no text in its column 'summary'"),
+        ("0,\n1,\n", "no text in its column 'summary'"),
+        ("0,Adds.\n,Divides.\n", "row 3.*about no student"),
+        ("0,Adds.\n0,Divides.\n", "row 3.*earlier row"),
+    ],
+)
+def test_a_table_of_summaries_that_would_lose_text_is_refused(tmp_path, rows, message):
+    (tmp_path / "s.csv").write_text(f"student,summary\n{rows}")
+    with pytest.raises(jaxkt.InputError, match=message):
+        predicted(LanguageBottleneck(Reader(), summaries=tmp_path / "s.csv"), students(1))
+
+
+def test_a_blank_summary_is_counted():
+    with pytest.warns(ReplyWarning, match="1 of the summaries given are blank"):
+        predicted(LanguageBottleneck(model := Reader(), summaries={0: "Adds.", 1: ""}), students(2))
+    assert ["Nothing is known" in chat[0] for chat in model.asked] == [False] * 4 + [True] * 4
+    with pytest.warns(ReplyWarning, match="1 of the summaries given are blank"):
+        LanguageBottleneck(Reader()).decode("", [SUM])
+
+
 def test_best_of_n_keeps_for_each_student_the_summary_that_explains_their_answers():
     data = from_arrays(student=[0, 0, 1, 1], item=[0] * 4, correct=[1, 1, 0, 0], item_text={0: SUM})
     model = Reader(lambda request: f"addition ({[50, 90, 10][request.seed]}%).")

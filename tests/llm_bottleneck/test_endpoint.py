@@ -193,3 +193,10 @@ def test_an_address_that_is_malformed_or_holds_a_key_is_refused_unquoted(url):
     with pytest.raises(jaxkt.InputError, match="endpoint must be") as caught:
         LanguageBottleneck("any", endpoint=url)
     assert KEY not in str(caught.value)
+
+
+@pytest.mark.parametrize("key", [KEY, "gsk_madeUpForThisTest"])
+def test_a_key_in_place_of_its_variable_is_refused_unquoted(server, key):
+    with pytest.raises(jaxkt.InputError, match="not the key itself") as caught:
+        served(server, key_variable=key)
+    assert key not in str(caught.value)

@@ -170,7 +170,7 @@ def test_a_model_that_cannot_be_used_is_refused(tiny, tmp_path):
         ({"model": tiny(words="")}, "splits Yes or No"),
         ({"model": pickled}, "safetensors"),
         ({"model": tmp_path}, "Cannot load"),
-        ({"model": tmp_path / "absent"}, "Cannot load"),
+        ({"model": tmp_path / "absent"}, "no such folder"),
         ({"model": tiny(), "device": "abacus"}, "device"),
         ({"model": tiny(), "dtype": "int3"}, "one of"),
     ]:
