@@ -131,8 +131,9 @@ class LENS(Filter):
         return [0.2 * jnp.log1p(jnp.maximum(seconds, 0) / 60)[..., None]] if self.uses_time else []
 
     def _moved(self, network: str, params: Any, belief: Gaussian, control: Array, memory: Any) -> Gaussian:
-        """Each dimension moves part of the way to a learned target, which keeps any history stable."""
-        inputs = jnp.concatenate([belief.mean, 0.5 * jnp.log(belief.variance), control], axis=-1)
+        """Each dimension moves part of the way to a learned target."""
+        # Bounded inputs keep a history longer than any in training from running away.
+        inputs = jnp.concatenate([2 * jnp.tanh(belief.mean / 2), belief.variance - 1, control], axis=-1)
         mean, gate, variance = jnp.split(self.networks[network](params[network], inputs), 3, axis=-1)
         # Dimensions start out forgetting at different rates.
         rates = np.linspace(memory[0], memory[1], gate.shape[-1], dtype=np.float32)

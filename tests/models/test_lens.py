@@ -16,7 +16,8 @@ def network(values, name, inputs):
 
 def forecast(values, name, belief, control, rates):
     mean, variance = belief
-    target, gate, spread = np.split(network(values, name, np.r_[mean, np.log(variance) / 2, control]), 3)
+    inputs = np.r_[2 * np.tanh(mean / 2), variance - 1, control]
+    target, gate, spread = np.split(network(values, name, inputs), 3)
     kept = sigmoid(gate + np.linspace(*rates, len(gate)))
     return kept * mean + (1 - kept) * target, kept**2 * variance + (1 - kept**2) * sigmoid(spread + 1) + 1e-6
 
