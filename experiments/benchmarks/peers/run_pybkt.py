@@ -1,11 +1,12 @@
-"""Fit pyBKT to a file in Gervet's layout and print its figures as JSON. Runs in its own environment."""
+"""Run one job with pyBKT and print its figures as JSON. Runs in its own environment."""
 
+import importlib.util
 import json
 import sys
 import time
 
+import numpy as np
 import pandas as pd
-from pyBKT.fit import E_step  # noqa: F401  (only the C++ build has this module)
 from pyBKT.models import Model
 from sklearn.metrics import log_loss, roc_auc_score
 
@@ -13,19 +14,41 @@ from sklearn.metrics import log_loss, roc_auc_score
 def table(path):
     frame = pd.read_csv(path, sep="\t")
     # pyBKT reads skill names as patterns, so each is closed on both sides.
-    skill = "s" + frame.skill_id.astype(str) + "e"
-    return frame[["user_id", "correct"]].assign(order_id=frame.index, skill_name=skill)
+    return frame.assign(order_id=frame.index, skill_name="s" + frame.skill_id.astype(str) + "e")
 
 
-train, test, forgets = table(sys.argv[1]), table(sys.argv[2]), sys.argv[3] == "forgets"
-model = Model(seed=0, num_fits=5)
-start = time.perf_counter()
-model.fit(data=train, forgets=forgets)
-seconds = time.perf_counter() - start
-fitted, predicted = model.predict(data=train), model.predict(data=test)
+def timed(work):
+    """The result, and the seconds of the first call and of a later one."""
+    seconds = {}
+    for call in ("first", "later"):
+        start = time.perf_counter()
+        result = work()
+        seconds[call] = time.perf_counter() - start
+    return result, seconds
+
+
+def fitted():
+    model = Model(seed=0, num_fits=5)
+    model.fit(data=train, **job.get("settings", {}))
+    return model
+
+
+job = json.loads(sys.argv[1])
+# Only the C++ build has this module.
+assert bool(importlib.util.find_spec("pyBKT.fit.E_step")) != sys.prefix.endswith("-python"), "the wrong build"
+train = table(job["train"])
+model, fit_seconds = timed(fitted)
+predicted, predict_seconds = timed(lambda: model.predict(data=train))
+predicted = predicted.sort_index()
 figures = {
-    "seconds": seconds,
-    "train_log_loss": log_loss(fitted.correct, fitted.correct_predictions),
-    "auc": roc_auc_score(predicted.correct, predicted.correct_predictions),
+    "fit": fit_seconds,
+    "predict": predict_seconds,
+    "train_log_loss": log_loss(predicted.correct, np.nan_to_num(predicted.correct_predictions, nan=0.5)),
 }
+if "test" in job:
+    scored = model.predict(data=table(job["test"]))
+    figures["auc"] = roc_auc_score(scored.correct, scored.correct_predictions)
+if job.get("in_full"):
+    figures["parameters"] = model.params().reset_index().to_numpy().tolist()
+    figures["predictions"] = predicted.correct_predictions.round(8).tolist()
 print(json.dumps(figures))

@@ -40,7 +40,8 @@ def loader(frame, shuffle):
 
 
 torch.manual_seed(0)
-train, test = (pd.read_csv(path, sep="\t") for path in sys.argv[1:3])
+job = json.loads(sys.argv[1])
+train, test = (pd.read_csv(job[part], sep="\t") for part in ("train", "test"))
 model = DKT(int(max(train.skill_id.max(), test.skill_id.max())) + 1, WIDTH, dropout=0.2)
 optimiser = torch.optim.Adam(model.parameters(), 1e-3)
 train_batches, test_batches = loader(train, True), loader(test, False)
