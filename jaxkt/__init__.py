@@ -9,6 +9,7 @@ _HOMES = {
     "read": "jaxkt.data.reading",
     "from_arrays": "jaxkt.data.building",
     "Responses": "jaxkt.data.responses",
+    "DataWarning": "jaxkt.data.report",
     "datasets": "jaxkt.data.datasets",
     "evaluate": "jaxkt.api.comparing",
     "compare": "jaxkt.api.comparing",

@@ -36,7 +36,10 @@ class Streak(jaxkt.Filter):
 
 
 VARIANTS = {
-    "bkt-forgets": jaxkt.BKT(forgets=True),
+    "bkt-by-class": jaxkt.BKT(forgets=True, guess_slip_by="item", learn_by="item_pair", prior_by="room"),
+    "bkt-conjunctive": jaxkt.BKT(conjunctive=True, decays=True, guess_slip_by="item", learn_by="item_pair"),
+    "mirt-by-skill": jaxkt.MIRT(by_skill=True, kind="4pl", drift=True),
+    "gdina-dynamic": jaxkt.DINA("gdina", dynamic=True, prerequisites={"carry": ["add"]}),
     "irt-drift": jaxkt.IRT("1pl", drift=True),
     "lens-paperlike": jaxkt.LENS(
         objective="elbo", decoder_width=8, skill_size=0, controls=("hints",), uses_time=True, max_epochs=5

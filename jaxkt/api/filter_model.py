@@ -53,10 +53,8 @@ class FilterModel(Model):
             raise InputError("The model to start from counts multi-skill items in another way. Fit afresh.")
         tables = (earlier.parameters() if earlier else start), anchors
         values, held = (() if table is None else read_parameters(table, self.filter) for table in tables)
-        answers = earlier.summary.answers if earlier else 0
-        return FilterModel(
-            self.filter, FitOptions(values, held, earlier and earlier.coding, answers, standard_errors)
-        )
+        coding, answers = (earlier.coding, earlier.summary.answers) if earlier else (None, 0)
+        return FilterModel(self.filter, FitOptions(values, held, coding, answers, standard_errors))
 
     def fit(self, train: Responses, valid: Responses | None, seed: int) -> FittedFilter:
         train = _answered(train, "training")

@@ -115,7 +115,7 @@ class FittedFilter(FittedModel):
         return mastery.mastery_table(self, *self.read(data, history), every_step, skills)
 
     def abilities(self, data: Any, history: Any = None) -> "pl.DataFrame":
-        """Each student's expected `ability` after their last answer and its `sd`, by `dimension` if several."""
+        """Each student's final `ability` and its `sd`, by `dimension` if there are several."""
         return mastery.ability_table(self, *self.read(data, history))
 
     def parameters(self, by: str | None = None) -> "pl.DataFrame":
@@ -148,7 +148,7 @@ class FittedFilter(FittedModel):
         return item_fit_table(self, self.model.read(data))
 
     def reliability(self, data: Any) -> Any:
-        """The share of the variance in ability that these students' scores recover; by dimension if several."""
+        """The share of the variance in ability that the scores recover; by dimension if several."""
         from jaxkt.api.psychometrics import reliability
 
         return reliability(self.abilities(data))

@@ -156,16 +156,15 @@ class Student:
             exclude: items not to choose, besides those that this student has answered.
         """
         items, coding = self.coding.bank.items, self.coding
-        allowed = coding.item_rows[:-1] != coding.sizes[ITEM]
+        allowed = coding.real_trained_items.copy()
         if among is not None:
             allowed = np.zeros(len(items), bool)
             for item in as_list(among):
                 if items.code(item) == UNSEEN:
                     raise InputError(f"The model does not know the item {item!r}. Leave it out of `among`.")
                 allowed[items.code(item)] = True
-        allowed[[*self.answered_items(), *({items.code(item) for item in as_list(exclude)} - {UNSEEN})]] = (
-            False
-        )
+        excluded = {items.code(item) for item in as_list(exclude)} - {UNSEEN}
+        allowed[[*self.answered_items(), *excluded]] = False
         if not allowed.any():
             raise InputError("No item is left to ask: each has been answered or excluded. End the test.")
         # The whole bank is scored, so that a shrinking choice does not compile anew.

@@ -38,7 +38,7 @@ class SkillItems(NamedTuple):
     places: np.ndarray
 
     def averaged(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """From `[students, items]`, perhaps with a value for each of an item's skills, to `[students, skills]`."""
+        """From `[students, items]` or `[students, items, their skills]` to `[students, skills]`."""
         sizes, items, means = np.diff(self.starts, append=len(self.items)), np.arange(len(self.items)), {}
         for name, value in values.items():
             own = value[:, items, self.places] if value.ndim == 3 else value[:, : len(items)]

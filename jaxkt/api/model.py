@@ -25,7 +25,7 @@ class Saved(NamedTuple):
 
 @dataclass(frozen=True)
 class FitSummary:
-    """How a fit went. `notes` are the doubts that it raised, and `log_likelihood` is of the training answers."""
+    """How a fit went, with its doubts as `notes` and the training answers' `log_likelihood`."""
 
     method: str
     passes: int

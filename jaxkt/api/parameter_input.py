@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxkt.api.parameters import BOOKKEEPING
+from jaxkt.api.pybkt_table import CLASS, from_pybkt
 from jaxkt.data.bank import NO_SKILL
 from jaxkt.data.building import from_arrays
 from jaxkt.data.vocabulary import Vocabulary, id_order
@@ -18,7 +19,7 @@ from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM, SKILL, Params, is_nested
 
 
 def read_parameters(source: Any, model: Filter) -> list[Given]:
-    """From a path, a table or a dictionary of columns: long as `parameters()` gives it, or wide."""
+    """From a path, a table or a dictionary of columns: long as `parameters()` gives it, wide, or pyBKT's."""
     import polars as pl
 
     from jaxkt.data import names
@@ -32,9 +33,11 @@ def read_parameters(source: Any, model: Filter) -> list[Given]:
         except pl.exceptions.PolarsError as error:
             raise InputError(f"The columns of parameters do not make a table: {error}") from error
     table = open_side_table(source, ReadOptions(), "the table of parameters")
-    spellings = {ITEM: names.ITEM, SKILL: names.SKILL} | {name: (name,) for name in model.classes}
+    is_pybkt = all(map(table.find, ("param", CLASS, "value")))
+    classes = [CLASS] if is_pybkt else model.classes
+    spellings = {ITEM: names.ITEM, SKILL: names.SKILL} | {name: (name,) for name in classes}
     keys = {kind: column for kind, usual in spellings.items() if (column := table.find(kind, *usual))}
-    label, value = table.find("parameter"), table.find("value")
+    label, value = table.find("parameter", "param"), table.find("value")
     skipped = {*keys.values(), *map(table.find, BOOKKEEPING)}
     wide = [
         name
@@ -65,10 +68,11 @@ def read_parameters(source: Any, model: Filter) -> list[Given]:
         raise InputError(
             f"{table.name} holds no parameter values. Lay it out as the model's own parameters are."
         )
-    return [
+    given = [
         Given({kind: id for kind, id in zip(keys, key, strict=True) if id is not None}, values)
         for key, values in entries.items()
     ]
+    return from_pybkt(given, model) if is_pybkt else given
 
 
 def imported(model: Filter, entries: Sequence[Given]) -> tuple[Coding, Params]:
@@ -81,9 +85,10 @@ def imported(model: Filter, entries: Sequence[Given]) -> tuple[Coding, Params]:
             _fill_skills(coding, spec.table, given)
         if np.isnan(given[:-1] if spec.table else given).any():
             missing = np.isnan(given[:-1] if spec.table else given[None]).reshape(-1, np.size(spec.value))
+            label = coding.layout.labels(index)[missing.any(axis=0).argmax()]
+            kinds = " and ".join(parts_of(spec.table)) or "shared"
             raise InputError(
-                f"The table lacks {coding.layout.labels(index)[missing.any(axis=0).argmax()]} for "
-                f"{missing.any(axis=1).sum():,} of its {' and '.join(parts_of(spec.table)) or 'shared'} rows. "
+                f"The table lacks {label} for {missing.any(axis=1).sum():,} of its {kinds} rows. "
                 "Add it, or choose the settings that these parameters were fitted with."
             )
     space = with_values(space, values, [True] * len(values))
@@ -123,15 +128,11 @@ def _coding_of(model: Filter, entries: Sequence[Given]) -> Coding:
     )
     lone = from_arrays(student=[0] * len(skills), correct=[0] * len(skills), item=items, skill=skills)
     bank = model_bank(model, lone.bank)
-    if items and (
-        others := [
-            name for name in vocabulary(SKILL).texts if bank.skills.code(name) < 0 and "~~" not in name
-        ]
-    ):
+    others = [name for name in vocabulary(SKILL).texts if bank.skills.code(name) < 0 and "~~" not in name]
+    if items and others:
         more = from_arrays(student=[0] * len(others), correct=[0] * len(others), skill=others).bank
-        bank = bank.extended(replace(more, items=Vocabulary.of([]), item_combination=np.zeros(0, np.int32)))[
-            0
-        ]
+        more = replace(more, items=Vocabulary.of([]), item_combination=np.zeros(0, np.int32))
+        bank = bank.extended(more)[0]
     axes = {ITEM: bank.items, SKILL: bank.skills} | {name: vocabulary(name) for name in model.classes}
     coding = Coding(model, bank, axes | {name: bank.items for name in axes if name == PREVIOUS_ITEM})
     given_cells = {}

@@ -45,7 +45,8 @@ def _row_ids(coding: Coding, table: str) -> dict[str, np.ndarray]:
 
 
 def _columns(params: Params, errors: Mapping[str, np.ndarray], table: str) -> dict[str, _Column]:
-    layout, columns = params.layout, {}
+    layout = params.layout
+    columns: dict[str, _Column] = {}
     for index in Block.of(layout, table).members:
         name, labels, value = layout.names[index], layout.labels(index), params.values[index]
         values, spread = (
@@ -54,9 +55,7 @@ def _columns(params: Params, errors: Mapping[str, np.ndarray], table: str) -> di
         )
         if not name.startswith("_"):
             constraint = layout.specs[index].constraint
-            columns |= {
-                label: _Column(*pair, constraint) for label, *pair in zip(labels, values, spread, strict=True)
-            }
+            columns |= {label: _Column(values[at], spread[at], constraint) for at, label in enumerate(labels)}
     return columns
 
 
@@ -201,8 +200,9 @@ def _with_derived(fitted: "FittedFilter", table: str, columns: dict[str, _Column
 
 
 def standard_errors(covariances: Any, params: Params, items: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """From a fit's covariances: errors by parameter, NaN for what was held, and the items' own covariances."""
-    errors, of_items = {}, np.zeros((0, 0, 0), np.float32)
+    """Errors by parameter, NaN for what was held, and the items' own covariances."""
+    errors: dict[str, np.ndarray] = {}
+    of_items = np.zeros((0, 0, 0), np.float32)
     for block, covariance in covariances:
         variance = np.diagonal(covariance, 0, 1, 2)
         arrays = block.into(params.values, np.sqrt(np.where(variance > 0, variance, np.nan)))

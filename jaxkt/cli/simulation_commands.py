@@ -16,13 +16,13 @@ def simulate(
     kind: Annotated[
         str,
         typer.Argument(
-            metavar="KIND", help="cdm: skills with prerequisites; arithmetic: misconceptions, with text."
+            metavar="KIND",
+            help="cdm: skills with prerequisites; arithmetic: misconceptions, with text; "
+            "bkt, irt: students who follow that model.",
         ),
     ],
     out: Out,
-    students: Annotated[
-        int | None, typer.Option(metavar="N", help="By default, as many as in its paper.")
-    ] = None,
+    students: Annotated[int | None, typer.Option(metavar="N", help="Each kind has its own default.")] = None,
     settings: Settings = None,
     seed: Seed = 0,
 ) -> None:

@@ -44,7 +44,10 @@ class Chains(NamedTuple):
         for tier in tiers(self.lengths):
             longest, total = int(self.lengths[tier].max()), int(self.lengths[tier].sum())
             steps = round_up(longest + BLOCK if longest > SHORT_LANE // 8 else max(4 * longest, 128))
-            lanes = min(round_up(max(min(CELLS_A_BATCH, total // BATCHES) // steps, FEWEST_LANES)), round_up(total // steps + 1))
+            lanes = min(
+                round_up(max(min(CELLS_A_BATCH, total // BATCHES) // steps, FEWEST_LANES)),
+                round_up(total // steps + 1),
+            )
             chosen = tier if wanted is None else tier[wanted[self.combinations[tier]]]
             if len(chosen):
                 yield from self._cut(chosen, steps, lanes)

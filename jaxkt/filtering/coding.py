@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from jaxkt.data.bank import NO_SKILL, SKILL_SEPARATOR, ItemBank
+from jaxkt.data.bank import NO_ITEM, NO_SKILL, SKILL_SEPARATOR, ItemBank
 from jaxkt.data.banking import set_name
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.vocabulary import UNSEEN, Categories, Vocabulary, id_text
@@ -122,7 +122,7 @@ class Coding:
         return self.with_cells(cells)
 
     def parents(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """The `[cells, skills]` rows and weights of the skills that each cell of a nested table shrinks to."""
+        """The `[cells, skills]` rows and weights of the skills that a nested table's cells shrink to."""
         cells, parts = self.cells[name], parts_of(name)
         if SKILL in parts:
             return cells[:, [parts.index(SKILL)]], np.ones((len(cells), 1))
@@ -143,6 +143,12 @@ class Coding:
     @cached_property
     def item_rows(self) -> np.ndarray:
         return self.rows(ITEM, self.bank.items)
+
+    @cached_property
+    def real_trained_items(self) -> np.ndarray:
+        """A mask over the bank, without the items that stand in for answers that named none."""
+        named = [not text.startswith(NO_ITEM) for text in self.bank.items.texts]
+        return (self.item_rows[:-1] != self.sizes[ITEM]) & named
 
     @cached_property
     def table(self) -> SkillTable:
@@ -212,7 +218,7 @@ class Coding:
         return events._replace(item=items.astype(np.int32), combination=combinations.astype(np.int32))
 
     def counts(self, events: Events) -> dict[str, np.ndarray]:
-        """For each table, `[rows, 2]` wrong and right answers. A skill's row in a nested table counts all its."""
+        """Each table's `[rows, 2]` wrong and right answers. A nested table's skills count all of theirs."""
 
         def tally(codes: np.ndarray, size: int) -> np.ndarray:
             keys = np.multiply(codes.T, 2, dtype=np.intp)

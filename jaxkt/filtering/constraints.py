@@ -100,8 +100,8 @@ class SumBelow(_Probability):
     def constrain(self, raw: Any, held: Any) -> Any:
         xp = raw.__array_namespace__()
         first = _squash(raw[..., 0], *self._first_range(held, xp))
-        first = xp.where(xp.isnan(held[..., 0]), first, held[..., 0])
-        return xp.stack([first, _squash(raw[..., 1], *self._second_range(first, xp))], axis=-1)
+        limiting = xp.where(xp.isnan(held[..., 0]), first, held[..., 0])
+        return xp.stack([first, _squash(raw[..., 1], *self._second_range(limiting, xp))], axis=-1)
 
     def unconstrain(self, value: np.ndarray, held: np.ndarray) -> np.ndarray:
         first = _stretch(value[..., 0], *self._first_range(held, np))

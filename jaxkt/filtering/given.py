@@ -51,7 +51,7 @@ def placed(entries: Iterable[Given], coding: Coding) -> tuple[list[np.ndarray], 
 
 
 def with_values(space: Space, given: Sequence[np.ndarray], hold: Sequence[np.ndarray | bool]) -> Space:
-    """`space`, starting at the `given` values, which stay where `hold` is true. Those held before still are."""
+    """`space`, starting at the `given` values, which stay where `hold` is true. What was held still is."""
     starts, helds = [], []
     for index, (spec, start, held, new, stays) in enumerate(
         space.each(space.start.values, space.held, given, hold)
@@ -61,10 +61,11 @@ def with_values(space: Space, given: Sequence[np.ndarray], hold: Sequence[np.nda
         held = np.where(taken & stays, spec.constraint.usable(wanted), held)
         raw = spec.constraint.unconstrain(wanted, held)
         astray = ~np.isnan(held) & (np.abs(spec.constraint.constrain(raw, held) - wanted) > SLACK)
-        if astray.any() or (np.abs(held - wanted) > SLACK).any():
+        astray |= np.abs(held - wanted) > SLACK
+        if astray.any():
             labels = " and ".join(space.start.layout.labels(index)[:2])
             raise InputError(
-                f"A value given for {labels} lies outside the model's range or bounds: {wanted[astray | (np.abs(held - wanted) > SLACK)][0]:g}."
+                f"A value given for {labels} lies outside the model's range or bounds: {wanted[astray][0]:g}."
             )
         # A free value starts clear of the ends of its range, where it could not move.
         inside = raw if spec.constraint.unbounded else raw.clip(-7, 7)
@@ -100,5 +101,6 @@ class _RowFinder:
             own = len(self.cells[table]) + skill
             return None if skill < 0 else np.append(np.flatnonzero(self.parents[table] == skill), own)
         raise InputError(
-            f"This model has one {label} for each {' and '.join(parts)}, but a row gives it by {' and '.join(ids)}."
+            f"This model has one {label} for each {' and '.join(parts)}, "
+            f"but a row gives it by {' and '.join(ids)}."
         )

@@ -155,7 +155,7 @@ class Filter(ABC):
         return ()
 
     def population(self, params: Any, coarse: bool = False) -> tuple[Any, Array]:
-        """The `[points, dimensions]` latent states and their prior log weights; `coarse` serves for fitting."""
+        """The `[points, dimensions]` latent states and their prior log weights; `coarse` for fitting."""
         raise NotImplementedError
 
     def emission(self, params: Any, points: Any, query: Query) -> Array:

@@ -129,7 +129,7 @@ class _Job:
             values, unknown = placed(entries, coding)
             if unknown == len(entries):
                 raise InputError(
-                    f"None of the ids with fixed values is in the data, as {dict(entries[0].ids)} is not."
+                    f"None of the ids with fixed values, such as {dict(entries[0].ids)}, is in the data."
                 )
             if unknown:
                 self.notes.append(f"{unknown:,} of the ids with fixed values are not in the data.")
@@ -137,7 +137,7 @@ class _Job:
         return space
 
     def fit_skills_then_cells(self, space: Space) -> tuple[Outcome, Space]:
-        """Nested parameters are first fitted for whole skills, which then centre the priors of their cells."""
+        """Nested parameters are first fitted for whole skills, which then centre their cells' priors."""
         passes = 0
         if any(len(cells) for cells in self.coding.cells.values()):
             skills = self.coding.sizes[SKILL] + 1

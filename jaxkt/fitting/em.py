@@ -74,7 +74,7 @@ def fit_by_em(
             *(piece.reshape(part.shape) for piece, part in zip(np.split(mixed, edges), state, strict=True))
         )
     errors = em.covariances(state, variances)
-    outcome = Outcome(em.raw(state), "EM", passes, converged, -log_likelihood, log_likelihood, errors)
+    outcome = Outcome(em.raw(state), "EM", passes, bool(converged), -log_likelihood, log_likelihood, errors)
     return outcome, em.space
 
 
@@ -94,7 +94,9 @@ class _EM:
         self.count = self.coding.sizes[ITEM]
         rows, shares = self.coding.parents(ITEMS)
         places = rows.ravel(), np.repeat(np.arange(self.count), rows.shape[1])
-        self.to_skills = csr_array((shares.ravel().astype(float), places), (self.coding.sizes[SKILL] + 1, self.count))
+        self.to_skills = csr_array(
+            (shares.ravel().astype(float), places), (self.coding.sizes[SKILL] + 1, self.count)
+        )
         self.declared_centre = self.items.stack(space.centre)[-1]
         self.free = np.isnan(self.items.stack(space.held))
         anchors = {
@@ -125,7 +127,7 @@ class _EM:
         return np.asarray(logits), np.asarray(slopes)
 
     def step(self, state: State) -> tuple[State, State, float, np.ndarray]:
-        """The next state, the curvature for each of its entries, the log-likelihood, and the items' variances."""
+        """The next state, the curvature of its entries, the log-likelihood, and the items' variances."""
         model, space = self.coding.model, self.space
         params = space.params(self.raw(state))
         points, log_prior = population_of(model, params, coarse=True)
@@ -182,10 +184,14 @@ class _EM:
         pull, weight = self.to_skills @ offsets, self.to_skills @ evidence.reshape(self.count, -1)
         weight = weight.reshape(-1, *identity.shape) + identity
         overall = (skills[:-1].sum(axis=0) + self.declared_centre) / len(skills)
-        skills = skills + np.linalg.solve(weight, (pull + overall - skills)[..., None])[..., 0].clip(-LONGEST_STEP, LONGEST_STEP)
+        skills = skills + np.linalg.solve(weight, (pull + overall - skills)[..., None])[..., 0].clip(
+            -LONGEST_STEP, LONGEST_STEP
+        )
         spread = (offsets**2).sum(axis=0) + PRIOR_ITEMS * self.declared_sd**2
         log_sd = self.shrinks * 0.5 * np.log(spread / (evidence.sum(axis=0).diagonal() + PRIOR_ITEMS))
-        weights = np.concatenate([np.diagonal(curvature, 0, 1, 2), np.diagonal(weight, 0, 1, 2) * precision[0]])
+        weights = np.concatenate(
+            [np.diagonal(curvature, 0, 1, 2), np.diagonal(weight, 0, 1, 2) * precision[0]]
+        )
         return np.concatenate([items, skills]), log_sd, weights, variances
 
     def covariances(self, state: State, variances: np.ndarray) -> list[tuple[Block, np.ndarray]]:

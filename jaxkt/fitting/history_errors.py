@@ -103,9 +103,8 @@ def _scores(name: str, block: Block, rule: np.ndarray, slopes: Any, table: Skill
 def _inverted(scores: Any, precision: np.ndarray, places: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Each row's block of the inverse information. Parameters that share no history are inverted apart."""
     histories = scores.shape[0]
-    group = connected_components(sparse.block_array([[None, scores], [scores.T, None]]) != 0, directed=False)[
-        1
-    ][histories:]
+    links = sparse.block_array([[None, scores], [scores.T, None]]) != 0
+    group = connected_components(links, directed=False)[1][histories:]
     results = {}
     for name, place in places.items():
         size = place.shape[1]

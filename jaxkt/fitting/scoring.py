@@ -48,9 +48,8 @@ def skill_sums(chain: Filter, params: Params, table: SkillTable, events: Events)
 
     def logits(shift: Any) -> Any:
         # A history has one skill, so one shift of all skills gives each answer its own skill's derivative.
-        return scan_lanes(chain, emit_logit, params, table, events, shift=list(block.split(shift).values()))[
-            1
-        ]
+        shifts = list(block.split(shift).values())
+        return scan_lanes(chain, emit_logit, params, table, events, shift=shifts)[1]
 
     def along(direction: Any) -> Any:
         return jax.jvp(logits, (np.zeros(block.size, np.float32),), (direction,))
@@ -128,19 +127,18 @@ def _descend(
         np.full(skills, 0.02),
     )
     gradient, (fisher, curvature) = np.zeros((skills, size)), np.zeros((2, skills, size, size))
-    done, packed, batches = np.zeros(skills, bool), np.inf, []
+    done, packed = np.zeros(skills, bool), np.inf
+    batches: list[Events] = []
     device_table = jax.device_put(table)
 
     for number in range(MAX_PASSES):
         # Skills that are done drop out, whenever that is worth packing again.
         if answers[~done].sum() < 0.6 * packed and len(batches) != 1:
-            packed, batches = (
-                answers[~done].sum(),
-                [jax.device_put(batch.events) for batch in batches_of(~done)],
-            )
+            packed = answers[~done].sum()
+            batches = [jax.device_put(batch.events) for batch in batches_of(~done)]
         params = space.start.with_values(block.into(space.centre, block.natural(space, trial)))
         parts = map_batches(partial(skill_sums, chain, params, device_table), batches)
-        new_surprise, sums = (np.sum(part, axis=0, dtype=np.float64) for part in zip(*parts, strict=True))
+        new_surprise, sums = (np.array(part, np.float64).sum(axis=0) for part in zip(*parts, strict=True))
         if number == 0:
             require_finite(new_surprise + sums.sum(axis=(1, 2)), "the loss or its gradient", "at the start")
         rule = block.chain_rule(space, trial)

@@ -25,7 +25,7 @@ def with_slopes(
     questions: Events,
     argument: Any = None,
 ) -> Any:
-    """`function` of each question, and its `[questions, size, ...]` derivatives by the parameters `members`."""
+    """`function` of each question, and its `[questions, size, ...]` derivatives by the `members`."""
     block = Block(params.layout, members)
 
     def one(inputs: Inputs) -> Any:

@@ -123,10 +123,16 @@ class MasteryChain(Filter):
         mastered, not_mastered = jax.lax.logistic(state), jax.lax.logistic(-state)
         log_mastered = jnp.log(mastered * if_mastered * (1 - forget) + not_mastered * if_not * learn)
         if self.settings.forgets:
-            return log_mastered - jnp.log(mastered * if_mastered * forget + not_mastered * if_not * (1 - learn))
+            return log_mastered - jnp.log(
+                mastered * if_mastered * forget + not_mastered * if_not * (1 - learn)
+            )
         # `not_mastered` underflows after a long run of right answers; it is then `mastered * exp(-state)`.
         likely = state > 0
-        return log_mastered - jnp.log(jnp.where(likely, mastered, not_mastered) * if_not * (1 - learn)) + likely * state
+        return (
+            log_mastered
+            - jnp.log(jnp.where(likely, mastered, not_mastered) * if_not * (1 - learn))
+            + likely * state
+        )
 
     def update(self, params: Any, state: Array, query: Query, correct: Scalar) -> Array:
         return self.learned(params, state, *self.likelihoods(params, correct))
@@ -201,7 +207,7 @@ class Conjunctive(PerSkill):
         return SkillState((), _Row(odds, jnp.ones(len(each), bool)))
 
     def quantile(self, params: Any, state: SkillState, query: Query, level: Scalar) -> Logit:
-        """From each skill's own quantile, which makes an interval over several skills too wide, if anything."""
+        """From each skill's own quantile, which errs towards a wide interval."""
         each = jax.nn.log_sigmoid(self.chain.quantile(params, self._odds(params, state.skills), query, level))
         log_right = jnp.where(query.weights > 0, each, 0.0).sum()
         return log_right - jnp.log(-jnp.expm1(log_right))

@@ -63,8 +63,8 @@ class MIRT(GaussianAbilities):
         names = self.dimensions(bank)
         if len(names) > MOST_ABILITIES:
             raise InputError(
-                f"MIRT follows at most {MOST_ABILITIES} abilities, not {len(names)}, as each answer costs their "
-                "square. Use a few factors, or fewer skills."
+                f"MIRT follows at most {MOST_ABILITIES} abilities, not {len(names)}, as an answer costs "
+                "their square. Use a few factors, or fewer skills."
             )
         params = curve_params(self.kind, self.shrink) | (drift_params() if self.drift else {})
         if self.by_skill:

@@ -20,7 +20,7 @@ RANGES = {
 
 @dataclass(frozen=True)
 class BKTStudents:
-    """Each student practises every skill `answers` times, in turn. Each skill's values are drawn from `RANGES`."""
+    """Students practise the skills in turn, `answers` times each. Values are drawn from `RANGES`."""
 
     students: int = 2000
     skills: int = 10

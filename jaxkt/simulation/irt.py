@@ -32,12 +32,11 @@ class IRTStudents:
         true = {
             "difficulty": rng.normal(size=self.items),
             "discrimination": np.exp(rng.normal(0, 0.3 * (count > 1), self.items)),
-            **dict(
-                [("guess", rng.uniform(0.1, 0.3, self.items)), ("slip", rng.uniform(0.02, 0.1, self.items))][
-                    : max(count - 2, 0)
-                ]
-            ),
         }
+        if count >= 3:
+            true["guess"] = rng.uniform(0.1, 0.3, self.items)
+        if count == 4:
+            true["slip"] = rng.uniform(0.02, 0.1, self.items)
         ability = rng.normal(size=self.students)
         knows = 1 / (1 + np.exp(-true["discrimination"] * (ability[:, None] - true["difficulty"])))
         p_correct = (knows * (1 - true.get("slip", 0)) + (1 - knows) * true.get("guess", 0)).ravel()

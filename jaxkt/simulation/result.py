@@ -36,7 +36,7 @@ class Simulation:
         return pl.DataFrame(dict(self.states))
 
     def write(self, path: str | os.PathLike[str]) -> Path:
-        """Write the answers to `path`, and beside it the true states and parameters. Returns the states' path."""
+        """Write the answers, and beside them the true parameters and states, whose path is returned."""
         import polars as pl
 
         from jaxkt.data.writing import write_table

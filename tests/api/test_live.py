@@ -19,7 +19,8 @@ def test_one_more_answer_needs_only_the_stored_state(fitted, tmp_path):
     student = fitted.restore(tmp_path / "ada").update(rows["item"][1000], rows["correct"][1000])
     assert student.answers == 1001
     assert student.predict([rows["item"][1001]])[0] == pytest.approx(fitted.predict(data)[-1], abs=1e-5)
-    assert (tmp_path / "ada").stat().st_size < 2000
+    fitted.start(data.take(data.position < 20)).save(tmp_path / "early")
+    assert (tmp_path / "ada").stat().st_size < 1.1 * (tmp_path / "early").stat().st_size
 
 
 def test_a_student_never_changes(fitted):

@@ -64,9 +64,11 @@ def test_unseen_ids_get_the_population_and_are_counted(fitted):
         [("new", "q99", "A", 1), ("new", "q98", "X", 0), ("other", "q97", "Y", 0), ("other", "q0", "A", 1)]
     )
     trace, result = fitted.trace(data), jaxkt.evaluate(fitted, data)
-    assert trace["unseen_item"].to_list() == [True, True, True, False]
+    # Plain BKT has no parameters by item, so no item is new to it.
+    by_item = not isinstance(fitted.filter, jaxkt.BKT)
+    assert trace["unseen_item"].to_list() == [by_item] * 3 + [False]
     assert trace["unseen_skill"].to_list() == [False, True, True, False]
-    assert (result.unseen_item_answers, result.unseen_skill_answers) == (3, 2)
+    assert (result.unseen_item_answers, result.unseen_skill_answers) == (3 * by_item, 2)
     first = fitted.start().predict([f"q{item}" for item in range(12)])
     assert first.min() < trace["p_correct"][2] < first.max()
 
@@ -124,7 +126,5 @@ def test_integer_ids_come_back_as_integers_and_match_their_text():
 def test_the_long_table_of_parameters_holds_the_wide_ones(fitted):
     long, wide = fitted.parameters(), fitted.parameters("skill")
     name = wide.columns[1]
-    assert (
-        long.filter(axis="skill", parameter=name).select("id", "value").rows()
-        == wide.select("skill", name).rows()
-    )
+    of_skills = long.filter(pl.col("item").is_null() if "item" in long.columns else True, parameter=name)
+    assert of_skills.select("skill", "value").rows() == wide.select("skill", name).rows()
