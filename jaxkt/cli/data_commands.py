@@ -61,7 +61,8 @@ def split(
         float, typer.Option(help="The share of students, or of later answers, to test on.")
     ] = 0.2,
     at: Annotated[
-        str | None, typer.Option(help="The date that starts the test part; or, by published, its label.")
+        str | None,
+        typer.Option(help="The date or second that starts the test part; or, by published, its label."),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Chooses the test students.")] = 0,
 ) -> None:

@@ -1,7 +1,7 @@
 """Finding and attaching side tables: those that the user names, else those that lie beside the file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -75,15 +75,20 @@ def attach_side_tables(rows: Rows, path: Path | None, options: ReadOptions) -> N
 
     if "q_matrix" in chosen and rows.q_matrix is None:
         _attach_q_matrix(rows, chosen["q_matrix"], options)
+
+    def texts_of(kind: str, ids: Iterable[Any]) -> dict[str, str]:
+        table = chosen[f"{kind}_text"]
+        texts = read_texts(table, kind, options)
+        if f"{kind}_text" in named and texts.keys().isdisjoint(map(str, ids)):
+            raise InputError(f"No {kind} of {_name(table)} is in {report.source}. Use the same ids in both.")
+        return texts
+
     if "item_text" in chosen:
-        texts = read_texts(chosen["item_text"], "item", options)
-        if "item_text" in named and not (rows.item and texts.keys() & set(rows.item.vocabulary.texts)):
-            raise InputError(
-                f"No item of {_name(chosen['item_text'])} is in {report.source}. Use the same ids in both."
-            )
-        rows.item_text |= texts
+        rows.item_text |= texts_of("item", rows.item.vocabulary.texts if rows.item else ())
     if "skill_text" in chosen:
-        rows.skill_text |= read_texts(chosen["skill_text"], "skill", options)
+        sets = rows.skills.sets if rows.skills else []
+        listed = rows.q_matrix.skills.sets if rows.q_matrix else []
+        rows.skill_text |= texts_of("skill", frozenset().union(*sets, *listed))
         if report.format == "eedi" and rows.q_matrix is not None and "skill_text" in found:
             rows.q_matrix = _most_specific(rows.q_matrix, found["skill_text"], options)
     if "times" in found and rows.time is None:

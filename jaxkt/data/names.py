@@ -11,47 +11,18 @@ def _with_ids(nouns: str) -> tuple[str, ...]:
 
 STUDENT = (
     *_with_ids("student user learner anon_student person examinee pupil respondent participant candidate"),
-    *(
-        "uid",
-        "stu_id",
-        "student_number",
-        "student_no",
-        "student_name",
-        "user_name",
-        "student_code",
-        "learner_name",
-        "email",
-    ),
+    *("uid", "stu_id", "student_number", "student_no", "student_name", "user_name", "student_code"),
+    *("learner_name", "email"),
 )
 ITEM = (
     *_with_ids("item question problem exercise task"),
-    "qid",
-    "exer_id",
-    "item_name",
-    "problem_name",
-    "item_code",
-    "content_id",
-    "item_number",
+    *("qid", "exer_id", "item_name", "problem_name", "item_code", "content_id", "item_number"),
     "question_number",
 )
 SKILL = (
     *_with_ids("skill kc concept knowledge_component construct topic"),
-    *(
-        "skills",
-        "skill_ids",
-        "kcs",
-        "concepts",
-        "knowledge_code",
-        "skill_name",
-        "kc_name",
-        "kc_default",
-        "skill_code",
-        "kc_ids",
-        "concept_ids",
-        "knowledge_point",
-        "tag",
-        "tags",
-    ),
+    *("skills", "skill_ids", "kcs", "concepts", "knowledge_code", "skill_name", "kc_name", "kc_default"),
+    *("skill_code", "kc_ids", "concept_ids", "knowledge_point", "tag", "tags"),
 )
 CORRECT = (
     *("correct", "is_correct", "answered_correctly", "correctness", "correct_first_attempt", "first_attempt"),
@@ -63,16 +34,8 @@ ALIASES = {
     "skill": SKILL,
     "correct": CORRECT,
     "time": (
-        *(
-            "timestamp",
-            "datetime",
-            "answered_at",
-            "date_answered",
-            "submitted_at",
-            "submit_time",
-            "start_time",
-        ),
-        *("created_at", "timestamp_ms", "date", "time", "ts"),
+        *("timestamp", "datetime", "answered_at", "date_answered", "submitted_at", "submit_time"),
+        *("start_time", "created_at", "timestamp_ms", "date", "time", "ts"),
     ),
     "order": ("order_id", "order", "position", "sequence_number", "seq", "trial"),
     "step": ("step", "time_step", "wave", "occasion"),

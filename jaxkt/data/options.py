@@ -2,8 +2,10 @@
 
 # ruff: noqa: RUF009  (`_option` returns a dataclass field)
 import difflib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
 from typing import Any, Self
 
 from jaxkt.errors import InputError
@@ -79,9 +81,14 @@ class ReadOptions:
                 close = difflib.get_close_matches(name, known, n=1)
                 remedy = f"Did you mean {close[0]}=?" if close else f"The options are {', '.join(known)}."
                 raise InputError(f"read() has no option {name!r}. {remedy}")
-            if value is not None:
-                alone = known[name].metadata["kind"] is list and isinstance(value, str | int | float)
-                values[name] = (value,) if alone else value
+            if value is None:
+                continue
+            kind = known[name].metadata["kind"]
+            if kind is int and not isinstance(value, Integral):
+                raise InputError(f"{option(name)} takes a whole number, not {value!r}.")
+            if kind is float and (not isinstance(value, Real) or math.isnan(value)):
+                raise InputError(f"{option(name)} takes a number, not {value!r}.")
+            values[name] = (value,) if kind is list and isinstance(value, str | int | float) else value
         if values.get("decimal", ".") not in (".", ","):
             raise InputError(f"{option('decimal')} is '.' or ',', not {values['decimal']!r}.")
         return cls(**values)

@@ -1,6 +1,7 @@
 """Preparing answers: steps and sittings from pauses, filters, and splits other than by student."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime
 
@@ -139,12 +140,14 @@ def _without(data: Responses, unwanted: np.ndarray, reason: str) -> Responses:
 
 
 def _moment(given: float | str | date) -> float:
-    if isinstance(given, int | float):
-        return float(given)
+    # Digits alone are seconds: a date is written with dashes.
+    if "-" in str(given):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(str(given))
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     try:
-        moment = datetime.fromisoformat(str(given))
+        return float(str(given))
     except ValueError as error:
         raise InputError(
-            f"{given!r} is neither a share, such as 0.2, nor a date, such as 2024-03-15."
+            f"{given!r} is neither a share, such as 0.2, nor a date, such as 2024-03-15, nor seconds."
         ) from error
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -27,7 +27,7 @@ def read_q_matrix(source: Any, options: ReadOptions, rows: Rows) -> QMatrix:
     """A mapping from item to skills, a long or wide table, or a matrix of 0 and 1 with one row an item."""
     path = as_path(source)
     if isinstance(source, Mapping):
-        lists = [[cell] if np.isscalar(cell) else cell for cell in source.values()]
+        lists = [[] if cell is None else [cell] if np.isscalar(cell) else cell for cell in source.values()]
         return QMatrix(Vocabulary.of(source), SkillSets.of(map(id_text, skills) for skills in lists))
     if isinstance(source, np.ndarray | list) or hasattr(source, "tocsr") or (path and path.suffix == ".npz"):
         return _from_matrix(source, path, rows)

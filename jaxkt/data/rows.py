@@ -42,6 +42,11 @@ class SkillSets:
     def __getitem__(self, rows: np.ndarray) -> "SkillSets":
         return SkillSets(self.codes[rows], self.sets)
 
+    @property
+    def lacking(self) -> np.ndarray:
+        """True for each cell without a skill."""
+        return np.array([not members for members in self.sets])[self.codes]
+
     def joined(self, other: "SkillSets") -> "SkillSets":
         """These cells followed by those of `other`."""
         both = SkillSets.of([*self.sets, *other.sets])

@@ -33,7 +33,7 @@ def open_side_table(source: Any, options: ReadOptions, name: str) -> Table:
     """The header is the first row to name an id column, else the first full row unless all 0 and 1."""
     opened = open_sources(source, ReadOptions(encoding=options.encoding), name)
     grid = opened.source() if isinstance(opened, TextFile) else opened[0]
-    rows = [[cell.strip() for cell in row if cell.strip()] for row in grid.possible_headers]
+    rows = grid.possible_headers
     known = names.keys([*ITEM_KEYS, *_SKILL_KEYS, *_STUDENT_KEYS])
     headers = [place for place, row in enumerate(rows) if len(row) > 1 and names.keys(row) & known]
     width = max(map(len, rows))
@@ -76,6 +76,8 @@ def read_texts(source: Any, kind: str, options: ReadOptions) -> dict[str, str]:
 def read_groups(source: Any, options: ReadOptions, rows: Rows) -> dict[str, Categories]:
     """Every column of a table of students, or each `{student: group}` of a mapping by name."""
     if isinstance(source, Mapping):
+        if not all(isinstance(group, Mapping) for group in source.values()):
+            raise InputError(f"As a mapping, {option('groups')} is like {{'school': {{'ada': 'north'}}}}.")
         pairs = {name: (encode(list(group)), encode(list(group.values()))) for name, group in source.items()}
         return {
             name: _by_student(per_key(*pair)[0], pair[0], rows, "the groups") for name, pair in pairs.items()

@@ -196,6 +196,19 @@ def test_three_lines_hold_skills_unless_told_otherwise(read_text):
     assert read_text(*lines, format="three-line-items").n_items == 2
 
 
+def test_headings_are_ids_or_lengths(read_text):
+    assert answers(read_text("ada", "5,6,7", "1,0,1", "bo", "5,6", "1,1"), "student")[0] == ("bo",)
+    with pytest.warns(DataWarning, match="Row 1 does not give the length"):
+        read_text("4", "5,6,7", "1,0,1", *["2", "5,6", "1,1"] * 2)
+    assert read_text("3", "5,6,7", "1,2,1", "2", "5,6", "1,2", threshold=2).correct.tolist() == [
+        0,
+        1,
+        0,
+        0,
+        1,
+    ]
+
+
 SAVINGS = {
     "semicolons": lambda rows: "sep=;\n" + as_text(rows, delimiter=";"),
     "tabs": lambda rows: as_text(rows, delimiter="\t"),
@@ -247,6 +260,8 @@ def test_broken_sequences_and_folders_are_refused(read_text, save):
         read_text("3", "5,5,6", "0,1,1", "3", "5,5", "0,1,1")
     with pytest.raises(InputError, match=r"row 1: .* 3 outcomes but 2 entries"):
         read_text("3", "5,5", "0,1,1", *["3", "5,5,6", "0,1,1"] * 2)
+    with pytest.raises(InputError, match="missing line"):
+        read_text("5,5,6", "0,1,1", *["3", "5,5,6", "0,1,1"] * 3, threshold=1)
     with pytest.raises(InputError, match="cut short"):
         read_text("3", "5,5,6", "0,1,1", "3", "5,5,6")
     header = "timestamp,solving_id,question_id,user_answer,elapsed_time\n"

@@ -160,3 +160,24 @@ def test_row_order_and_file_format_change_nothing(tmp_path_factory, rows, random
     for name in ("student", "item", "combination", "step"):
         np.testing.assert_array_equal(getattr(typed, name), getattr(text, name), strict=True)
         assert getattr(text, name).dtype == np.int32
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"threshold": "50"}, "takes a number"),
+        ({"threshold": float("nan")}, "takes a number"),
+        ({"header_row": 1.5}, "takes a whole number"),
+        ({"decimal": "comma"}, "--decimal"),
+        ({"groups": {"a": "north"}}, "As a mapping"),
+        ({"skill_text": {"z": "Sums"}}, "No skill of"),
+    ],
+)
+def test_unusable_options_are_refused(read_text, options, cause):
+    with pytest.raises(InputError, match=cause):
+        read_text("user,skill,correct", "a,k,1", **options)
+
+
+def test_a_footer_is_no_student(read_text):
+    with pytest.warns(UserWarning, match="1 of 2 rows dropped"):
+        assert read_text("user,skill,correct", "a,k,1", "Exported by the office").n_students == 1

@@ -108,3 +108,11 @@ def test_columns_that_only_look_like_an_order_are_refused(read_text):
         timed(read_text, 999, "1.000", "1.001", name="order")
     with pytest.raises(InputError, match="--duration"):
         read_text("user,item,correct,time", *(f"a,q,1,{n * 7 % 11}.5" for n in range(40)))
+
+
+def test_weekdays_short_zones_and_short_years(read_text):
+    data = timed(read_text, "Saturday, 2 March 2024, 2:05 PM", "2024/03/15 1:30:00 AM GMT+1")
+    assert data.time.tolist() == [moment.timestamp() for moment in MOMENTS]
+    with pytest.raises(InputError, match=r"year first or last.*--time-format"):
+        timed(read_text, "24-03-14", "24-02-15")
+    assert items(timed(read_text, "24-03-14", "24-02-15", time_format="%y-%m-%d")) == "qp"

@@ -66,3 +66,8 @@ def test_published_split_never_trains_on_the_test_part(read_text):
 def test_impossible_preparations_are_refused(prepare, cause):
     with pytest.raises(InputError, match=cause):
         prepare(from_arrays(student=[1, 1], correct=[0, 1]))
+
+
+def test_a_split_by_time_takes_seconds_as_text(read_text):
+    data = read_text("user,item,correct,time", "a,p,1,10", "a,q,1,20240301", "a,r,1,20240302")
+    assert [len(part) for part in data.split_by_time("20240302")] == [2, 1]

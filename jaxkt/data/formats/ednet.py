@@ -2,7 +2,7 @@
 
 import io
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,9 @@ from jaxkt.data.options import ReadOptions, option
 from jaxkt.data.q_matrix import read_q_matrix
 from jaxkt.data.rows import Rows
 from jaxkt.data.side_tables import open_side_table
+from jaxkt.data.sources.cells import number
 from jaxkt.data.sources.opening import as_path
-from jaxkt.data.sources.table import Table
+from jaxkt.data.sources.table import Table, listing
 from jaxkt.errors import InputError
 
 SIGNATURE = ("timestamp", "solving_id", "question_id", "user_answer", "elapsed_time")
@@ -45,9 +46,10 @@ def read_ednet(path: Path, options: ReadOptions) -> Rows:
         answer="user_answer",
         duration="elapsed_time",
     )
-    table = Table.of(answers, str(path), path=path, locate=locate)
+    table = Table.of(answers, str(path), path=path, locate=locate, points_may_group=True)
     # As milliseconds, times of ten digits would all fall in January 1970.
-    unit = options.time_unit or ("s" if {len(cell) for cell in table.sample("time")} == {10} else "ms")
+    in_seconds = all(1e9 <= number(cell) < 1e10 for cell in table.sample("time"))
+    unit = options.time_unit or ("s" if in_seconds else "ms")
     rows = read_long(table, replace(LONG, name="ednet", duration_unit=1e-3), replace(options, time_unit=unit))
     tags = keys.select("question_id", pl.col("tags").replace("-1", None))
     rows.q_matrix = read_q_matrix(tags, replace(options, skill_separator=";"), rows)
@@ -69,7 +71,8 @@ def _student_files(folder: Path) -> list[Path]:
 
 def _answer_key(source: Any, options: ReadOptions) -> pl.DataFrame:
     table = open_side_table(source, options, "the question table")
-    keys = _columns(table, ("question_id", "correct_answer", "tags"), "EdNet's question table")
+    names = ("question_id", "correct_answer", "tags")
+    keys = table.texts({name: table.require(name, "EdNet's question table") for name in names})
     keys = keys.select(_stripped(pl.all())).drop_nulls("question_id").unique(maintain_order=True)
     if len(repeated := keys["question_id"].filter(keys["question_id"].is_duplicated())):
         raise InputError(f"{table.name} has different rows for the question {repeated[0]!r}. Keep one.")
@@ -107,21 +110,22 @@ def _lines(file: Path, options: ReadOptions) -> tuple[list[bytes], int]:
     header, *lines = content.splitlines() or [b""]
     if header != _HEADER or b'"' in content:
         table = open_side_table(file, options, "a student's answers")
-        frame = _columns(table, SIGNATURE, "EdNet KT1, the one layout that is read from a folder")
+        found = table.find_each(SIGNATURE)
+        if missing := [name for name in SIGNATURE if name not in found]:
+            raise InputError(
+                f"{file} lacks {listing(missing)}. A folder is read as EdNet KT1, with these columns in "
+                "each student's file; for other data, give the path of a file."
+            )
+        frame = table.texts(found)
         tidy = frame.select(pl.all().str.replace_all(r"[\r\n]", " ")).write_csv(include_header=False)
         return tidy.encode().splitlines(), table.first_row
+    commas = len(SIGNATURE) - 1
     for row, line in enumerate(lines, 2):
-        commas = len(SIGNATURE) - 1
         if line.count(b",") != commas:
             lines[row - 2] = line = line.rstrip(b", \t")
             if line and line.count(b",") != commas:
                 raise InputError(f"{file}, row {row}: there should be {commas + 1} fields. Correct the row.")
     return lines, 2
-
-
-def _columns(table: Table, names: Sequence[str], purpose: str) -> pl.DataFrame:
-    places = {name: table.places[table.require(name, purpose)] for name in names}
-    return table.select([pl.nth(place).cast(pl.String).alias(name) for name, place in places.items()])
 
 
 def _stripped(cells: pl.Expr) -> pl.Expr:

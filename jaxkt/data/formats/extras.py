@@ -17,8 +17,7 @@ from jaxkt.data.writing import is_text
 
 def named_groups(table: Table, options: ReadOptions) -> dict[str, str]:
     """The columns among `options.groups`, which may also hold side tables."""
-    given = options.groups if isinstance(options.groups, list | tuple) else ()
-    return {name: column for name in given if isinstance(name, str) and (column := table.find(name))}
+    return table.find_each(options.groups if isinstance(options.groups, list | tuple) else ())
 
 
 def add_groups(rows: Rows, cells: Cells, groups: dict[str, str]) -> None:

@@ -29,7 +29,7 @@ def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
     parts = [name for name in map(table.find, layout.item_parts) if name and name not in options.ignore]
     parts = [roles["item"]] if "item" in roles else parts
     groups = named_groups(table, options)
-    kept = {name: column for name in options.columns if (column := table.find(name))}
+    kept = table.find_each(options.columns)
     further = further_columns(
         table, layout, {*roles.values(), *groups.values(), *map(table.find, options.ignore)}
     )
@@ -125,7 +125,9 @@ def _usable(
     if item is not None and len(item.vocabulary) and item.codes.min() < 0:
         unasked = item.codes < 0
         if skills is not None:
-            unasked &= np.array([not members for members in skills.sets])[skills.codes]
+            unasked &= skills.lacking
+    elif item is None and skills is not None and correct.codes.min(initial=0) < 0:
+        unasked = (correct.codes < 0) & skills.lacking
     header = np.zeros(cells.height, bool)
     if (code := correct.vocabulary.code(roles["correct"])) != UNSEEN:
         header = (

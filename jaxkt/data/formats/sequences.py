@@ -46,19 +46,22 @@ def line_layout(file: TextFile) -> str | None:
 
     def fits(block: list[list[str]], roles: Sequence[str]) -> bool:
         heading, lists = block[0], dict(zip(roles, block[1:], strict=True))
+        lowest, highest = (-np.inf, np.inf) if heading == [str(len(lists["correct"]))] else (-1, 1)
         return (
-            _is_heading(heading)
+            (len(heading) == 1 or _is_heading(heading))
             and len({len(cells) for cells in lists.values() if cells != ["NA"]}) == 1
-            and all(-1 <= score(cell) <= 1 for cell in set(lists["correct"]))
+            and all(lowest <= score(cell) <= highest for cell in set(lists["correct"]))
         )
 
-    # The layout that explains the most blocks wins, so that a fault in one block gets its own message.
+    # The layout that explains the most blocks wins, even out of step, so that a fault gets its own message.
     likely = []
     for name, roles in LINES.items():
         size = len(roles) + 1
-        fitting = [fits(rows[at : at + size], roles) for at in range(0, len(rows) - size + 1, size)[:8]]
-        if 2 * sum(fitting) + any(fitting[:1]) > len(fitting):
-            likely.append((sum(fitting) / len(fitting), size, name))
+        for shift in range(size):
+            starts = range(shift, len(rows) - size + 1, size)[:8]
+            fitting = [fits(rows[at : at + size], roles) for at in starts]
+            if 2 * sum(fitting) + any(fitting[:1]) > len(fitting) and (not shift or sum(fitting) > 2):
+                likely.append((sum(fitting) / len(fitting), size, name))
     return max(likely, key=lambda found: found[:2])[2] if likely else None
 
 
@@ -81,9 +84,10 @@ def _plain_lines(file: TextFile, lines: Iterable[str]) -> pl.DataFrame:
     text = pl.DataFrame({"line": list(lines)}, {"line": pl.String}).with_row_index("row")
     text = text.with_columns(line.str.strip_chars_end(", ")).filter(pl.col("line") != "")
     top = [line.split(",") for line in text["line"].head(HEAD_ROWS)]
-    title = list(takewhile(lambda cells: len(cells) <= 2 and not _is_heading(cells), top))
+    title = len(list(takewhile(lambda cells: len(cells) <= 2 and not _is_heading(cells), top)))
     # Above nothing wider than itself, such a line is the header of a table.
-    return text.slice(len(title)) if any(len(cells) > 2 for cells in top) else text
+    titled = any(len(cells) > 2 for cells in top) and _is_heading(top[title])
+    return text.slice(title) if titled else text
 
 
 def read_lines(file: TextFile, layout: str, options: ReadOptions) -> Rows:
@@ -106,7 +110,7 @@ def read_lines(file: TextFile, layout: str, options: ReadOptions) -> Rows:
                 f"{file.path}, row {row + 1}: a student's heading should be here. "
                 "Check for a missing line above it."
             )
-        ids = heading[:1] if layout == "pykt-text" else heading[1:]
+        ids = heading[1:] if _is_heading(heading) and layout != "pykt-text" else heading
         students.append(ids[0] if ids else f"{file_stem(file.path)}:{place}")
     frame = pl.DataFrame({"row": starts["row"], "student": students, **lists})
     answers = _one_row_an_answer(frame, str(file.path), first_row=1)
@@ -117,7 +121,16 @@ def read_lines(file: TextFile, layout: str, options: ReadOptions) -> Rows:
             _if_present("skill").str.replace_many({"_": SKILL_SEPARATOR, **hidden}),
             _if_present("item").str.replace_many(hidden),
         )
-    return _read(answers, str(file.path), 1, layout, options)
+    rows = _read(answers, str(file.path), 1, layout, options)
+    # A lone number may also be an index, so it is held to be a length only where it mostly is one.
+    stated = starts["line"].cast(pl.Int64, strict=False)
+    wrong = (stated != lists["correct"].str.count_matches(",") + 1).fill_null(True)
+    if 0 < 2 * wrong.sum() < len(wrong):
+        rows.report.doubts.append(
+            f"Row {starts['row'].filter(wrong)[0] + 1} does not give the length of the lists below it. "
+            "Check them for lost answers."
+        )
+    return rows
 
 
 def is_pykt(header: Sequence[str]) -> bool:
@@ -127,16 +140,14 @@ def is_pykt(header: Sequence[str]) -> bool:
 def read_pykt(table: Table, options: ReadOptions) -> Rows:
     """A student's windows follow each other; what `selectmasks` leaves out is padding or context."""
     columns = {"uid": "student", "fold": "split", **PYKT_COLUMNS}
-    found = {column: role for name, role in columns.items() if (column := table.find(name))}
+    found = {column: columns[name] for name, column in table.find_each(columns).items()}
     for name in ("uid", "responses"):
         table.require(name, "pyKT's layout")
     if table.find("qidxs", "orirow"):
         raise InputError(
             f"{table.name} repeats each history for every question. Read test.csv or test_sequences.csv."
         )
-    frame = table.select(
-        [pl.nth(table.places[column]).cast(pl.String).alias(role) for column, role in found.items()]
-    )
+    frame = table.texts({role: column for column, role in found.items()})
     unanswered = frame["correct"].null_count()
     frame = frame.with_row_index("row").filter(pl.col("correct").is_not_null())
     answers = _one_row_an_answer(frame, table.name, table.first_row).filter(pl.col("correct") != "-1")

@@ -27,7 +27,7 @@ def read_wide(table: Table, options: ReadOptions) -> Rows:
     report = ReadReport(table.name, "wide")
     roles = named_roles(table, options)
     groups = named_groups(table, options)
-    kept = {name: column for name in options.columns if (column := table.find(name))}
+    kept = table.find_each(options.columns)
     ignored = {table.require(name, option("ignore")) for name in options.ignore}
     timing = Timing(table, roles, options)
     readable = [name for name in table.columns if name not in ignored]

@@ -43,7 +43,7 @@ def is_wide(table: Table, options: ReadOptions) -> bool:
 
 def find_header(source: Source) -> int:
     """The fullest row of names above the first row of outcomes; -1 if there is none."""
-    rows = [[cell.strip() for cell in row if cell.strip()] for row in source.possible_headers]
+    rows = source.possible_headers
     width = max(map(len, rows))
     best, most = -1, max(width / 2, 1)
     for place, row in enumerate(rows):
@@ -172,9 +172,8 @@ def _shares(cells: Cells, name: str, options: ReadOptions) -> tuple[float, float
     if not counts.any():
         return 1, 1
     scores = np.array([score(text) for text in texts])
-    return counts[~np.isnan(scores)].sum() / counts.sum(), counts[
-        (scores >= 0) & (scores <= 1)
-    ].sum() / counts.sum()
+    total = counts.sum()
+    return counts[~np.isnan(scores)].sum() / total, counts[(scores >= 0) & (scores <= 1)].sum() / total
 
 
 def _never_repeats(column: Categories) -> bool:

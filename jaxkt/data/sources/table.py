@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -106,6 +106,16 @@ class Table:
                 return self.columns[found[0]]
         return next((name for name in names if name in self.places), None)
 
+    def find_each(self, names: Iterable[Any]) -> dict[str, str]:
+        """The column of each of `names` that is there."""
+        return {name: column for name in names if isinstance(name, str) and (column := self.find(name))}
+
+    def texts(self, columns: Mapping[str, str]) -> pl.DataFrame:
+        """The values of `columns` as columns of text, called by its keys."""
+        return self.select(
+            [pl.nth(self.places[column]).cast(pl.String).alias(name) for name, column in columns.items()]
+        )
+
     def require(self, name: str, purpose: str) -> str:
         found = self.find(str(name))
         if found is None:
@@ -142,7 +152,8 @@ class Source:
 
     @property
     def possible_headers(self) -> list[list[str]]:
-        return self.top[: 1 if self.typed else 30]
+        """The filled cells of each row that may be the header."""
+        return [[cell.strip() for cell in row if cell.strip()] for row in self.top[: 1 if self.typed else 30]]
 
 
 def text_table(name: str, path: Path, top: list[list[str]], header: int, width: int, select: Select) -> Table:

@@ -187,7 +187,7 @@ class TextFile:
         return tidy.buffer.getvalue()
 
     def _top(self, separator: str) -> list[list[str]]:
-        with self.lines():
+        with self.lines():  # for its limit on the size of a field
             return list(_records(self.first_lines, separator, strict=False))
 
     @property

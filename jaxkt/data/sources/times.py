@@ -19,8 +19,9 @@ UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3_600, "d": D
 _SERIAL_OF_1970, _SERIALS_THIS_CENTURY = 25_569, (36_526, 55_000)
 _ISO = r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(:\d\d(?:\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?"
 _PARTS = (
-    r"(?i)^(?<date>.*?)[T\s,]*(?:(?<hour>\d{1,2}):(?<minute>[0-5]\d)(?::(?<second>[0-6]\d(?:[.,]\d+)?))?"
-    r"\s*(?<half>[ap]m)?\s*(?:Z|UTC|GMT)?(?:(?<sign>[+-])(?<hours>\d\d):?(?<minutes>\d\d)?)?)?$"
+    r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]*\s+)?"
+    r"(?<date>.*?)[T\s,]*(?:(?<hour>\d{1,2}):(?<minute>[0-5]\d)(?::(?<second>[0-6]\d(?:[.,]\d+)?))?"
+    r"\s*(?<half>[ap]m)?\s*(?:Z|UTC|GMT)?(?:(?<sign>[+-])(?<hours>\d\d?):?(?<minutes>\d\d)?)?)?$"
 )
 _CLEAR_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
 
@@ -113,7 +114,7 @@ def _spelled(cells: Cells, column: str, others: Categories, month_first: bool) -
             dates.replace_strict(distinct, midnights, return_dtype=pl.Float64) + clock.to_series()
         ).to_numpy()
 
-    readings = sorted([reading("%m %d"), reading("%d %m")], key=lambda found: np.isnan(found).sum())
+    readings = sorted(map(reading, ["%m %d", "%d %m"]), key=lambda found: np.isnan(found).sum())
     problem = (
         f"is not a date that can be read. Correct it, give the spelling with {option('time_format')}, "
         f"or leave the column out with {option('ignore')}."
@@ -126,6 +127,10 @@ def _spelled(cells: Cells, column: str, others: Categories, month_first: bool) -
             "such as '%d/%m/%Y %H:%M' or '%m/%d/%Y'."
         )
         cells.refuse(column, others, shifts != 0, problem)
+    dashed = dates.str.contains(r"^\d\d-\d\d-\d\d$")
+    if not month_first and dashed.all() and dates.str.to_date("%y-%m-%d", strict=False).null_count() == 0:
+        problem = f"may have the year first or last. Say which with {option('time_format')}, as '%y-%m-%d'."
+        cells.refuse(column, others, dashed.to_numpy(), problem)
     return readings[0]
 
 
