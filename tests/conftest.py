@@ -14,3 +14,29 @@ def real_data():
     if not folder:
         pytest.skip("JAXKT_DATA does not name the folder of real data sets")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def one_thread():
+    """Small models gain little from more, and on a busy machine threads that wait for each other crawl."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="session")
+def small_model(one_thread):
+    from huggingface_hub import snapshot_download
+
+    from llm_bottleneck import LocalModel
+    from tests.llm_bottleneck.helpers import SMALL_MODEL
+
+    # Fetched apart from our own loading, so that a fault there fails and is not skipped.
+    try:
+        snapshot_download(SMALL_MODEL, allow_patterns=["config.json", "model.safetensors", "tokenizer*"])
+    except OSError as error:
+        pytest.skip(f"{SMALL_MODEL} cannot be downloaded: {error}")
+    return LocalModel(SMALL_MODEL)

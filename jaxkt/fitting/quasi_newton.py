@@ -17,8 +17,9 @@ from jaxkt.fitting.objective import batch_loss
 from jaxkt.fitting.outcome import Outcome, Progress, require_finite
 
 MAX_PASSES = 500
-# The fit has converged once WINDOW iterations together gain less than TOLERANCE for each answer.
-WINDOW, TOLERANCE = 5, 2e-5
+# The fit has converged once WINDOW iterations together gain less than these, in nats. A parameter with no
+# prior may creep towards a bound for ever; the second is its gain from a twentieth of its standard error.
+WINDOW, TOLERANCE_AN_ANSWER, TOLERANCE_A_PARAMETER = 5, 2e-5, 1e-3
 INFORMATION_AN_ANSWER = 0.1
 
 
@@ -67,7 +68,9 @@ def fit_quasi_newton(
         progress(passes, loss / answers)
         return loss, gradient
 
-    raw, converged = _descend(objective, start, _flat(_standard_errors(space, counts)), TOLERANCE * answers)
+    without_prior = np.count_nonzero(_flat(space.precision) == 0)
+    tolerance = max(TOLERANCE_AN_ANSWER * answers, TOLERANCE_A_PARAMETER * without_prior)
+    raw, converged = _descend(objective, start, _flat(_standard_errors(space, counts)), tolerance)
     plain_loss = type(undelegated(model)).loss is Filter.loss
     return Outcome(raw, "L-BFGS", passes, converged, best[0], -best[1] if plain_loss else None)
 

@@ -1,0 +1,48 @@
+"""Each page's `python` and `bash` blocks run in order, in one empty folder."""
+
+import importlib.util
+import re
+import shlex
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+from typer.testing import CliRunner
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+COMMANDS = {"jaxkt": "jaxkt.cli.app", "llm-bottleneck": "llm_bottleneck.cli"}
+
+
+def blocks(page):
+    return BLOCK.findall(page.read_text())
+
+
+@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.stem)
+def test_examples_run(page, tmp_path, monkeypatch, request):
+    if any("llm_bottleneck" in code for _, code in blocks(page)):
+        pytest.importorskip("transformers", reason="the llm extra is not installed")
+        request.getfixturevalue("small_model")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LLM_BOTTLENECK_CACHE", str(tmp_path / "replies"))
+    reader = ModuleType("reader")
+    monkeypatch.setitem(sys.modules, "reader", reader)
+    for language, code in blocks(page):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), vars(reader))
+            continue
+        for program, *arguments in map(shlex.split, code.splitlines()):
+            app = importlib.import_module(COMMANDS[program]).app
+            result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+            assert result.exit_code == 0, result.output
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+        slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in slugs
