@@ -31,10 +31,12 @@ def bkt(name, train, their_settings, settings, works=("fit",)):
 
 
 def two_million(folder):
-    answers = BKTStudents(students=10_000, skills=20).simulate(seed=11).data.to_polars()
-    answers = answers.select("correct", user_id="student", item_id="item", skill_id="skill")
-    answers.write_csv(folder / "bkt.csv", separator="\t")
-    bkt("2 million answers", folder / "bkt.csv", {}, {}, ("fit", "predict"))
+    for students, skills, length in (10_000, 20, 10), (2000, 50, 20):
+        answers = BKTStudents(students, skills, length).simulate(seed=11).data.to_polars()
+        answers = answers.select("correct", user_id="student", item_id="item", skill_id="skill")
+        answers.write_csv(folder / "bkt.csv", separator="\t")
+        name = f"{students:,} students x {skills} skills x {length}"
+        bkt(name, folder / "bkt.csv", {}, {}, ("fit", "predict"))
 
 
 def two_parameter(folder):

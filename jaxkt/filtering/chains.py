@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxkt.filtering.lookup import Events
-from jaxkt.filtering.packing import SHORT_LANE, Batch, gather, round_up, tiers
+from jaxkt.filtering.packing import SHORT_LANE, Batch, gather, laid_out, round_up, runs, tiers
 
 BLOCK = 16  # steps
 # Many small batches let the work shrink as skills drop out of a fit.
@@ -61,19 +61,19 @@ class Chains(NamedTuple):
         begins = before + np.repeat(
             np.cumsum(sizes) - sizes - before[firsts], np.diff(firsts, append=len(chosen))
         )
-        ends, running = begins + lengths, np.arange(lengths.sum(), dtype=np.int32)
-        tape = np.full(sizes.sum() + steps, -1, np.int32)
-        source = running + np.repeat((self.starts[chosen] - before).astype(np.int32), lengths)
-        tape[running + np.repeat((begins - before).astype(np.int32), lengths)] = self.order.take(source)
-        chain = 0
-        while chain < len(chosen):
-            rows = np.full((lanes, steps), -1, np.int32)
-            for lane in rows:
-                if chain < len(chosen):
-                    begin = int(begins[chain])
-                    origin = begin - begin % BLOCK
-                    chain = int(ends.searchsorted(origin + steps, side="right"))
-                    end = int(ends[chain - 1])
-                    lane[begin - origin : end - origin] = tape[begin:end]
-            rows = np.ascontiguousarray(rows.T)
+        origins = begins - begins % BLOCK
+        # For each chain, the one that opens the next lane if it opens this one.
+        following = (begins + lengths).searchsorted(origins + steps, side="right").tolist()
+        openers = [0]
+        while openers[-1] < len(chosen):
+            openers.append(following[openers[-1]])
+        edges = np.array(openers)
+        # Lanes of the same students share a batch, which then reads one stretch of memory and has all skills.
+        by_student = np.argsort(self.order[self.starts[chosen[edges[:-1]]]])
+        for members in np.split(by_student, range(lanes, len(by_student), lanes)):
+            opener, count = edges[members], edges[members + 1] - edges[members]
+            chains = runs(opener, count)
+            first_cells = begins[chains] + np.repeat(steps * np.arange(len(opener)) - origins[opener], count)
+            rows = self.order.take(runs(self.starts[chosen[chains]], lengths[chains]))
+            rows = laid_out(rows, runs(first_cells, lengths[chains]), steps, lanes)
             yield Batch(gather(self.events, rows), rows)

@@ -16,6 +16,7 @@ from jaxtyping import Array
 from jaxkt.filtering.interface import Filter, Query, SkillState
 from jaxkt.filtering.lookup import Events, Inputs, SkillTable, look_up, own_params, skill_weights
 from jaxkt.filtering.params import Params
+from jaxkt.filtering.skill_rows import read_rows, write_rows
 
 FIXED_SEED = np.zeros(2, np.uint32)
 
@@ -24,15 +25,15 @@ class Carry(NamedTuple):
     """A lane's state. A skill's row belongs to the current student only if stamped after `born`."""
 
     shared: Any
-    skills: Any
-    skill_clock: Any
-    skill_time: Any
     clock: Any
     born: Any
     position: Any
     step: Any
     item: Any
     time: Any
+    skills: Any
+    skill_clock: Any
+    skill_time: Any
 
     def tables(self) -> dict[str, Any]:
         """The fields that have a row for each skill."""
@@ -61,7 +62,7 @@ def _carry_shapes(model: Filter, params: Params, table: SkillTable, event: Event
     skills = jax.tree.map(lambda row: jnp.zeros((rows, *row.shape), row.dtype), prior.skills)
     count = jnp.zeros((), jnp.int32)
     stamps = jnp.zeros(rows, jnp.int32), jnp.zeros((rows, *event.time.shape), jnp.float32)
-    return Carry(prior.shared, skills, *stamps, count, count, count, count, count, event.time)
+    return Carry(prior.shared, count, count, count, count, count, event.time, skills, *stamps)
 
 
 def first_query(inputs: Inputs, seed: Any = FIXED_SEED) -> Query:
@@ -82,8 +83,13 @@ def first_query(inputs: Inputs, seed: Any = FIXED_SEED) -> Query:
     )
 
 
-def advance(model: Filter, params: Params, seed: Any, carry: Carry, inputs: Inputs) -> tuple[Carry, Moment]:
-    """Take one lane through one answer. It touches only the rows of that answer's skills."""
+def advance(
+    model: Filter, params: Params, seed: Any, carry: Carry, inputs: Inputs, stored: Any = None
+) -> tuple[Carry, Moment]:
+    """Take one lane through one answer. It touches only the rows of that answer's skills.
+
+    `stored` has those rows of the carry's tables, if they have been read already.
+    """
     event, own = inputs.event, own_params(params, inputs)
     absorbed = event.correct >= 0
     position = jnp.where(event.first, 0, carry.position)
@@ -105,14 +111,14 @@ def advance(model: Filter, params: Params, seed: Any, carry: Carry, inputs: Inpu
     if has_rows:
         spare = len(carry.skill_clock) - 1 - jnp.arange(len(inputs.slots))
         slots = jnp.where(absorbed & (inputs.slots >= 0), inputs.slots, spare)
-        read = partial(jax.tree.map, lambda table: table.at[inputs.slots].get(mode="promise_in_bounds"))
-        stored, stamp, stamp_time = read((carry.skills, carry.skill_clock, carry.skill_time))
+        stored = stored or read_rows(carry.tables(), inputs.slots)
+        stamp, stamp_time = stored["skill_clock"], stored["skill_time"]
         practised = (stamp > born) & (inputs.slots >= 0)
         query = query._replace(
             skill_steps=jnp.where(practised, clock - stamp, 0).astype(jnp.float32),
             skill_elapsed=jnp.where(practised, (event.time[None] - stamp_time).sum(axis=1), 0.0),
         )
-        rows = _select(practised, stored, jax.tree.map(lambda row: row[None], rows))
+        rows = _select(practised, stored["skills"], jax.tree.map(lambda row: row[None], rows))
         rows = _select(query.skill_steps > 0, model.recall(own, rows, query), rows)
 
     shared = _select(
@@ -125,16 +131,11 @@ def advance(model: Filter, params: Params, seed: Any, carry: Carry, inputs: Inpu
     moved = (_parts(after).shared, clock, event.step, event.item, event.time)
     kept = (carry.shared, carry.clock, carry.step, carry.item, carry.time)
     shared, clock, step, item, time = jax.tree.map(_typed_like, _select(absorbed, moved, kept), kept)
-    tables = carry.skills, carry.skill_clock, carry.skill_time
+    tables = carry.tables()
     if has_rows:
-        tables = jax.tree.map(
-            lambda table, new: table.at[slots].set(
-                _typed_like(new, table), unique_indices=True, mode="promise_in_bounds"
-            ),
-            tables,
-            (_parts(after).skills, clock, event.time[None]),
-        )
-    carry = Carry(shared, *tables, clock, born, position + absorbed, step, item, time)
+        new = {"skills": _parts(after).skills, "skill_clock": clock, "skill_time": event.time[None]}
+        tables = write_rows(tables, slots, stored, new)
+    carry = Carry(shared, clock, born, position + absorbed, step, item, time, **tables)
     return carry, Moment(own, query, correct, before, after, opens_step)
 
 
@@ -163,18 +164,27 @@ def scan_lanes(
     `inputs` that hold them.
     """
 
-    def step(seed: Any, carry: Carry, inputs: Inputs) -> tuple[Carry, Any]:
+    # Each step reads the next one's rows after its own write. Were a step to read and then write, XLA would
+    # copy the tables of all skills to keep the two apart.
+    def with_rows(carry: Carry, slots: Array) -> tuple[Carry, Any]:
+        return carry, read_rows(carry.tables(), slots) if len(carry.skill_clock) else None
+
+    def step(seed: Any, lane: tuple[Carry, Any], turn: tuple[Inputs, Array]) -> tuple[Any, Any]:
+        (carry, stored), (inputs, next_slots) = lane, turn
         if shift is not None:
             inputs = inputs._replace(values=tuple(map(jnp.add, inputs.values, shift)))
-        carry, moment = advance(model, params, seed, carry, inputs)
-        return carry, emit(model, moment)
+        carry, moment = advance(model, params, seed, carry, inputs, stored)
+        return with_rows(carry, next_slots), emit(model, moment)
 
+    carry = blank_lanes(model, params, table, events, jnp) if carry is None else carry
+    inputs = look_up(params, table, events) if inputs is None else inputs
     lanes = jax.vmap(step, in_axes=(None if seeds is None else 0, 0, 0))
-    return jax.lax.scan(
+    (carry, _), emitted = jax.lax.scan(
         partial(lanes, FIXED_SEED if seeds is None else seeds),
-        blank_lanes(model, params, table, events, jnp) if carry is None else carry,
-        look_up(params, table, events) if inputs is None else inputs,
+        jax.vmap(with_rows)(carry, inputs.slots[0]),
+        (inputs, jnp.roll(inputs.slots, -1, axis=0)),
     )
+    return carry, emitted
 
 
 def emit_logit(model: Filter, moment: Moment) -> Array:

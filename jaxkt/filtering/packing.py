@@ -64,8 +64,7 @@ def ring_windows(events: Events, lanes: int, steps: int, seed: int) -> Iterator[
     """
     count, starts = len(events.first), np.flatnonzero(events.first)
     order = np.random.default_rng(seed).permutation(len(starts))
-    lengths = np.diff(starts, append=count)[order]
-    ring = np.arange(count) + np.repeat(starts[order] - (np.cumsum(lengths) - lengths), lengths)
+    ring = runs(starts[order], np.diff(starts, append=count)[order])
     cells = np.arange(steps)[:, None] + np.arange(lanes) * count // lanes
     for offset in itertools.count(0, steps):
         rows = ring[(cells + offset) % count]
@@ -74,11 +73,32 @@ def ring_windows(events: Events, lanes: int, steps: int, seed: int) -> Iterator[
 
 def gather(events: Events, rows: np.ndarray) -> Events:
     """The events at `rows`; where that is -1, a blank copy of a real one, so that padding stays finite."""
-    taken: Any = jax.tree.map(lambda column: column.take(rows, axis=0), events)
-    padding = rows < 0
+    index, padding = rows.astype(np.intp), rows < 0
+
+    def take(column: np.ndarray) -> np.ndarray:
+        # NumPy would visit every row of a column of no width.
+        return (
+            column.take(index, axis=0)
+            if column.size
+            else np.empty(rows.shape + column.shape[1:], column.dtype)
+        )
+
+    taken: Any = jax.tree.map(take, events)
     taken.correct[padding] = BLANK
     taken.first[padding] = False
     return taken
+
+
+def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges that begin at `starts`, end to end."""
+    return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+
+
+def laid_out(rows: np.ndarray, cells: np.ndarray, steps: int, lanes: int) -> np.ndarray:
+    """`[steps, lanes]`, with `rows` at `cells`, which count along one lane after another."""
+    flat = np.full(lanes * steps, -1, np.int32)
+    flat[cells] = rows
+    return np.ascontiguousarray(flat.reshape(lanes, steps).T)
 
 
 def _batches_of_rows(starts: np.ndarray, lengths: np.ndarray, steps: int, cells: int) -> Iterator[np.ndarray]:
@@ -91,15 +111,10 @@ def _batches_of_rows(starts: np.ndarray, lengths: np.ndarray, steps: int, cells:
     batch = lane % batches
     order = np.argsort(batch, kind="stable")
     for members in np.split(order, np.cumsum(np.bincount(batch))[:-1]):
-        size = lengths[members]
-        before = np.cumsum(size) - size
-        running = np.arange(size.sum())
-        rows = np.full(lanes * steps, -1, np.int32)
-        first_cell = lane[members] // batches * steps + offset[members]
-        rows[running + np.repeat(first_cell - before, size)] = running + np.repeat(
-            starts[members] - before, size
+        first_cells = lane[members] // batches * steps + offset[members]
+        yield laid_out(
+            runs(starts[members], lengths[members]), runs(first_cells, lengths[members]), steps, lanes
         )
-        yield np.ascontiguousarray(rows.reshape(lanes, steps).T)
 
 
 def _first_fit(lengths: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:

@@ -12,6 +12,7 @@ import numpy as np
 T = TypeVar("T")
 WORKERS = min(os.cpu_count() or 1, 8)
 _pool = ThreadPoolExecutor(WORKERS, "jaxkt")
+in_background = _pool.submit
 
 
 def map_batches(compiled: Callable[[T], Any], batches: Iterable[T]) -> Iterator[Any]:

@@ -1,6 +1,6 @@
 """The fitter that suits a filter's declared structure. Each is imported only when chosen, to start faster."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -174,8 +174,8 @@ class _Job:
         few = sum(np.size(spec.value) for spec in space.specs) <= MOST_SCORED_PARAMETERS
         if self.chain is not None and few and not has_cells:
 
-            def batches_of(skills: np.ndarray) -> list[Batch]:
-                return list(self.chains.batches(skills[coding.table.rows]))
+            def batches_of(skills: np.ndarray) -> Iterator[Batch]:
+                return self.chains.batches(skills[coding.table.rows])
 
             return fit_by_scoring(
                 self.chain, space, coding.table, batches_of, counts[SKILL], self.seed, self.progress

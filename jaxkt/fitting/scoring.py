@@ -1,6 +1,6 @@
 """Fisher scoring for independent chains: all skills take damped Newton steps at once, each on its own."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from jaxkt.filtering.interface import Filter
 from jaxkt.filtering.lookup import Events, SkillTable
 from jaxkt.filtering.packing import Batch
 from jaxkt.filtering.params import Params, Space
-from jaxkt.filtering.threads import map_batches
+from jaxkt.filtering.threads import in_background, map_batches
 from jaxkt.fitting.blocks import Block, with_prior
 from jaxkt.fitting.outcome import Outcome, Progress, require_finite
 
@@ -26,6 +26,8 @@ RESTART_JITTER = 1.5
 # A skill is done when its next step promises less than this, in nats plus nats for each answer.
 TOLERANCE, TOLERANCE_AN_ANSWER = 0.05, 2e-5
 MOST_TOLERANCE = 0.2
+# Skills with many answers first get close on a sample of the batches.
+SAMPLE_ONE_IN, LEAST_SAMPLE = 8, 2000
 
 BatchesOf = Callable[[np.ndarray], Iterable[Batch]]
 """From a mask over the skills to batches of their chains, with one skill in each block of steps."""
@@ -88,9 +90,23 @@ def fit_by_scoring(
         passes += 1
         progress(passes, loss)
 
+    def packed(skills: np.ndarray) -> Iterator[Events]:
+        return (jax.device_put(batch.events) for batch in batches_of(skills))
+
+    # A first call compiles on another thread while the rest is packed.
+    table, stream = jax.device_put(table), packed(np.ones(len(answers), bool))
+    everything = [next(stream)]
+    compiling = in_background(skill_sums, chain, space.start, table, everything[0])
+    everything += stream
+    compiling.result()
+    descend = partial(_descend, chain, space, table, packed, report)
+    sampled = np.where(answers >= SAMPLE_ONE_IN * LEAST_SAMPLE, answers / SAMPLE_ONE_IN, 0)
+
     def solve(restart: int) -> Solution:
         start = block.stack(space.first_point(seed + restart, RESTART_JITTER if restart else 0.0))
-        return _descend(chain, space, table, batches_of, answers, start, report)
+        if len(everything) >= 2 * SAMPLE_ONE_IN and sampled.sum() > answers.sum() / (2 * SAMPLE_ONE_IN):
+            start = descend(everything[::SAMPLE_ONE_IN], sampled, start, may_repack=False).point
+        return descend(everything, answers, start, may_repack=True)
 
     best = solve(0)
     for restart in range(1, chain.restarts + 1):
@@ -112,14 +128,17 @@ def _descend(
     chain: Filter,
     space: Space,
     table: SkillTable,
-    batches_of: BatchesOf,
+    packed: Callable[[np.ndarray], Iterable[Events]],
+    report: Callable[[float], None],
+    batches: list[Events],
     answers: np.ndarray,
     trial: np.ndarray,
-    report: Callable[[float], None],
+    may_repack: bool,
 ) -> Solution:
     block, (skills, size) = _everything(space.start), trial.shape
     centre, precision = block.stack(space.centre), block.stack(space.precision)
     tolerance = np.minimum(TOLERANCE + TOLERANCE_AN_ANSWER * answers, MOST_TOLERANCE)
+    tolerance[answers == 0] = np.inf  # these stay where they start
     point, loss, surprise, damping = (
         trial.copy(),
         np.full(skills, np.inf),
@@ -127,17 +146,14 @@ def _descend(
         np.full(skills, 0.02),
     )
     gradient, (fisher, curvature) = np.zeros((skills, size)), np.zeros((2, skills, size, size))
-    done, packed = np.zeros(skills, bool), np.inf
-    batches: list[Events] = []
-    device_table = jax.device_put(table)
+    done, in_batches = np.zeros(skills, bool), answers.sum()
 
     for number in range(MAX_PASSES):
         # Skills that are done drop out, whenever that is worth packing again.
-        if answers[~done].sum() < 0.6 * packed and len(batches) != 1:
-            packed = answers[~done].sum()
-            batches = [jax.device_put(batch.events) for batch in batches_of(~done)]
+        if may_repack and answers[~done].sum() < 0.6 * in_batches and len(batches) > 1:
+            in_batches, batches = answers[~done].sum(), list(packed(~done))
         params = space.start.with_values(block.into(space.centre, block.natural(space, trial)))
-        parts = map_batches(partial(skill_sums, chain, params, device_table), batches)
+        parts = map_batches(partial(skill_sums, chain, params, table), batches)
         new_surprise, sums = (np.array(part, np.float64).sum(axis=0) for part in zip(*parts, strict=True))
         if number == 0:
             require_finite(new_surprise + sums.sum(axis=(1, 2)), "the loss or its gradient", "at the start")

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import jaxkt
-from jaxkt.filtering.driver import scan_lanes
+from jaxkt.api.registry import build
+from jaxkt.filtering.coding import Coding
 from jaxkt.filtering.packing import pack
 from jaxkt.filtering.running import run
+from jaxkt.fitting import quasi_newton
 from jaxkt.fitting.objective import batch_loss
 from tests.helpers import fit, learners, raw_parameters, table, with_parameters
 
@@ -98,18 +100,15 @@ def test_gradients_through_the_skill_rows_match_finite_differences(elo):
     )
 
 
-def test_an_answer_touches_no_table_of_all_skills_except_to_index_it(elo):
-    skills = [f"k{number}" for number in range(500)]
-    events, coding = elo.coding.encode(table([("s", skill, skill, 1) for skill in skills]))
-    (batch,) = pack(events)
-    program = jax.make_jaxpr(
-        lambda params: scan_lanes(elo.filter, lambda *_: (), params, coding.table, batch.events)
-    )
-    (scan,) = (equation for equation in program(elo.params).eqns if equation.primitive.name == "scan")
-    rows = str(len(coding.table.rows) + coding.table.slots.shape[1])
-    wide = {
-        equation.primitive.name
-        for equation in scan.params["jaxpr"].eqns
-        if any(rows in re.findall(r"\d+", str(value.aval.shape)) for value in equation.outvars)
-    }
-    assert wide == {"scatter"}
+@pytest.mark.parametrize("name", ["elo", "bkt", "lens"])
+def test_the_compiled_scan_and_its_gradient_touch_the_table_of_all_skills_only_by_index(name):
+    model, skills = build(name).filter, [f"k{number}" for number in range(777)]
+    data = table([(number % 50, skill, skill, 1) for number, skill in enumerate(skills)])
+    events, coding = Coding.learn(model, data).encode(data)
+    (batch,), space = pack(events), coding.with_cells_of(events).space()
+    arguments = space, coding.table, space.first_point(0), np.float32(1), batch.events
+    program = quasi_newton.loss_and_gradient.lower(model, *arguments).compile().as_text()
+    rows = len(coding.table.rows) + coding.table.slots.shape[1]
+    inside = program[: program.index("ENTRY")]
+    operations = set(re.findall(rf"= \w+\[\d+,{rows}\b\S* ([\w-]+)\(", inside))
+    assert "get-tuple-element" in operations and not operations & {"copy", "add", "multiply"}

@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 
 import jaxkt
+from jaxkt.filtering import chains
 from jaxkt.filtering.constraints import Interval
+from jaxkt.fitting import scoring
+from jaxkt.simulation import BKTStudents
 from tests.helpers import fit, learners, table
 
 MODELS = ["elo", "bkt", "irt", "lens"]
@@ -98,3 +101,18 @@ def test_progress_shows_on_stderr(monkeypatch, capsys):
     jaxkt.fit("bkt", learners())
     printed = capsys.readouterr()
     assert printed.err.startswith("fitting bkt: pass 1, loss") and not printed.out
+
+
+def test_starting_on_a_sample_reaches_the_same_maximum(monkeypatch):
+    monkeypatch.setattr(chains, "CELLS_A_BATCH", 4096)
+    rows = BKTStudents(students=4000, skills=2).simulate().data.to_polars()
+    data = rows.filter((rows["skill"] == 0) | (rows["student"] < 3200))
+    data = data.vstack(
+        rows.head(60).with_columns(skill=rows["skill"][:60] * 0 + 2, item=rows["item"][:60] + 50)
+    )
+    sampled = fit("bkt", data)
+    monkeypatch.setattr(scoring, "LEAST_SAMPLE", 10**9)
+    whole = fit("bkt", data)
+    assert sampled.summary.passes > whole.summary.passes
+    assert sampled.summary.log_likelihood == pytest.approx(whole.summary.log_likelihood, abs=0.5)
+    np.testing.assert_allclose(sampled.parameters()["value"], whole.parameters()["value"], atol=0.005)
