@@ -87,6 +87,6 @@ def derivatives(function: Callable[[np.ndarray], np.ndarray], points: np.ndarray
     return (up - down).transpose(1, 0, 2) / (2 * NUDGE)
 
 
-def with_prior(information: np.ndarray, precision: np.ndarray) -> np.ndarray:
+def with_prior(information: np.ndarray, precision: np.ndarray, ridge: Any = 1.0) -> np.ndarray:
     """Adds a trace of a ridge too, so that what nothing informs can be solved for."""
-    return information + (precision + 1e-6)[..., None] * np.eye(precision.shape[-1])
+    return information + (precision + 1e-6 * ridge)[..., None] * np.eye(precision.shape[-1])

@@ -41,7 +41,10 @@ def covariances(
         )
         raw_slopes = np.concatenate([item_rule @ slopes[:, :size], shared_rule @ slopes[:, size:]], axis=1)
         information = _cross_products(matrix, logits, raw_slopes.astype(np.float32), log_prior, size)
-        joint = np.linalg.inv(with_prior(information, np.append(item_precision.T, shared_precision)))
+        # A ridge on the raw scale would pin a value that lies on its bound, and narrow the others' errors.
+        reach = np.append((item_rule**2).sum(axis=2).T, (shared_rule**2).sum(axis=2))
+        precision = np.append(item_precision.T, shared_precision)
+        joint = np.linalg.inv(with_prior(information, precision, np.where(reach > 0, reach, 1).clip(max=1)))
         own = joint[: count * size, : count * size].reshape(size, count, size, count)
         of_items[:count], of_shared[0] = np.einsum("aibi->iab", own), joint[count * size :, count * size :]
     return items.covariance(space, item_point, of_items), shared.covariance(space, shared_point, of_shared)
