@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxkt.api.parameters import BOOKKEEPING
+from jaxkt.api.parameters import BOOKKEEPING, ITEM_SKILLS
 from jaxkt.api.pybkt_table import CLASS, from_pybkt
 from jaxkt.data.bank import NO_SKILL
 from jaxkt.data.building import from_arrays
@@ -17,6 +17,10 @@ from jaxkt.filtering.given import Given, placed, with_values
 from jaxkt.filtering.interface import Filter
 from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM, SKILL, Params, is_nested, parts_of
 
+_NOT_A_NUMBER = (
+    "Correct or empty the cell. If the column holds no parameter, remove it, or call it 'item' or 'skill'."
+)
+
 
 def read_parameters(source: Any, model: Filter) -> list[Given]:
     """From a path, a table or a dictionary of columns: long as `parameters()` gives it, wide, or pyBKT's."""
@@ -26,6 +30,7 @@ def read_parameters(source: Any, model: Filter) -> list[Given]:
     from jaxkt.data.options import ReadOptions
     from jaxkt.data.side_tables import open_side_table
     from jaxkt.data.sources.cells import Cells
+    from jaxkt.data.sources.opening import ROW_LABELS
 
     if isinstance(source, Mapping):
         try:
@@ -37,42 +42,70 @@ def read_parameters(source: Any, model: Filter) -> list[Given]:
     classes = [CLASS] if is_pybkt else model.classes
     spellings = {ITEM: names.ITEM, SKILL: names.SKILL} | {name: (name,) for name in classes}
     keys = {kind: column for kind, usual in spellings.items() if (column := table.find(kind, *usual))}
-    label, value = table.find("parameter", "param"), table.find("value")
-    skipped = {*keys.values(), *map(table.find, BOOKKEEPING)}
-    wide = [
-        name
-        for name in table.columns
-        if name not in skipped and not name.lower().endswith("_se") and table.is_named(name)
+    value, item_skills = table.find("value"), table.find(ITEM_SKILLS)
+    label = table.find("parameter", "param") if value else None
+    skipped = {*keys.values(), *map(table.find, BOOKKEEPING), ROW_LABELS}
+    # `require` refuses a name that two columns have.
+    numbers = [
+        table.require(name, "parameters")
+        for name in ([value] if label and value else table.header)
+        if name and name not in skipped and not name.lower().endswith("_se")
     ]
-    numbers = [value] if label and value else wide
-    cells = Cells(table, [*keys.values(), *([label] if label and value else [])], dict.fromkeys(numbers))
+    cells = Cells(table, [*keys.values(), *filter(None, [label, item_skills])], dict.fromkeys(numbers))
 
     def texts(column: str) -> list[str | None]:
         coded = cells.labels(column)
         known = [*coded.vocabulary.texts, None]
         return [known[code] for code in coded.codes.tolist()]
 
-    ids = list(zip(*map(texts, keys.values()), strict=True)) if keys else [()] * cells.height
+    named = {kind: texts(column) for kind, column in keys.items()}
+    if item_skills:
+        own = named.get(SKILL, [None] * cells.height)
+        named[SKILL] = [skill or usual for skill, usual in zip(own, texts(item_skills), strict=True)]
+    if not label and names.keys(filter(None, named.get(ITEM, [])[-1:])) & names.SUMMARY_ROWS:
+        problem = "this row sums up the others. Remove it, or move it up if it is an item."
+        raise table.error(cells.height - 1, keys[ITEM], problem)
+    ids = list(zip(*named.values(), strict=True)) if named else [()] * cells.height
+    remedy = "Keep one." if keys else "Give the table a column called 'item' or 'skill'."
     entries: dict[tuple[str | None, ...], dict[str, float]] = {}
     for column in numbers:
-        labels = texts(label) if label and value else [column] * cells.height
-        for row, (key, name, number) in enumerate(
-            zip(ids, labels, cells.numbers(column).tolist(), strict=True)
-        ):
-            if name is None or np.isnan(number):
+        labels = texts(label) if label else [column] * cells.height
+        found = cells.numbers(column, _NOT_A_NUMBER).tolist()
+        for row, (key, name, number) in enumerate(zip(ids, labels, found, strict=True)):
+            if np.isnan(number):
                 continue
+            if name is None or (keys and not label and not any(key)):
+                blank = label or next(iter(keys.values()))
+                raise table.error(row, blank, "this is empty, but the row has values. Fill it in.")
             head, bracket, tail = name.partition("[")
             if entries.setdefault(key, {}).setdefault(head.lower() + bracket + tail, number) != number:
-                raise table.error(row, column, f"an earlier row gives these ids another {name}. Keep one.")
+                raise table.error(row, column, f"an earlier row gives these ids another {name}. {remedy}")
     if not entries:
         raise InputError(
             f"{table.name} holds no parameter values. Lay it out as the model's own parameters are."
         )
     given = [
-        Given({kind: id for kind, id in zip(keys, key, strict=True) if id is not None}, values)
+        Given({kind: id for kind, id in zip(named, key, strict=True) if id is not None}, values)
         for key, values in entries.items()
     ]
+    _require_discriminations(given, table.name)
+    # Later entries win, and an item's own value must outlast its skill's.
+    given.sort(key=lambda entry: ITEM in entry.ids)
     return from_pybkt(given, model) if is_pybkt else given
+
+
+def _require_discriminations(entries: Sequence[Given], source: str) -> None:
+    """A difficulty alone is on the Rasch scale, which is wrong for one item among others that have slopes."""
+    if any("discrimination" in values for _, values in entries):
+        for ids, values in entries:
+            if "difficulty" in values and values.keys().isdisjoint({"discrimination", "intercept"}):
+                raise InputError(
+                    f"{source} gives {_owner(ids)} a difficulty but no discrimination. Fill that in."
+                )
+
+
+def _owner(ids: Mapping[str, str]) -> str:
+    return " and ".join(f"the {kind} {id!r}" for kind, id in ids.items()) or "all items"
 
 
 def imported(model: Filter, entries: Sequence[Given]) -> tuple[Coding, Params]:
@@ -86,9 +119,14 @@ def imported(model: Filter, entries: Sequence[Given]) -> tuple[Coding, Params]:
         if np.isnan(given[:-1] if spec.table else given).any():
             missing = np.isnan(given[:-1] if spec.table else given[None]).reshape(-1, np.size(spec.value))
             label = coding.layout.labels(index)[missing.any(axis=0).argmax()]
-            kinds = " and ".join(parts_of(spec.table)) or "shared"
+            kinds = " and ".join(parts_of(spec.table))
+            where = (
+                f" for {missing.any(axis=1).sum():,} of its {kinds} rows"
+                if kinds
+                else ", which only the long form of `parameters` lists"
+            )
             raise InputError(
-                f"The table lacks {label} for {missing.any(axis=1).sum():,} of its {kinds} rows. "
+                f"The table lacks {label}{where}. "
                 "Add it, or choose the settings that these parameters were fitted with."
             )
     space = with_values(space, values, [True] * len(values))

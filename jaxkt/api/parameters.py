@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxkt.api.model import number_series
+from jaxkt.data.bank import SKILL_SEPARATOR, ItemBank
 from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding
 from jaxkt.filtering.constraints import Constraint, Real
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
 
 THIN = 20  # answers
 NAMED_IN_A_NOTE = 5
-BOOKKEEPING = ("se", "lower", "upper", "answers", "flag", "parameterisation")
+ITEM_SKILLS = "item_skills"  # the Q-matrix, without which a table would not be the whole model
+BOOKKEEPING = ("se", "lower", "upper", "answers", "flag", "parameterisation", ITEM_SKILLS)
 
 
 class _Column(NamedTuple):
@@ -127,7 +129,8 @@ def wide_table(fitted: "FittedFilter", by: str) -> "pl.DataFrame":
         for source, suffix in (("value", ""), ("se", "_se"))
         for name in rows.drop_nulls(source)["parameter"].unique(maintain_order=True)
     ]
-    extras = [pl.col(name).max() for name in ("answers", "flag", "parameterisation") if name in rows.columns]
+    remarks = ["answers", "flag", *[ITEM_SKILLS] * (by == ITEM), "parameterisation"]
+    extras = [pl.col(name).max() for name in remarks if name in rows.columns]
     return rows.group_by(ids, maintain_order=True).agg(*columns, *extras)
 
 
@@ -140,8 +143,11 @@ def _frames(fitted: "FittedFilter") -> Iterator["pl.DataFrame"]:
     for table in sorted(coding.layout.tables, key=lambda table: (not table, ITEM in parts_of(table))):
         ids, columns = _row_ids(coding, table), _columns(fitted.params, fitted.errors, table)
         answers = fitted.counts[table].sum(axis=1)[: -1 if table else None]
+        skills = []
         if parts_of(table) == (ITEM,):
             columns = _with_derived(fitted, table, columns)
+            if coding.trained_bank.has_skills:
+                skills = [pl.Series(ITEM_SKILLS, _skills_of(coding.trained_bank, ids[ITEM]), pl.String)]
         if not columns:
             continue
         flags = _flags(coding, fitted.params, fitted.counts, table) if table else {}
@@ -166,8 +172,18 @@ def _frames(fitted: "FittedFilter") -> Iterator["pl.DataFrame"]:
                 ),
                 pl.Series("answers", answers[row], pl.Int64),
                 pl.Series("flag", reasons, pl.String).gather(row),
+                *(series.gather(row) for series in skills),
             ]
         )
+
+
+def _skills_of(bank: ItemBank, items: np.ndarray) -> list[str | None]:
+    texts, usual = bank.skills.texts, bank.item_combination.tolist()
+    names = [
+        SKILL_SEPARATOR.join(texts[skill] for skill in members if skill >= 0)
+        for members in bank.combination_skills.tolist()
+    ]
+    return [None if item < 0 else names[usual[item]] for item in items.tolist()]
 
 
 def _with_derived(fitted: "FittedFilter", table: str, columns: dict[str, _Column]) -> dict[str, _Column]:

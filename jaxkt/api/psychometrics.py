@@ -75,9 +75,9 @@ def item_fit_table(fitted: "FittedFilter", data: Responses) -> "pl.DataFrame":
     residual, variance = data.correct - p, p * (1 - p)
 
     # Each item's answers are cut into groups by prediction, and each group's total is held against it.
-    order = np.lexsort([p, item])
-    rank = np.empty_like(order)
-    rank[order] = np.arange(len(order)) - np.repeat(np.cumsum(answers) - answers, answers)
+    # Equal predictions share a rank: a cut among them would follow the file, perhaps sorted by outcome.
+    level = 2 * item + p.round(3)
+    rank = np.searchsorted(np.sort(level), level) - (np.cumsum(answers) - answers)[item]
     groups = np.clip(answers // ANSWERS_A_GROUP, 1, MOST_GROUPS)
     cell = item * MOST_GROUPS + rank * groups[item] // answers[item]
     gaps, spreads = (

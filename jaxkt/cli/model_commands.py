@@ -148,8 +148,9 @@ def mastery(
     """Write what each student knows of each skill, with 90% intervals."""
     require_table_path(out, data, history)
     fitted = open_model(folder, own_model)
-    tables = read_for(fitted, reader, data, history)
-    write(capability(fitted, "mastery")(*tables, every_step=every_step, skills=only), out)
+    answers, earlier = read_for(fitted, reader, data, history)
+    write(capability(fitted, "mastery")(answers, earlier, every_step=every_step, skills=only), out)
+    print_counts(fitted.audit(answers), scoring=False)
 
 
 def parameters(

@@ -17,6 +17,7 @@ from jaxkt.cli.model_options import (
     require_table_path,
     write,
 )
+from jaxkt.cli.printing import print_counts
 
 
 def register(app: typer.Typer) -> None:
@@ -33,8 +34,10 @@ def abilities(
 
     require_table_path(out, data, history)
     fitted = open_model(folder, own_model)
-    table = capability(fitted, "abilities")(*read_for(fitted, reader, data, history))
+    answers, earlier = read_for(fitted, reader, data, history)
+    table = capability(fitted, "abilities")(answers, earlier)
     write(table, out)
+    print_counts(fitted.audit(answers), scoring=False)
     if table["student"].n_unique() > 1:
         shares = reliability(table)
         for name, share in shares.items() if isinstance(shares, dict) else [("ability", shares)]:
@@ -46,7 +49,9 @@ def item_fit(folder: Folder, data: Data, out: Out, reader: Reader, own_model: Ow
     """Write how well each item follows the model."""
     require_table_path(out, data)
     fitted = open_model(folder, own_model)
-    write(capability(fitted, "item_fit")(*read_for(fitted, reader, data)), out)
+    (answers,) = read_for(fitted, reader, data)
+    write(capability(fitted, "item_fit")(answers), out)
+    print_counts(fitted.audit(answers), scoring=False)
 
 
 def information(

@@ -86,6 +86,12 @@ def assemble(rows: Rows, merge: bool = True) -> Responses:
     if rows.skills is not None or rows.q_matrix is not None:
         lacking = bank.combination_skills[:, 0] == bank.skills.code(NO_SKILL)
         report.flagged["answers without a skill"] += int(np.count_nonzero(lacking[combination]))
+        if rows.q_matrix is not None and report.flagged["answers without a skill"]:
+            bare = bank.items.take(np.unique(item[lacking[combination]])).texts
+            report.doubts.append(
+                f"The Q-matrix gives no skill to {len(bare):,} answered item(s), such as {bare[0]!r}. "
+                f"They share the skill {NO_SKILL}."
+            )
     if rows.item is not None:
         report.flagged["answers without an item"] += int(np.count_nonzero(rows.item.codes < 0))
     if rows.time is not None:

@@ -55,6 +55,7 @@ TOTALS = (
     *("total", "sum", "score", "total_score", "sum_score", "raw_score", "mean", "average", "percent"),
     *("percentage", "passed", "pass", "theta", "weight"),
 )
+SUMMARY_ROWS = {"total", "totals", "grandtotal", "sum", "mean", "average", "answerkey", "pointspossible"}
 GROUPS = (
     *_with_ids("group class school teacher cohort site"),
     *("gender", "sex", "male", "female", "age", "grade", "year", "race", "ethnicity", "country", "language"),

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxkt.data.bank import ItemBank
+from jaxkt.errors import InputError
 from jaxkt.filtering.constraints import Positive
 from jaxkt.filtering.grid import GridFilter
 from jaxkt.filtering.interface import Delegate, Filter, Logit, Query, Scalar
@@ -84,7 +85,15 @@ class _OneAbility(Filter):
         # A difficulty alone is on the Rasch scale.
         given = {"discrimination": 1.0, **values} if "intercept" not in values else dict(values)
         difficulty = given.pop("difficulty")
-        return given if "intercept" in given else given | {"intercept": -difficulty * given["discrimination"]}
+        implied = -difficulty * given.get("discrimination", np.nan)
+        # Loose enough for a table that is rounded to two decimals.
+        rounding = 0.01 * (1 + abs(difficulty) + abs(given.get("discrimination", 0)))
+        if abs(given.setdefault("intercept", implied) - implied) > rounding:
+            raise InputError(
+                f"A row's difficulty, {difficulty:g}, disagrees with its intercept, {given['intercept']:g}: "
+                "difficulty = -intercept / discrimination. Keep only one of the two."
+            )
+        return given
 
 
 @dataclass(frozen=True)

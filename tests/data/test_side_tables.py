@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 from jaxkt import InputError
+from jaxkt.data.report import DataWarning
 from tests.data.helpers import answers
 
 LOG = ["user,item,correct,step", "a,q1,1,1", "a,q2,0,2", "b,q1,0,1"]
@@ -34,7 +35,8 @@ def test_a_matrix_without_ids_follows_the_item_columns(read_text):
 
 
 def test_items_that_the_q_matrix_lacks_are_counted(read_text):
-    report = read_text(*LOG, q_matrix={"q2": "B"}).report
+    with pytest.warns(DataWarning, match="no skill to 1 answered item.*'q1'"):
+        report = read_text(*LOG, q_matrix={"q2": "B"}).report
     assert report.flagged["answers to items that the Q-matrix does not list"] == 2
     assert report.flagged["answers without a skill"] == 2
 

@@ -7,6 +7,7 @@ from jaxkt.data.formats.extras import add_groups, describe_roles, named_groups
 from jaxkt.data.formats.ids import student_ids
 from jaxkt.data.formats.timing import Timing
 from jaxkt.data.formats.wide_columns import check_shape, group_columns, id_column, item_columns, named_roles
+from jaxkt.data.names import SUMMARY_ROWS
 from jaxkt.data.options import ReadOptions, option
 from jaxkt.data.outcomes import outcomes
 from jaxkt.data.report import ReadReport
@@ -20,7 +21,6 @@ from jaxkt.data.vocabulary import Categories
 from jaxkt.errors import InputError
 
 MOST_ANSWERS = 200_000_000
-_SUMMARY_ROWS = {"total", "totals", "grandtotal", "sum", "mean", "average", "answerkey", "pointspossible"}
 
 
 def read_wide(table: Table, options: ReadOptions) -> Rows:
@@ -88,7 +88,7 @@ def _students(cells: Cells, roles: dict[str, str]) -> Categories:
     table = cells.table
     if "student" in roles:
         student = student_ids(cells, roles["student"])
-        summary = np.array([name_key(text) in _SUMMARY_ROWS for text in student.vocabulary.texts], bool)
+        summary = np.array([name_key(text) in SUMMARY_ROWS for text in student.vocabulary.texts], bool)
         cells.refuse(roles["student"], student, summary, "is not a student. Remove this row.")
         return student
     if ROW_LABELS in table.places and len(cells.labels(ROW_LABELS).vocabulary) == cells.height:

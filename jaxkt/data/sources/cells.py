@@ -146,7 +146,7 @@ def number(text: str, decimal: str = ".") -> float:
 
     `decimal` decides only where the text could mean a fraction or thousands.
     """
-    text = unicodedata.normalize("NFKC", text)
+    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
     if clock := re.fullmatch(r"(\d{1,4}):([0-5]\d):([0-5]\d(?:\.\d+)?)", text):
         return int(clock[1]) * 3_600 + int(clock[2]) * 60 + float(clock[3])
     if re.fullmatch(_AMBIGUOUS, text):
