@@ -158,7 +158,11 @@ def _coding_of(model: Filter, entries: Sequence[Given]) -> Coding:
         if ITEM in ids:
             skills_of.setdefault(ids[ITEM], {}).update(dict.fromkeys([ids[SKILL]] if SKILL in ids else []))
     # Without items, each skill stands in for one.
-    items = list(skills_of) or None
+    stand_ins = all(
+        set(item.split("~~")) == {part for name in names for part in name.split("~~")}
+        for item, names in skills_of.items()
+    )
+    items = None if stand_ins else list(skills_of)
     skills = (
         ["~~".join(names) or NO_SKILL for names in skills_of.values()]
         or vocabulary(SKILL).texts

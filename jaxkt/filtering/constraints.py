@@ -19,6 +19,10 @@ class Constraint(ABC):
 
     unbounded = True  # on one side at least
 
+    @property
+    def description(self) -> str:
+        return repr(self)
+
     @abstractmethod
     def constrain(self, raw: Any, held: Any) -> Any:
         """`held` has the values that are fixed, and NaN elsewhere, for entries that limit one another."""
@@ -49,6 +53,8 @@ class Real(Constraint):
 @dataclass(frozen=True)
 class Positive(Constraint):
     """Above zero; fitted as its logarithm."""
+
+    description = "0 < value"
 
     def constrain(self, raw: Any, held: Any) -> Any:
         return raw.__array_namespace__().exp(raw)
@@ -82,6 +88,10 @@ class Interval(_Probability):
     low: float = 0.0
     high: float = 1.0
 
+    @property
+    def description(self) -> str:
+        return f"{self.low:g} <= value <= {self.high:g}"
+
     def constrain(self, raw: Any, held: Any) -> Any:
         return _squash(raw, self.low + EDGE, self.high - EDGE)
 
@@ -96,6 +106,10 @@ class SumBelow(_Probability):
     first: Interval = Interval()
     second: Interval = Interval()
     limit: float = 1.0
+
+    @property
+    def description(self) -> str:
+        return f"{self.first.description}, then {self.second.description}, and sum < {self.limit:g}"
 
     def constrain(self, raw: Any, held: Any) -> Any:
         xp = raw.__array_namespace__()

@@ -35,8 +35,10 @@ def placed(entries: Iterable[Given], coding: Coding) -> tuple[list[np.ndarray], 
         declared, missed = coding.model.declared_values(values), False
         for label, value in declared.items():
             if label not in homes:
+                known = [name for name in homes if not name.startswith("_")][:12]
                 raise InputError(
-                    f"The model has no parameter {label!r}. It has {', '.join(list(homes)[:12])}."
+                    f"The model has no parameter {label!r}. Rename it as in the model's own table of "
+                    f"parameters, which has {', '.join(known)}."
                 )
             index, at = homes[label]
             table = layout.specs[index].table
@@ -65,7 +67,8 @@ def with_values(space: Space, given: Sequence[np.ndarray], hold: Sequence[np.nda
         if astray.any():
             labels = " and ".join(space.start.layout.labels(index)[:2])
             raise InputError(
-                f"A value given for {labels} lies outside the model's range or bounds: {wanted[astray][0]:g}."
+                f"The value {wanted[astray][0]:g} for {labels} lies outside the range or bounds. "
+                f"It must satisfy {spec.constraint.description}. Change the value, or the bounds."
             )
         # A free value starts clear of the ends of its range, where it could not move.
         inside = raw if spec.constraint.unbounded else raw.clip(-7, 7)

@@ -40,9 +40,9 @@ class Matrix:
 
     @classmethod
     def of(cls, coding: Coding, events: Events, points: int) -> "Matrix":
-        usual, count = np.append(coding.trained_bank.item_combination, -1), coding.sizes[ITEM]
+        usual, count = np.append(coding.trained_bank.item_combination, np.int32(-1)), coding.sizes[ITEM]
         column, items, combinations = events.item, np.arange(count), usual[:-1]
-        odd = np.flatnonzero(usual.astype(np.int32).take(events.item) != events.combination)
+        odd = np.flatnonzero(usual.take(events.item) != events.combination)
         if len(odd):
             pairs, places = np.unique(
                 np.stack([events.item[odd], events.combination[odd]]), axis=1, return_inverse=True

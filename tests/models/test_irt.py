@@ -9,7 +9,7 @@ from scipy.special import log_expit
 import jaxkt
 from jaxkt import IRT, MIRT
 from jaxkt.simulation import IRTStudents
-from tests.helpers import fit, sigmoid, table
+from tests.helpers import fit, learners, sigmoid, table
 
 GRID = np.linspace(-9, 9, 3001)
 BANK = pl.DataFrame(
@@ -274,3 +274,10 @@ def test_a_gaussian_belief_stays_near_the_exact_one_in_two_dimensions():
         expected.append(np.average(p[item], weights=weights))
         weights = weights * (p[item] if correct else 1 - p[item])
     np.testing.assert_allclose(model.predict(sitting(answers)), expected, atol=0.01)
+
+
+def test_the_table_of_a_fit_without_items_gives_the_model_back():
+    log = learners().to_polars().drop("item")
+    fitted = fit(IRT(), log)
+    rebuilt = jaxkt.from_parameters("irt", fitted.parameters())
+    np.testing.assert_allclose(rebuilt.predict(log), fitted.predict(log), atol=1e-5)
