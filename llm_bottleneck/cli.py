@@ -80,9 +80,7 @@ def decode(
     """Write P(correct) on each question, from each summary alone."""
     import polars as pl
 
-    from jaxkt.data import side_tables
-    from jaxkt.data.options import ReadOptions
-    from llm_bottleneck.given import read_texts
+    from llm_bottleneck.given import read_questions, read_texts
 
     if (summaries is None) == (summary is None) or (questions is None) == (not question):
         raise InputError(
@@ -91,11 +89,12 @@ def decode(
     if out is not None:
         require_table_path(out, summaries, questions)
     by_student = read_texts(summaries, "summaries") if summary is None else {"": summary}
-    by_item = side_tables.read_texts(questions, "item", ReadOptions()) if questions else {}
-    asked = question or list(by_item.values())
     bottleneck = _bottleneck(model, settings, 0)
+    by_item = read_questions(questions, bottleneck.model.shows_skills) if questions else {}
+    asked = [*(question or ()), *by_item.values()]
     chances = bottleneck.decode_all(list(by_student.values()), asked, dry=estimate)
-    table = pl.DataFrame({**({"item": list(by_item)} if by_item else {}), "question": asked})
+    texts = question or [one.text for one in by_item.values()]
+    table = pl.DataFrame({**({"item": list(by_item)} if by_item else {}), "question": texts})
     if summary is None:
         students = pl.DataFrame({"student": list(by_student)}, {"student": pl.String})
         table = students.join(table, how="cross", maintain_order="left_right")

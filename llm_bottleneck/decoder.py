@@ -26,7 +26,8 @@ class Decoder:
     cot: bool = False
 
     def prompt(self, summary: str, question: Question) -> str:
-        return self.asking("decoder", question, summary=quoted(summary or self.prompts.fill("no_summary")))
+        known = summary if summary.strip() else self.prompts.fill("no_summary")
+        return self.asking("decoder", question, summary=quoted(known))
 
     def asking(self, template: str, question: Question, **known: str) -> str:
         reply = self.prompts.reply_rule("yes_no_reply", self.cot)

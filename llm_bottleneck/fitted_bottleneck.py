@@ -73,12 +73,16 @@ class FittedBottleneck(FittedLanguageModel):
             raise InputError("A summary is one text, such as a cell of summarize's summary column.")
         with self.running(dry) as run:
             run.count_blank(list(summaries))
+            if self.model.shows_skills:
+                run.counts["questions_without_skills"] += sum(not question.skills for question in asked)
             rows = [
                 row
                 for group in in_groups(summaries)
                 for row in self.decoder.decode(run, group, [asked] * len(group))
             ]
-            chances = self.chances(run, np.concatenate([np.empty(0), *rows]), self.base_rate)
+            log_odds = np.concatenate([np.empty(0), *rows])
+            run.counts["hard_answers"] += int(np.isinf(log_odds).sum())
+            chances = self.chances(run, log_odds, self.base_rate)
         return chances.reshape(len(summaries), len(asked))
 
     def log_odds(self, run: Run, cases: Sequence[Case]) -> list[np.ndarray]:

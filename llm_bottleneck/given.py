@@ -1,12 +1,13 @@
-"""Text that the user gives for each student: notes, true states, summaries edited by hand."""
+"""Text that the user gives: notes, true states, summaries edited by hand, questions to ask."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxkt.data import names
+from jaxkt.data import names, side_tables
 from jaxkt.data.options import ReadOptions
 from jaxkt.data.side_tables import key_column, open_side_table
 from jaxkt.data.sources.cells import Cells
@@ -14,6 +15,7 @@ from jaxkt.data.vocabulary import Categories, id_text
 from jaxkt.errors import InputError
 from llm_bottleneck.cases import History
 from llm_bottleneck.encoder import Summary
+from llm_bottleneck.prompts import Question
 from llm_bottleneck.run import Run
 
 if TYPE_CHECKING:
@@ -57,6 +59,29 @@ def _texts(column: Categories) -> list[str]:
 
 def read_texts(source: Any, what: str) -> dict[str, str]:
     return {student: given.text for student, given in read_by_student(source, what).items()}
+
+
+def read_questions(path: Path, skills: bool) -> dict[str, Question]:
+    """By item, from a table of items and their text. With `skills`, any skill column is read too."""
+    texts = side_tables.read_texts(path, "item", ReadOptions())
+    if not texts:
+        raise InputError(f"{path} holds no question. Give a table with the columns item and text.")
+    if path.suffix.lower() == ".json":
+        return {item: Question(text) for item, text in texts.items()}
+    table = open_side_table(path, ReadOptions(), "the table of questions")
+    ids = [name for name in side_tables.ITEM_KEYS if name != "question"]
+    key = key_column(table, None, ids) or table.columns[0]
+    skill = table.find(*names.SKILL) if skills else None
+    cells = Cells(table, [key, skill] if skill else [key])
+    items = _texts(cells.labels(key))
+    for row, item in enumerate(items):
+        if item and item not in texts:
+            raise table.error(row, key, "this item has no text. Fill it in, or delete the row.")
+    named: dict[str, list[str]] = {}
+    for item, name in dict.fromkeys(zip(items, _texts(cells.labels(skill)), strict=True) if skill else ()):
+        if name:
+            named.setdefault(item, []).append(name)
+    return {item: Question(text, ", ".join(named.get(item, ()))) for item, text in texts.items()}
 
 
 def with_absent_students(table: "pl.DataFrame", earlier: Mapping[str, Summary]) -> "pl.DataFrame":

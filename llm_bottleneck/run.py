@@ -18,11 +18,14 @@ _DOUBTS = {
     "empty_summaries": "{:,} replies held no summary. The decoder was told only what was known without them.",
     "blank_summaries": "{:,} of the summaries given are blank. The decoder was told that nothing is known.",
     "unreadable_answers": "{:,} replies were neither Yes nor No. In scores they get the training base rate.",
+    "hard_answers": "{:,} replies came without log-probabilities, so there are only hard answers: 0 or 1.",
+    "questions_without_skills": "{:,} questions name no skills, though this model shows them to its decoder. "
+    "Give each as (text, skills), or add a skill column to the table of questions.",
 }
 
 
 class ReplyWarning(FitWarning):
-    """Some replies or summaries could not be used, and a stated rule took their place."""
+    """Some replies, summaries or questions fell short, and a stated rule was applied."""
 
 
 @dataclass
@@ -64,7 +67,7 @@ class Run:
         ]
 
     def count_blank(self, summaries: Sequence[str]) -> None:
-        self.counts["blank_summaries"] += summaries.count("")
+        self.counts["blank_summaries"] += sum(not summary.strip() for summary in summaries)
 
     def warn(self) -> None:
         for name, doubt in _DOUBTS.items():

@@ -3,6 +3,7 @@ import shlex
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -63,6 +64,42 @@ def test_a_summary_stays_text_in_a_spreadsheet_and_comes_back_whole(call, server
     assert pl.read_csv("s.csv")["summary"][0] == "'=1+1, they say"
     call("llm-bottleneck decode s.csv --question Why --set endpoint=URL")
     assert '"=1+1, they say"' in server.bodies[-1]["messages"][0]["content"]
+
+
+@needs_extra
+def test_decode_says_when_there_are_only_hard_answers(call, server):
+    server.reply = lambda _: completion("Yes", {"Yes": 0.6, "No": 0.4})
+    line = "llm-bottleneck decode --summary x --set endpoint=URL --question "
+    assert "hard answers" not in call(line + "Why")[2]
+    server.reply = lambda _: completion("Yes")
+    assert "only hard answers" in call(line + "How")[2]
+
+
+@needs_extra
+def test_a_summary_of_spaces_is_blank(call, server):
+    server.reply = lambda _: completion("Yes", {"Yes": 0.6, "No": 0.4})
+    err = call("llm-bottleneck decode --summary ' ' --question Why --set endpoint=URL")[2]
+    assert "are blank" in err and "Nothing is known" in server.bodies[-1]["messages"][0]["content"]
+
+
+@needs_extra
+def test_decode_shows_skills_or_says_that_it_has_none(call, server):
+    server.reply = lambda _: completion("Yes", {"Yes": 0.6, "No": 0.4})
+    Path("q.csv").write_text("item,skill,text\na,sets,Why\na,joins,Why\n")
+    line = "llm-bottleneck decode --summary x --set endpoint=URL "
+    assert "name no skills" not in call(line + "--questions q.csv --set constructs=true")[2]
+    assert '"Why" (skills: "sets, joins")' in server.bodies[-1]["messages"][0]["content"]
+    call(line + "--questions q.csv")
+    assert "skills" not in server.bodies[-1]["messages"][0]["content"]
+    assert "name no skills" in call(line + "--question Why --set constructs=true")[2]
+
+
+@needs_extra
+@pytest.mark.parametrize(("rows", "cause"), [("", "no question"), ("a,Why\nb,\n", "item has no text")])
+def test_decode_drops_no_question_in_silence(call, server, rows, cause):
+    Path("q.csv").write_text("item,text\n" + rows)
+    code, out, err = call("llm-bottleneck decode --summary x --questions q.csv --set endpoint=URL")
+    assert (code, out, server.bodies) == (2, "", []) and cause in err
 
 
 @needs_extra

@@ -54,6 +54,7 @@ def test_without_log_probabilities_there_is_accuracy_and_no_auc(server):
         (completion("<think>No.</think>\nAnswer: yes"), 1),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*only hard answers")
 def test_answers_are_read(server, reply, chance):
     server.reply = lambda _: reply
     assert served(server).decode("Adds well.", [SUM]) == pytest.approx([chance])
