@@ -1,4 +1,4 @@
-"""Any filter as a `Model`: fitted to answers, made from parameters, or read from disk."""
+"""Any filter or sequence model as a `Model`: fitted to answers, made from parameters, or read from disk."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from jaxkt.api import parameters
 from jaxkt.api.bank_storage import bank_from_json
 from jaxkt.api.fitted_filter import FittedFilter
+from jaxkt.api.fitted_parametric import FittedParametric
 from jaxkt.api.model import FitSummary, Model, Saved
 from jaxkt.api.parameter_input import imported, read_parameters
 from jaxkt.api.progress import report_progress
@@ -17,6 +18,7 @@ from jaxkt.data.vocabulary import Vocabulary
 from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding
 from jaxkt.filtering.interface import Filter
+from jaxkt.filtering.parametric import Parametric
 from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM
 from jaxkt.fitting.choosing import FitOptions, fit_filter
 
@@ -25,11 +27,11 @@ FEW_STUDENTS, FEW_ANSWERS = 10, 200
 
 @dataclass(frozen=True)
 class FilterModel(Model):
-    filter: Filter
+    filter: Parametric
     options: FitOptions = field(default_factory=FitOptions)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.filter, Filter):
+        if not isinstance(self.filter, Parametric):
             raise InputError(f"{self.filter!r} is no model. Give a name, or subclass jaxkt.Filter.")
         # Compiled code is found again by the filter's value, so a setting that changed would go unnoticed.
         frozen = getattr(getattr(self.filter, "__dataclass_params__", None), "frozen", False)
@@ -39,8 +41,12 @@ class FilterModel(Model):
             )
 
     @property
-    def definition(self) -> Filter:
+    def definition(self) -> Parametric:
         return self.filter
+
+    @property
+    def _fitted_class(self) -> type[FittedParametric]:
+        return FittedFilter if isinstance(self.filter, Filter) else FittedParametric
 
     @property
     def needed_columns(self) -> tuple[str, ...]:
@@ -48,7 +54,9 @@ class FilterModel(Model):
 
     def guided(self, start: Any, anchors: Any, standard_errors: bool) -> "FilterModel":
         """This model, with the arguments of `fit` that only filters take."""
-        earlier = start if isinstance(start, FittedFilter) else None
+        if standard_errors and not isinstance(self.filter, Filter):
+            raise InputError("Only filters give standard errors. Leave them out.")
+        earlier = start if isinstance(start, FittedParametric) else None
         if earlier and earlier.filter.combines_skills != self.filter.combines_skills:
             raise InputError("The model to start from counts multi-skill items in another way. Fit afresh.")
         tables = (earlier.parameters() if earlier else start), anchors
@@ -56,7 +64,7 @@ class FilterModel(Model):
         coding, answers = (earlier.coding, earlier.summary.answers) if earlier else (None, 0)
         return FilterModel(self.filter, FitOptions(values, held, coding, answers, standard_errors))
 
-    def fit(self, train: Responses, valid: Responses | None, seed: int) -> FittedFilter:
+    def fit(self, train: Responses, valid: Responses | None, seed: int) -> FittedParametric:
         train = _answered(train, "training")
         valid = None if valid is None else _answered(valid, "validation")
         coding, params, counts, outcome, notes = fit_filter(
@@ -85,19 +93,19 @@ class FilterModel(Model):
             outcome.log_likelihood,
         )
         errors = parameters.standard_errors(outcome.covariances, params, coding.sizes[ITEM])
-        return FittedFilter(
+        return self._fitted_class(
             FilterModel(self.filter), coding, params, counts, *errors, TrainingStudents.of(train), summary
         )
 
-    def with_parameters(self, table: Any) -> FittedFilter:
+    def with_parameters(self, table: Any) -> FittedParametric:
         coding, params = imported(self.filter, read_parameters(table, self.filter))
         counts = {name: np.zeros((size, 2), np.int64) for name, size in coding.table_sizes.items()}
         nobody, summary = TrainingStudents(np.zeros(0, np.int64).copy), FitSummary("given", 0, True, 0, 0)
-        return FittedFilter(
+        return self._fitted_class(
             self, coding, params, counts, *parameters.standard_errors((), params, 0), nobody, summary
         )
 
-    def restore(self, saved: Saved) -> FittedFilter:
+    def restore(self, saved: Saved) -> FittedParametric:
         details, arrays = saved
 
         def group(prefix: str) -> dict[str, np.ndarray]:
@@ -114,7 +122,7 @@ class FilterModel(Model):
                 f"The saved parameters are not those that {type(self.filter).__name__} declares now. "
                 "Load with the code that it was fitted with, or fit it again."
             )
-        return FittedFilter(
+        return self._fitted_class(
             self,
             coding,
             start.with_values([values[name] for name in declared]),

@@ -14,7 +14,7 @@ from jaxkt.data.vocabulary import Vocabulary, id_order
 from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding, model_bank
 from jaxkt.filtering.given import Given, placed, with_values
-from jaxkt.filtering.interface import Filter
+from jaxkt.filtering.parametric import Parametric
 from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM, SKILL, Params, is_nested, parts_of
 
 _NOT_A_NUMBER = (
@@ -22,7 +22,7 @@ _NOT_A_NUMBER = (
 )
 
 
-def read_parameters(source: Any, model: Filter) -> list[Given]:
+def read_parameters(source: Any, model: Parametric) -> list[Given]:
     """From a path, a table or a dictionary of columns: long as `parameters()` gives it, wide, or pyBKT's."""
     import polars as pl
 
@@ -108,7 +108,7 @@ def _owner(ids: Mapping[str, str]) -> str:
     return " and ".join(f"the {kind} {id!r}" for kind, id in ids.items()) or "all items"
 
 
-def imported(model: Filter, entries: Sequence[Given]) -> tuple[Coding, Params]:
+def imported(model: Parametric, entries: Sequence[Given]) -> tuple[Coding, Params]:
     coding = _coding_of(model, entries)
     space, (values, _) = coding.space(), placed(entries, coding)
     own = placed([Given(*entry) for entry in model.anchors(coding.trained_bank)], coding)[0]
@@ -147,7 +147,7 @@ def _fill_skills(coding: Coding, table: str, given: np.ndarray) -> None:
     skills[...] = np.where(np.isnan(skills), means, skills)
 
 
-def _coding_of(model: Filter, entries: Sequence[Given]) -> Coding:
+def _coding_of(model: Parametric, entries: Sequence[Given]) -> Coding:
     def vocabulary(*kinds: str) -> Vocabulary:
         return Vocabulary.of(
             sorted({ids[kind] for ids, _ in entries for kind in kinds if kind in ids}, key=id_order)

@@ -18,7 +18,7 @@ from jaxkt.fitting.slopes import item_values, with_slopes
 if TYPE_CHECKING:
     import polars as pl
 
-    from jaxkt.api.fitted_filter import FittedFilter
+    from jaxkt.api.fitted_parametric import FittedParametric
 
 THIN = 20  # answers
 NAMED_IN_A_NOTE = 5
@@ -97,7 +97,7 @@ def notes(coding: Coding, params: Params, counts: Mapping[str, np.ndarray]) -> l
     return lines
 
 
-def long_table(fitted: "FittedFilter") -> "pl.DataFrame":
+def long_table(fitted: "FittedParametric") -> "pl.DataFrame":
     import polars as pl
 
     frames = list(_frames(fitted))
@@ -112,7 +112,7 @@ def long_table(fitted: "FittedFilter") -> "pl.DataFrame":
     return table.select("parameter", *ids, pl.exclude("parameter", *ids)).drop_nulls("value")
 
 
-def wide_table(fitted: "FittedFilter", by: str) -> "pl.DataFrame":
+def wide_table(fitted: "FittedParametric", by: str) -> "pl.DataFrame":
     import polars as pl
 
     long = long_table(fitted)
@@ -134,7 +134,7 @@ def wide_table(fitted: "FittedFilter", by: str) -> "pl.DataFrame":
     return rows.group_by(ids, maintain_order=True).agg(*columns, *extras)
 
 
-def _frames(fitted: "FittedFilter") -> Iterator["pl.DataFrame"]:
+def _frames(fitted: "FittedParametric") -> Iterator["pl.DataFrame"]:
     import polars as pl
 
     from jaxkt.data.writing import id_series
@@ -186,7 +186,7 @@ def _skills_of(bank: ItemBank, items: np.ndarray) -> list[str | None]:
     return [None if item < 0 else names[usual[item]] for item in items.tolist()]
 
 
-def _with_derived(fitted: "FittedFilter", table: str, columns: dict[str, _Column]) -> dict[str, _Column]:
+def _with_derived(fitted: "FittedParametric", table: str, columns: dict[str, _Column]) -> dict[str, _Column]:
     """Adds the filter's `item_values`, with errors by the delta method."""
     coding, layout, count = fitted.coding, fitted.params.layout, fitted.coding.sizes[ITEM]
     own = Block.of(layout, table)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from jaxkt.errors import InputError
 from jaxkt.filtering.given import Given
-from jaxkt.filtering.interface import Filter
+from jaxkt.filtering.parametric import Parametric
 from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM, SKILL
 from jaxkt.models.bkt import BKT
 from jaxkt.models.mastery_chain import ITEM_PAIR
@@ -15,7 +15,7 @@ NAMES = {"prior": "prior", "learns": "learn", "forgets": "forget", "guesses": "g
 _PAIR = re.compile(r"\['?(?P<item>.*?)'?\] \['?(?P<previous>.*?)'?\]")
 
 
-def from_pybkt(entries: Iterable[Given], model: Filter) -> list[Given]:
+def from_pybkt(entries: Iterable[Given], model: Parametric) -> list[Given]:
     """Its one `class` column holds items, pairs or groups, so the model's settings say which."""
     if not isinstance(model, BKT):
         raise InputError("This is a table of pyBKT's parameters. Choose the model bkt for it.")

@@ -24,6 +24,21 @@ BUILT_IN = {
     "dina": "jaxkt.models.dina:DINA",
     "lens": "jaxkt.models.lens:LENS",
     "static-lens": "jaxkt.models.lens:StaticLENS",
+    "dkt": "jaxkt.models.neural.dkt:DKT",
+    "dkvmn": "jaxkt.models.neural.dkvmn:DKVMN",
+    "deep-irt": "jaxkt.models.neural.dkvmn:DeepIRT",
+    "sakt": "jaxkt.models.neural.sakt:SAKT",
+    "saint": "jaxkt.models.neural.saint:SAINT",
+    "akt": "jaxkt.models.neural.akt:AKT",
+    "simplekt": "jaxkt.models.neural.akt:SimpleKT",
+    "qikt": "jaxkt.models.neural.qikt:QIKT",
+    "gkt": "jaxkt.models.neural.gkt:GKT",
+    "ncdm": "jaxkt.models.neural.diagnosis:NCDM",
+    "kancd": "jaxkt.models.neural.diagnosis:KaNCD",
+    "afm": "jaxkt.models.logistic.factors:AFM",
+    "pfa": "jaxkt.models.logistic.factors:PFA",
+    "best-lr": "jaxkt.models.logistic.counted:BestLR",
+    "das3h": "jaxkt.models.logistic.counted:DAS3H",
 }
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 

@@ -13,9 +13,9 @@ from jaxkt.data.banking import set_name
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.vocabulary import UNSEEN, Categories, Vocabulary, id_text
 from jaxkt.errors import InputError
-from jaxkt.filtering.interface import Filter
 from jaxkt.filtering.lookup import Events, SkillTable, keys_of, rows_of, skill_weights
 from jaxkt.filtering.packing import round_up
+from jaxkt.filtering.parametric import Parametric
 from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM, SHARED, SKILL, Layout, Space, is_nested, parts_of
 
 AFTER_THE_ANSWER = {"correct", "answer", "duration"}
@@ -33,19 +33,20 @@ class Coding:
     """What a model knows of ids.
 
     Attributes:
+        model: a `Filter` or a `SequenceModel`.
         bank: every known item and skill, answered in training or not.
         axes: for each axis, the ids that have parameters of their own. All others share the next row.
         cells: for each nested table, the sorted rows of `axes` that make up each of its own rows.
     """
 
-    model: Filter
+    model: Any
     bank: ItemBank
     axes: Mapping[str, Vocabulary]
     cells: Mapping[str, np.ndarray] = field(default_factory=dict)
     seed: int = 0
 
     @classmethod
-    def learn(cls, model: Filter, train: Responses, seed: int = 0) -> Self:
+    def learn(cls, model: Parametric, train: Responses, seed: int = 0) -> Self:
         """The ids of `train`. The `cells` come with `with_cells_of`."""
         for name in {*model.classes, *model.controls} & AFTER_THE_ANSWER:
             raise InputError(
@@ -291,7 +292,7 @@ class Coding:
         return Coded(events, coding)
 
 
-def model_bank(model: Filter, bank: ItemBank) -> ItemBank:
+def model_bank(model: Parametric, bank: ItemBank) -> ItemBank:
     return bank.with_combinations_as_skills() if model.combines_skills else bank
 
 

@@ -1,8 +1,7 @@
 """What a knowledge tracer has to define."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Mapping, Set
 from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxkt.data.bank import ItemBank
+from jaxkt.filtering.parametric import Parametric
 
 Scalar = Float[Array, ""]
 Logit = Scalar
@@ -77,31 +77,12 @@ class Beliefs(NamedTuple):
     opens_step: Bool[Array, ""]
 
 
-@dataclass(frozen=True)
-class Minibatches:
-    """Asks for stochastic training with early stopping, as networks need.
-
-    States run on through whole histories, and gradients reach back at most `window` answers.
-    """
-
-    learning_rate: float = 0.02
-    max_epochs: int = 100
-    window: int = 32
-
-
-class Filter(ABC):
+class Filter(Parametric):
     """A tracer, as pure functions of one student. Subclass it as a frozen dataclass of settings.
 
     For each answer the driver calls `forecast` if a new step begins, then `predict`, then `update`.
     `params` is the pytree from `init_params`, with each `Param` replaced by its value for this answer.
     """
-
-    @abstractmethod
-    def init_params(self, key: Any, bank: ItemBank) -> Any:
-        """Declare the parameters: a pytree of `Param`s, and of plain arrays such as a network's weights.
-
-        `bank` holds the items and skills that get parameters, in the order of their rows.
-        """
 
     @abstractmethod
     def prior(self, params: Any, student: Mapping[str, Array]) -> Any:
@@ -142,18 +123,6 @@ class Filter(ABC):
     def dimensions(self, bank: ItemBank) -> list[str]:
         return []
 
-    def item_values(self, params: Any, query: Query) -> dict[str, Scalar]:
-        """Values derived from one item's parameters, to be shown beside them. NaN hides a parameter."""
-        return {}
-
-    def declared_values(self, values: Mapping[str, float]) -> Mapping[str, float]:
-        """One row of a user's table of parameters, with any derived values turned back into declared ones."""
-        return values
-
-    def anchors(self, bank: ItemBank) -> Sequence[tuple[Mapping[str, str], Mapping[str, float]]]:
-        """Values to hold for particular ids, as pairs such as `({"skill": "A"}, {"learn": 0.1})`."""
-        return ()
-
     def population(self, params: Any, coarse: bool = False) -> tuple[Any, Array]:
         """The `[points, dimensions]` latent states and their prior log weights; `coarse` for fitting."""
         raise NotImplementedError
@@ -176,25 +145,9 @@ class Filter(ABC):
         """One answer's share of the training loss."""
         return log_loss(beliefs.logit, correct)
 
-    def flags(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        """Doubts about fitted values: for each reason, a mask over the rows of one table of parameters."""
-        return {}
-
-    # Plain attributes rather than fields, so that a subclass may make any of them a setting.
-    controls = ()  # type: tuple[str, ...]  # numeric columns, for `Query.controls`
-    classes = ()  # type: tuple[str, ...]  # categorical columns or student groups, usable as axes
-    uses_time = False  # if so, data must have times
-    combines_skills = False  # if so, each combination of skills counts as one skill
-    restarts = 0  # further fits from random starts, of which the best is kept
     is_static = False  # if so, answers are independent given one of `population`'s points, and EM fits it
     has_one_ability = False  # if so, `emission` takes abilities on one scale
     population_params = ()  # type: tuple[str, ...]  # those that `repopulate` sets
-    parameterisation = ""  # the equation that the parameter tables refer to
-
-    @property
-    def minibatches(self) -> Minibatches | None:
-        """How to train. None fits on all the data at once, to convergence."""
-        return None
 
 
 class Delegate(Filter):
@@ -210,7 +163,7 @@ class Delegate(Filter):
     init_params = prior = predict = update = None  # type: ignore[assignment]
 
 
-for _name in (name for name in vars(Filter) if not name.startswith("_")):
+for _name in (name for name in vars(Parametric) | vars(Filter) if not name.startswith("_")):
     setattr(Delegate, _name, property(attrgetter(f"inner.{_name}")))
 
 

@@ -91,6 +91,16 @@ def skill_weights(slots: Any) -> Any:
     return real / real.sum(axis=-1, keepdims=True)
 
 
+def skill_matrix(table: SkillTable, events: Events, skills: int) -> Any:
+    """A sparse `[answers, skills + 1]` array of the flat events' weights on their skills' rows."""
+    from scipy.sparse import csr_array
+
+    combination, place = (table.slots >= 0).nonzero()
+    cells = combination, table.rows[table.slots[combination, place]]
+    weights = skill_weights(table.slots)[combination, place]
+    return csr_array((weights, cells), (len(table.slots), skills + 1))[events.combination]
+
+
 def look_up(params: Params, table: SkillTable, events: Events) -> Inputs:
     """Fetch each event's rows of the parameters. Inside the scan, its gradient would sweep whole tables."""
     slots = table.slots[events.combination]

@@ -52,7 +52,7 @@ def pack(events: Events, cells: int = CELLS_A_BATCH) -> Iterator[Batch]:
         tier = tier[np.argsort(-lengths[tier], kind="stable")]
         longest = int(lengths[tier[0]])
         steps = round_up(max(longest, min(int(lengths[tier].sum()), cells) // WIDE_ENOUGH), least=64)
-        for rows in _batches_of_rows(starts[tier], lengths[tier], steps, cells):
+        for rows in batches_of_rows(starts[tier], lengths[tier], steps, cells):
             yield Batch(gather(events, rows), rows)
 
 
@@ -101,7 +101,7 @@ def laid_out(rows: np.ndarray, cells: np.ndarray, steps: int, lanes: int) -> np.
     return np.ascontiguousarray(flat.reshape(lanes, steps).T)
 
 
-def _batches_of_rows(starts: np.ndarray, lengths: np.ndarray, steps: int, cells: int) -> Iterator[np.ndarray]:
+def batches_of_rows(starts: np.ndarray, lengths: np.ndarray, steps: int, cells: int) -> Iterator[np.ndarray]:
     lane, offset = _first_fit(lengths, steps)
     used = int(lane.max()) + 1
     batches = -(-used // max(cells // steps, 1))

@@ -1,17 +1,20 @@
-"""A fitted filter run over many answers."""
+"""A fitted model run over many answers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxkt.data.responses import Responses
 from jaxkt.filtering.compiling import compiled
-from jaxkt.filtering.driver import Carry, Emit, Moment, blank_lanes, scan_lanes
+from jaxkt.filtering.driver import Carry, Emit, Moment, blank_lanes, emit_probability, probability, scan_lanes
 from jaxkt.filtering.interface import Filter
 from jaxkt.filtering.lookup import Events, SkillTable
 from jaxkt.filtering.packing import CELLS_A_BATCH, Batch, gather, pack, round_up
 from jaxkt.filtering.params import Params
+from jaxkt.filtering.sequences import SequenceModel, lane_logits
 from jaxkt.filtering.threads import map_batches
 
 STUDENTS_AT_ONCE = 64
@@ -21,6 +24,11 @@ STATE_VALUES_A_BATCH = 1 << 23
 @compiled(static=2)
 def _emitted(model: Filter, emit: Emit, params: Params, table: SkillTable, events: Events) -> Any:
     return scan_lanes(model, emit, params, table, events)[1]
+
+
+@compiled()
+def _looked_back(model: SequenceModel, params: Params, table: SkillTable, events: Events) -> Any:
+    return probability(lane_logits(model, params, table, events))
 
 
 @compiled()
@@ -43,17 +51,24 @@ def cells_a_batch(model: Filter, params: Params, table: SkillTable, events: Even
 def run(model: Filter, emit: Emit, params: Params, table: SkillTable, events: Events) -> Any:
     """What `emit` makes of each of the flat `events`, of which there is at least one."""
 
-    def one(batch: Batch) -> Any:
-        return batch.rows, _emitted(model, emit, params, table, batch.events)
+    return _by_row(partial(_emitted, model, emit, params, table), pack(events), len(events.first))
 
+
+def probabilities(
+    model: Filter | SequenceModel, params: Params, table: SkillTable, events: Events, data: Responses
+) -> np.ndarray:
+    """P(correct) for each of the flat `events`, which stand for `data`."""
+    if isinstance(model, Filter):
+        return run(model, emit_probability, params, table, events)
+    return _by_row(partial(_looked_back, model, params, table), model.batches(data, events, table), len(data))
+
+
+def _by_row(function: Callable[[Events], Any], batches: Iterable[Batch], count: int) -> Any:
     results: Any = None
-    for rows, emitted in map_batches(one, pack(events)):
+    for rows, emitted in map_batches(lambda batch: (batch.rows, function(batch.events)), batches):
         if results is None:
             # Padding lands in one spare row at the end.
-            size = len(events.first) + 1
-            results = jax.tree.map(
-                lambda leaf, size=size: np.empty((size, *leaf.shape[2:]), leaf.dtype), emitted
-            )
+            results = jax.tree.map(lambda leaf: np.empty((count + 1, *leaf.shape[2:]), leaf.dtype), emitted)
         for result, leaf in zip(jax.tree.leaves(results), jax.tree.leaves(emitted), strict=True):
             result[rows] = leaf
     return jax.tree.map(lambda result: result[:-1], results)

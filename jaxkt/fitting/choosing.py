@@ -14,11 +14,13 @@ from jaxkt.filtering.coding import Coding
 from jaxkt.filtering.combinators import PerSkill
 from jaxkt.filtering.given import Given, placed, with_values
 from jaxkt.filtering.interface import Filter, undelegated
-from jaxkt.filtering.lookup import Events, rows_of
+from jaxkt.filtering.lookup import Events, rows_of, skill_matrix
 from jaxkt.filtering.merging import merged_cells, merged_ids
 from jaxkt.filtering.packing import Batch, pack
+from jaxkt.filtering.parametric import Parametric
 from jaxkt.filtering.params import ITEM, SKILL, Params, Space, float32, is_nested
 from jaxkt.filtering.running import cells_a_batch
+from jaxkt.filtering.sequences import SequenceModel
 from jaxkt.fitting.outcome import Outcome, Progress
 from jaxkt.fitting.scoring import RESTART_JITTER, fit_by_scoring
 
@@ -51,7 +53,7 @@ class Fit(NamedTuple):
 
 
 def fit_filter(
-    model: Filter,
+    model: Parametric,
     train: Responses,
     valid: Responses | None,
     seed: int,
@@ -62,7 +64,7 @@ def fit_filter(
     coding = merged_ids(Coding.learn(model, train, seed), options.earlier)
     events, coding = coding.encode(train)
     coding = coding.with_cells_of(events, merged_cells(coding, options.earlier))
-    job = _Job(coding, events, options, seed, progress)
+    job = _Job(coding, train, events, options, seed, progress)
     space, outcome = job.space(), None
     if not space.specs:
         outcome = Outcome((), "none", 0, True)
@@ -74,7 +76,7 @@ def fit_filter(
         outcome = fit_with_early_stopping(
             model.minibatches, coding, space, train, events, valid, seed, progress
         )
-    elif model.is_static:
+    elif isinstance(model, Filter) and model.is_static:
         from jaxkt.fitting.em import fit_by_em, suits_em
 
         if suits_em(coding, space):
@@ -87,6 +89,7 @@ def fit_filter(
 @dataclass
 class _Job:
     coding: Coding
+    train: Responses
     events: Events
     options: FitOptions
     seed: int
@@ -124,6 +127,15 @@ class _Job:
                 for spec in space.specs
             ]
             space = with_values(space, placed(self.options.start, coding)[0], idle)
+        if type(undelegated(coding.model)).counted is not Parametric.counted:
+            tables = coding.model.counted(
+                skill_matrix(coding.table, self.events, coding.sizes[SKILL]), self.events.first
+            )
+            values = [
+                tables.get(name, start * np.nan)
+                for name, start in zip(coding.layout.names, space.start.values, strict=True)
+            ]
+            space = with_values(space, values, [True] * len(values))
         own = [Given(*entry) for entry in coding.model.anchors(coding.trained_bank)]
         for entries in filter(None, (own, self.options.anchors)):
             values, unknown = placed(entries, coding)
@@ -186,7 +198,9 @@ class _Job:
         found = {name: rows_of(name, coding.table, self.events) for name in coding.cells}
         events = self.events._replace(classes={**self.events.classes, **found})
         model = self.chain or coding.model
-        if self.chain is None:
+        if isinstance(model, SequenceModel):
+            batches = list(model.batches(self.train, events, coding.table))
+        elif self.chain is None:
             batches = list(pack(events, cells_a_batch(model, space.start, coding.table, events)))
         else:
             batches = list(

@@ -6,12 +6,13 @@ import numpy as np
 
 from jaxkt.data.responses import Responses
 from jaxkt.filtering.coding import Coding
-from jaxkt.filtering.driver import emit_probability
-from jaxkt.filtering.interface import Minibatches
 from jaxkt.filtering.lookup import Events
 from jaxkt.filtering.packing import gather, ring_windows
-from jaxkt.filtering.params import Params, Space
-from jaxkt.filtering.running import run
+from jaxkt.filtering.parametric import Minibatches
+from jaxkt.filtering.params import ITEM, Params, Space, parts_of
+from jaxkt.filtering.running import probabilities
+from jaxkt.filtering.sequences import SequenceModel
+from jaxkt.filtering.windows import shuffled_pieces
 from jaxkt.fitting.minibatch import Plan, fit_by_minibatches
 from jaxkt.fitting.outcome import Outcome, Progress
 
@@ -34,7 +35,8 @@ def fit_with_early_stopping(
 
     def train_on(events: Events, valid: Responses | None, epochs: float) -> tuple[Outcome, float]:
         plan = Plan.for_answers(len(events.item), settings)
-        windows = ring_windows(events, plan.lanes, settings.window, seed)
+        lay_out = shuffled_pieces if isinstance(coding.model, SequenceModel) else ring_windows
+        windows = lay_out(events, plan.lanes, settings.window, seed)
         validate = None if valid is None else _validation_loss(coding, valid)
         return fit_by_minibatches(
             coding.model, settings, space, coding.table, windows, plan, validate, epochs, seed, progress
@@ -47,7 +49,8 @@ def fit_with_early_stopping(
     _, valid = train.split(min(VALIDATION_SHARE, MOST_VALIDATION_ANSWERS / len(train)), seed)
     kept = np.flatnonzero(~np.isin(train.student, valid.student[valid.starts]))
     trial, epochs = train_on(gather(events, kept), valid, settings.max_epochs)
-    if len(valid) < WORTH_REFITTING * len(train):
+    has_items = any(ITEM in parts_of(table) for table in coding.layout.tables) and train.bank.has_items
+    if len(valid) < WORTH_REFITTING * len(train) or not has_items:
         return trial
     # Rare items need every answer, so train again on all students for as long as proved best.
     final, _ = train_on(events, None, epochs)
@@ -58,7 +61,7 @@ def _validation_loss(coding: Coding, valid: Responses) -> Any:
     events, covering = coding.encode(valid)
 
     def loss(params: Params) -> float:
-        p = run(coding.model, emit_probability, params, covering.table, events).astype(np.float64)
+        p = probabilities(coding.model, params, covering.table, events, valid).astype(np.float64)
         return float(-np.log(np.where(valid.correct > 0, p, 1 - p)).mean())
 
     return loss

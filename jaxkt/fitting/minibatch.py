@@ -10,14 +10,15 @@ import optax
 
 from jaxkt.filtering.compiling import compiled
 from jaxkt.filtering.driver import Carry, blank_lanes
-from jaxkt.filtering.interface import Filter, Minibatches
+from jaxkt.filtering.interface import Filter
 from jaxkt.filtering.lookup import Events, SkillTable
 from jaxkt.filtering.packing import Batch
+from jaxkt.filtering.parametric import Minibatches
 from jaxkt.filtering.params import Params, Space
 from jaxkt.fitting.objective import batch_loss
 from jaxkt.fitting.outcome import Outcome, Progress, require_finite
 
-MOST_LANES, FEWEST_LANES, WINDOWS_AN_EPOCH = 128, 4, 16
+FEWEST_LANES, WINDOWS_AN_EPOCH = 4, 16
 # Training stops when this many checks, and this share of all updates, have gained less than LEAST_GAIN.
 PATIENCE, PATIENCE_SHARE, LEAST_GAIN = 3, 0.25, 1e-4
 _DIRECTION = optax.chain(optax.clip_by_global_norm(0.3), optax.scale_by_adam(b2=0.99))
@@ -29,7 +30,7 @@ class Trainer(NamedTuple):
     raw: Any
     average: Any
     optimiser: Any
-    carry: Carry
+    carry: Carry | None
     updates: Any
 
 
@@ -43,20 +44,20 @@ class Plan(NamedTuple):
     @classmethod
     def for_answers(cls, answers: int, settings: Minibatches) -> "Plan":
         affordable = max(answers // (settings.window * WINDOWS_AN_EPOCH), FEWEST_LANES)
-        lanes = min(1 << affordable.bit_length() - 1, MOST_LANES)
+        lanes = min(1 << affordable.bit_length() - 1, settings.most_lanes)
         return cls(answers, lanes, max(answers / (lanes * settings.window), 1.0))
 
 
 @compiled(donate_argnums=3)
 def train_step(
-    model: Filter, space: Space, table: SkillTable, trainer: Trainer, events: Events, scalars: Any, seed: Any
+    model: Any, space: Space, table: SkillTable, trainer: Trainer, events: Events, scalars: Any, seed: Any
 ) -> tuple[Trainer, Any]:
     answers, learning_rate = scalars
     updates = trainer.updates + 1
     key = jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), updates)
     seeds = jax.random.key_data(jax.random.split(key, events.item.shape[1]))
 
-    def objective(raw: Any) -> tuple[Any, Carry]:
+    def objective(raw: Any) -> tuple[Any, Carry | None]:
         losses, carry = batch_loss(model, space.params(raw), table, events, trainer.carry, seeds)
         return losses.sum() / events.item.size + space.penalty(raw) / answers, carry
 
@@ -69,7 +70,7 @@ def train_step(
 
 
 def fit_by_minibatches(
-    model: Filter,
+    model: Any,
     settings: Minibatches,
     space: Space,
     table: SkillTable,
@@ -84,7 +85,7 @@ def fit_by_minibatches(
     raw, events = space.first_point(seed), next(windows).events
     shapes = jax.eval_shape(_DIRECTION.init, raw)
     optimiser = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-    carry = blank_lanes(model, space.start, table, events)
+    carry = blank_lanes(model, space.start, table, events) if isinstance(model, Filter) else None
     trainer = jax.device_put(Trainer(raw, jax.tree.map(np.copy, raw), optimiser, carry, np.int32(0)))
     constants = jax.device_put((space, table))
     scalars, key = (

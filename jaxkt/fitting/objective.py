@@ -7,20 +7,24 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxkt.filtering.driver import Carry, Moment, emit_logit, scan_lanes
-from jaxkt.filtering.interface import Beliefs, Filter, Query, SkillState
+from jaxkt.filtering.interface import Beliefs, Filter, Query, SkillState, log_loss
 from jaxkt.filtering.lookup import Events, Inputs, SkillTable, look_up, own_params
 from jaxkt.filtering.params import Params
+from jaxkt.filtering.sequences import SequenceModel, lane_logits
 
 
 def batch_loss(
-    model: Filter,
+    model: Filter | SequenceModel,
     params: Params,
     table: SkillTable,
     events: Events,
     carry: Carry | None = None,
     seeds: Array | None = None,
-) -> tuple[Array, Carry]:
-    """The filter's loss summed over each lane, and the carry to go on from."""
+) -> tuple[Array, Carry | None]:
+    """The model's loss summed over each lane, and for a filter the carry to go on from."""
+    if isinstance(model, SequenceModel):
+        losses = log_loss(lane_logits(model, params, table, events, seeds), events.correct)
+        return jnp.where(events.correct >= 0, losses, 0.0).sum(axis=0), None
     carry, (logits, moments) = scan_lanes(model, _emit_states, params, table, events, carry, seeds)
     # A window's edge and its padding both end a step.
     opens_step = moments.opens_step.at[0].set(True) | (events.correct < 0)

@@ -71,7 +71,7 @@ def fit_quasi_newton(
     without_prior = np.count_nonzero(_flat(space.precision) == 0)
     tolerance = max(TOLERANCE_AN_ANSWER * answers, TOLERANCE_A_PARAMETER * without_prior)
     raw, converged = _descend(objective, start, _flat(_standard_errors(space, counts)), tolerance)
-    plain_loss = type(undelegated(model)).loss is Filter.loss
+    plain_loss = getattr(type(undelegated(model)), "loss", Filter.loss) is Filter.loss
     return Outcome(raw, "L-BFGS", passes, converged, best[0], -best[1] if plain_loss else None)
 
 

@@ -11,10 +11,11 @@ from jaxtyping import Array
 
 from jaxkt.data.bank import ItemBank
 from jaxkt.filtering.gaussian import Gaussian, mean_logit
-from jaxkt.filtering.interface import Beliefs, Filter, Logit, Minibatches, Query, Scalar, SkillState, log_loss
+from jaxkt.filtering.interface import Beliefs, Filter, Logit, Query, Scalar, SkillState, log_loss
+from jaxkt.filtering.parametric import Minibatches
 from jaxkt.filtering.params import Param
 from jaxkt.models.difficulty import difficulty, difficulty_params, without_difficulty
-from jaxkt.models.networks import Network
+from jaxkt.models.networks import FeedForward, Network
 from jaxkt.settings import require_at_least, require_choice, require_count, require_positive
 
 DEFAULT_BETA = {"predictive": 0.02, "elbo": 1.0}
@@ -83,15 +84,15 @@ class LENS(Filter):
     @property
     def networks(self) -> dict[str, Network]:
         item, latent = self.embedding_size + self.item_size + 1, self.latent_size + self.skill_size
-        networks = {"encoder": Network(item + 1, self.width, 2 * latent)}
+        networks = {"encoder": Network(FeedForward, (item + 1, self.width, 2 * latent))}
         if self.dynamic:
             inputs = 2 * self.latent_size + len(self.controls) + self.uses_time
-            networks["forecast"] = Network(inputs, self.width, 3 * self.latent_size)
+            networks["forecast"] = Network(FeedForward, (inputs, self.width, 3 * self.latent_size))
         if self.dynamic and self.skill_size:
             inputs = 2 * self.skill_size + 1 + self.uses_time
-            networks["recall"] = Network(inputs, -(-self.width // 2), 3 * self.skill_size)
+            networks["recall"] = Network(FeedForward, (inputs, -(-self.width // 2), 3 * self.skill_size))
         if self.decoder_width:
-            networks["decoder"] = Network(item + latent, self.decoder_width, 1)
+            networks["decoder"] = Network(FeedForward, (item + latent, self.decoder_width, 1))
         return networks
 
     def init_params(self, key: Any, bank: ItemBank) -> dict[str, Any]:

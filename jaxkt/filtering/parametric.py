@@ -1,0 +1,77 @@
+"""What filters and sequence models declare alike: their parameters, their inputs and how to fit them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxkt.data.bank import ItemBank
+
+if TYPE_CHECKING:
+    from jaxkt.filtering.interface import Query, Scalar
+
+
+@dataclass(frozen=True)
+class Minibatches:
+    """Asks for stochastic training with early stopping, as networks need.
+
+    States run on through whole histories, and gradients reach back at most `window` answers. An update sees
+    one window in each lane.
+    """
+
+    learning_rate: float = 0.02
+    max_epochs: int = 100
+    window: int = 32
+    most_lanes: int = 128
+
+
+class Parametric(ABC):
+    """The part of a `Filter` or a `SequenceModel` that fitting, tables and saving rest on."""
+
+    @abstractmethod
+    def init_params(self, key: Any, bank: ItemBank) -> Any:
+        """Declare the parameters: a pytree of `Param`s, and of plain arrays such as a network's weights.
+
+        `bank` holds the items and skills that get parameters, in the order of their rows.
+        """
+
+    def item_values(self, params: Any, query: "Query") -> "dict[str, Scalar]":
+        """Values derived from one item's parameters, to be shown beside them. NaN hides a parameter."""
+        return {}
+
+    def declared_values(self, values: Mapping[str, float]) -> Mapping[str, float]:
+        """One row of a user's table of parameters, with any derived values turned back into declared ones."""
+        return values
+
+    def anchors(self, bank: ItemBank) -> Sequence[tuple[Mapping[str, str], Mapping[str, float]]]:
+        """Values to hold for particular ids, as pairs such as `({"skill": "A"}, {"learn": 0.1})`."""
+        return ()
+
+    def counted(self, skills: Any, first: np.ndarray) -> Mapping[str, np.ndarray]:
+        """Whole tables of parameters, by name, that are counted from the training answers and then held.
+
+        Args:
+            skills: a sparse `[answers, skills + 1]` array of each answer's weights on its skills.
+            first: true for each student's first answer.
+        """
+        return {}
+
+    def flags(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """Doubts about fitted values: for each reason, a mask over the rows of one table of parameters."""
+        return {}
+
+    # Plain attributes rather than fields, so that a subclass may make any of them a setting.
+    controls = ()  # type: tuple[str, ...]  # numeric columns, for `Query.controls`
+    classes = ()  # type: tuple[str, ...]  # categorical columns or student groups, usable as axes
+    uses_time = False  # if so, data must have times
+    combines_skills = False  # if so, each combination of skills counts as one skill
+    restarts = 0  # further fits from random starts, of which the best is kept
+    parameterisation = ""  # the equation that the parameter tables refer to
+    search_space = {}  # type: Mapping[str, Sequence[Any]]  # the values of each setting that tuning tries  # noqa: RUF012
+
+    @property
+    def minibatches(self) -> Minibatches | None:
+        """How to train. None fits on all the data at once, to convergence."""
+        return None

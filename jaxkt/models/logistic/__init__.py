@@ -1,0 +1,1 @@
+"""Logistic regressions on counts of earlier answers."""

@@ -1,0 +1,86 @@
+"""The additive factors model (Cen et al. 2006) and performance factors analysis (Pavlik et al. 2009)."""
+
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxkt.data.bank import ItemBank
+from jaxkt.filtering.constraints import Positive
+from jaxkt.filtering.gaussian import Gaussian
+from jaxkt.filtering.interface import Filter, Logit, Query, Scalar, SkillState
+from jaxkt.filtering.params import Param
+from jaxkt.settings import require_positive
+
+
+@dataclass(frozen=True)
+class _Factors(Filter):
+    log_counts: bool = True
+    weight_sd: float = 1.0
+
+    search_space = MappingProxyType({"log_counts": (True, False), "weight_sd": (0.1, 0.3, 1.0, 3.0)})
+
+    def __post_init__(self) -> None:
+        require_positive(self, "weight_sd")
+
+    def declared(self, *slopes: str) -> dict[str, Param]:
+        labels = ("easiness", *slopes)
+        by_skill = Param(
+            np.zeros(len(labels)), prior_sd=self.weight_sd, axis="skill", separate=True, labels=labels
+        )
+        return {"intercept": Param(0.0), "skill": by_skill}
+
+    def total(self, params: Any, counts: Array, query: Query) -> Logit:
+        easiness, slopes = params["skill"][:, 0], params["skill"][:, 1:]
+        terms = easiness + (slopes * (jnp.log1p(counts) if self.log_counts else counts)).sum(axis=1)
+        return params["intercept"] + jnp.where(query.weights > 0, terms, 0.0).sum()
+
+
+@dataclass(frozen=True)
+class PFA(_Factors):
+    """p = sigmoid(intercept + sum over the item's skills of (easiness + success * wins + failure * fails))
+
+    Args:
+        log_counts: take `log(1 + count)`, which predicts better. The paper takes the counts as they are.
+        weight_sd: the prior sd of a skill's weights.
+    """
+
+    def init_params(self, key: Any, bank: ItemBank) -> dict[str, Param]:
+        return self.declared("success", "failure")
+
+    def prior(self, params: Any, student: Any) -> SkillState:
+        return SkillState((), jnp.zeros(2))
+
+    def predict(self, params: Any, state: SkillState, query: Query) -> Logit:
+        return self.total(params, state.skills, query)
+
+    def update(self, params: Any, state: SkillState, query: Query, correct: Scalar) -> SkillState:
+        return SkillState((), state.skills + jnp.stack([correct, 1 - correct])[None])
+
+
+@dataclass(frozen=True)
+class AFM(_Factors):
+    """p = sigmoid(ability + intercept + sum over the item's skills of (easiness + practice * attempts))
+
+    A student's `ability` is inferred from their earlier answers, so new students have one too. The settings
+    are those of `PFA`.
+    """
+
+    def init_params(self, key: Any, bank: ItemBank) -> dict[str, Param]:
+        return self.declared("practice") | {"ability_sd": Param(1.0, Positive(), prior_sd=1.0)}
+
+    def prior(self, params: Any, student: Any) -> SkillState:
+        return SkillState(Gaussian(jnp.zeros(()), params["ability_sd"] ** 2), jnp.zeros(1))
+
+    def predict(self, params: Any, state: SkillState, query: Query) -> Logit:
+        return state.shared.mean + self.total(params, state.skills, query)
+
+    def update(self, params: Any, state: SkillState, query: Query, correct: Scalar) -> SkillState:
+        p = jax.nn.sigmoid(self.predict(params, state, query))
+        information = p * (1 - p)
+        ability = state.shared.times(information, correct - p + information * state.shared.mean)
+        return SkillState(ability, state.skills + 1)

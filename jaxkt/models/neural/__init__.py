@@ -1,0 +1,1 @@
+"""The standard neural baselines, in Flax."""

@@ -1,0 +1,134 @@
+"""What the attention models share: windows, and blocks of attention."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array
+
+from jaxkt.data.responses import Responses
+from jaxkt.errors import InputError
+from jaxkt.filtering.lookup import Events, Inputs, SkillTable
+from jaxkt.filtering.packing import Batch
+from jaxkt.filtering.parametric import Minibatches
+from jaxkt.filtering.sequences import SequenceModel
+from jaxkt.filtering.windows import Sight, overlapping_windows
+from jaxkt.models.networks import FeedForward
+from jaxkt.models.neural.base import Dropout, Neural
+from jaxkt.settings import require_count
+
+LONGEST_WINDOW = 2048
+
+
+@dataclass(frozen=True)
+class Attentive(Neural, SequenceModel):
+    """Args:
+    window: the most answers in view. Later ones are predicted from at least half as many.
+    """
+
+    heads: int = 2
+    blocks: int = 1
+    window: int = 100
+    learning_rate: float = 0.01
+
+    lanes: ClassVar[int] = 16
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count(self, 1, "heads", "blocks")
+        require_count(self, 2, "window")
+        if self.width % self.heads or self.window > LONGEST_WINDOW:
+            raise InputError(
+                f"{type(self).__name__}'s width must be a multiple of its heads, and its window at most "
+                f"{LONGEST_WINDOW:,}; they are {self.width}, {self.heads} and {self.window}."
+            )
+
+    @property
+    def minibatches(self) -> Minibatches:
+        return Minibatches(self.learning_rate, self.max_epochs, self.window, self.lanes)
+
+    def batches(self, data: Responses, events: Events, table: SkillTable) -> Iterator[Batch]:
+        return overlapping_windows(events, self.window)
+
+    def logits(self, params: Any, lane: Inputs, key: Array | None) -> Array:
+        return self.attend(params, lane.event.correct, Sight.of(lane.event), self.dropping(key))[:, 0]
+
+    @abstractmethod
+    def attend(self, params: Any, correct: Array, sight: Sight, drop: Dropout) -> Array:
+        """`[cells, 1]` log-odds."""
+
+
+class Attention(nnx.Module):
+    """With `tied`, queries and keys share a projection. With `fading`, distant answers count for less."""
+
+    def __init__(self, width: int, heads: int, tied: bool, fading: bool, rngs: nnx.Rngs) -> None:
+        self.heads = heads
+        self.query = nnx.Linear(width, width, rngs=rngs)
+        self.key = None if tied else nnx.Linear(width, width, rngs=rngs)
+        self.value = nnx.Linear(width, width, rngs=rngs)
+        self.output = nnx.Linear(width, width, rngs=rngs)
+        self.log_rate = nnx.Param(jnp.zeros(heads)) if fading else None
+
+    def __call__(self, queries: Array, keys: Array, values: Array, visible: Array, lag: Array) -> Array:
+        def by_head(vectors: Array) -> Array:
+            return vectors.reshape(len(vectors), self.heads, -1).swapaxes(0, 1)
+
+        q, k, v = map(by_head, (self.query(queries), (self.key or self.query)(keys), self.value(values)))
+        scores = jnp.where(visible[None], (q * q.shape[-1] ** -0.5) @ k.mT, -1e9)
+        if self.log_rate is not None:
+            # AKT's distance is the lag, times the share of plain attention that goes to later answers.
+            later = np.tri(len(lag), k=-1, dtype=np.float32)
+            distance = jnp.abs(lag)[None] * (jax.nn.softmax(jax.lax.stop_gradient(scores)) @ later)
+            rates = jnp.exp(self.log_rate[...]) * np.geomspace(0.5, 0.02, self.heads, dtype=np.float32)
+            scores = scores - rates[:, None, None] * distance
+        weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True))) * visible[None]
+        # A cell that sees nothing, as a student's first does, gets zeros.
+        mixed = (weights @ v) / (weights.sum(axis=-1, keepdims=True) + 1e-9)
+        return self.output(mixed.swapaxes(0, 1).reshape(queries.shape))
+
+
+class Block(nnx.Module):
+    """Attention and then, if `feeds_forward`, a network. Each is added to its input and normalised."""
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        rngs: nnx.Rngs,
+        tied: bool = False,
+        fading: bool = False,
+        feeds_forward: bool = True,
+    ) -> None:
+        self.attention = Attention(width, heads, tied, fading, rngs)
+        self.after_attention = nnx.LayerNorm(width, rngs=rngs)
+        self.network = FeedForward(width, width, width, rngs=rngs) if feeds_forward else None
+        self.after_network = nnx.LayerNorm(width, rngs=rngs) if feeds_forward else None
+
+    def __call__(
+        self, queries: Array, keys: Array, values: Array, visible: Array, sight: Sight, drop: Dropout
+    ) -> Array:
+        mixed = self.after_attention(
+            queries + drop(self.attention(queries, keys, values, visible, sight.lag))
+        )
+        if self.network is None or self.after_network is None:
+            return mixed
+        return self.after_network(mixed + drop(self.network(mixed)))
+
+    def on_itself(self, inputs: Array, sight: Sight, drop: Dropout) -> Array:
+        return self(inputs, inputs, inputs, sight.so_far, sight, drop)
+
+
+def stack(blocks: int, *arguments: Any, **options: Any) -> Any:
+    return nnx.List([Block(*arguments, **options) for _ in range(blocks)])
+
+
+def sinusoids(length: int, width: int) -> np.ndarray:
+    """`[length, width]` encodings of positions."""
+    place = np.arange(width)
+    angles = np.arange(length)[:, None] * 10_000.0 ** (-(place - place % 2) / width) + place % 2 * np.pi / 2
+    return np.sin(angles).astype(np.float32)

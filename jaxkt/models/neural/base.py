@@ -1,0 +1,114 @@
+"""What the neural baselines share: settings, embeddings and dropout."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxkt.data.bank import ItemBank
+from jaxkt.errors import InputError
+from jaxkt.filtering.interface import Beliefs, Filter, Logit, Query, Scalar, log_loss
+from jaxkt.filtering.parametric import Minibatches, Parametric
+from jaxkt.filtering.params import Param
+from jaxkt.models.networks import Network
+from jaxkt.settings import require_at_least, require_count, require_positive
+
+
+@dataclass(frozen=True)
+class Dropout:
+    """Each call takes a key of its own. Without a key, as in prediction, it changes nothing."""
+
+    rate: float = 0.0
+    keys: list[Array] | None = None
+
+    def __call__(self, values: Array) -> Array:
+        if not self.keys or not (dropped := round(256 * self.rate)):
+            return values
+        self.keys[0], key = jax.random.split(self.keys[0])
+        # Random bytes cost a quarter of what random floats do.
+        kept = jax.random.bits(key, values.shape, jnp.uint8) >= dropped
+        return jnp.where(kept, values * (256 / (256 - dropped)), 0.0)
+
+
+@dataclass(frozen=True)
+class Neural(Parametric):
+    """Embeddings by skill and item, and one Flax module. An item's skills' embeddings are averaged.
+
+    Args:
+        width: the size of embeddings and hidden layers.
+        weight_sd: the prior sd of the module's weights and the skills' embeddings.
+    """
+
+    width: int = 32
+    dropout: float = 0.1
+    weight_sd: float = 0.3
+    learning_rate: float = 0.02
+    max_epochs: int = 60
+
+    lanes: ClassVar[int] = 64
+    search_space = MappingProxyType(
+        {
+            "width": (16, 32, 64, 128),
+            "dropout": (0.0, 0.1, 0.2, 0.4),
+            "weight_sd": (0.1, 0.3, 1.0),
+            "learning_rate": (0.003, 0.01, 0.02, 0.04),
+        }
+    )
+
+    def __post_init__(self) -> None:
+        require_count(self, 1, "width", "max_epochs")
+        require_positive(self, "weight_sd", "learning_rate")
+        require_at_least(self, 0, "dropout")
+        if self.dropout > 0.9:
+            raise InputError(f"{type(self).__name__}'s dropout must be at most 0.9, not {self.dropout}.")
+
+    @property
+    def minibatches(self) -> Minibatches:
+        return Minibatches(self.learning_rate, self.max_epochs, most_lanes=self.lanes)
+
+    @property
+    @abstractmethod
+    def network(self) -> Network: ...
+
+    @abstractmethod
+    def embeddings(self, bank: ItemBank) -> dict[str, Param]: ...
+
+    def init_params(self, key: Any, bank: ItemBank) -> dict[str, Any]:
+        return {"network": self.network.declare(0.3, self.weight_sd), **self.embeddings(bank)}
+
+    def layers(self, params: Any) -> Any:
+        return self.network.bound(params["network"])
+
+    def weights(self, *shape: int, axis: str | None = None, jitter: float = 0.1, **more: Any) -> Param:
+        return Param(np.zeros(shape), prior_sd=self.weight_sd, axis=axis, jitter=jitter, **more)
+
+    def dropping(self, key: Array | None) -> Dropout:
+        return Dropout(self.dropout, None if key is None else [key])
+
+
+class NeuralFilter(Neural, Filter):
+    """A recurrent network. Dropout acts on what is read out of the state, which happens after the scan."""
+
+    @abstractmethod
+    def read(self, params: Any, state: Any, query: Query, drop: Dropout) -> Logit: ...
+
+    def predict(self, params: Any, state: Any, query: Query) -> Logit:
+        return self.read(params, state, query, Dropout())
+
+    def loss(self, params: Any, beliefs: Beliefs, query: Query, correct: Scalar) -> Scalar:
+        return log_loss(self.read(params, beliefs.before, query, self.dropping(query.key)), correct)
+
+
+def by_item(sd: float, *shape: int) -> Param:
+    """Most items have few answers, so these start at zero and are held near it by their prior."""
+    return Param(np.zeros(shape), prior_sd=sd, axis="item")
+
+
+def of_outcome(pair: Array, correct: Array) -> Array:
+    """From `[..., 2, width]` vectors for a wrong and a right answer, the one that applies."""
+    return jnp.where(correct[..., None] > 0, pair[..., 1, :], pair[..., 0, :])

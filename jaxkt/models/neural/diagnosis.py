@@ -1,0 +1,148 @@
+"""Neural cognitive diagnosis: NCDM and KaNCD (Wang et al. 2020, 2022)."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array
+
+from jaxkt.data.bank import ItemBank
+from jaxkt.filtering.constraints import Positive
+from jaxkt.filtering.gaussian import Gaussian
+from jaxkt.filtering.interface import Logit, Query, Scalar, SkillState
+from jaxkt.filtering.params import Param
+from jaxkt.models.networks import Network
+from jaxkt.models.neural.base import Dropout, NeuralFilter, by_item
+from jaxkt.settings import require_count, require_positive
+
+
+class Monotone(nnx.Module):
+    """The layers after the first. Their weights count as positive, so more mastery never lowers p."""
+
+    def __init__(self, width: int, *, rngs: nnx.Rngs) -> None:
+        self.hidden = nnx.Linear(width, -(-width // 2), rngs=rngs)
+        self.last = nnx.Linear(-(-width // 2), 1, rngs=rngs)
+
+    def __call__(self, values: Array, drop: Dropout) -> Array:
+        for layer in (self.hidden, self.last):
+            values = drop(jnp.tanh(values)) @ jnp.abs(layer.kernel[...]) + layer.bias[...]  # type: ignore[index]
+        return values[0]
+
+
+@dataclass(frozen=True)
+class Diagnosis(NeuralFilter):
+    """p = sigmoid(network(discrimination * (mastery - difficulty))), over the item's skills.
+
+    The papers give each training student free parameters. Here a student's are inferred from their earlier
+    answers, by one Gauss-Newton step an answer, in training and afterwards alike.
+
+    Args:
+        item_sd: the prior sd of an item's parameters.
+    """
+
+    width: int = 16
+    dropout: float = 0.0
+    item_sd: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "item_sd")
+
+    @property
+    def network(self) -> Network:
+        return Network(Monotone, (self.width,))
+
+    def embeddings(self, bank: ItemBank) -> dict[str, Param]:
+        return {
+            "discrimination": by_item(self.item_sd),
+            "first_layer": Param(np.ones(self.width), prior_sd=1.0, axis="skill", separate=True, jitter=0.5),
+            "first_bias": self.weights(self.width),
+            "skill_difficulty": Param(0.0, prior_sd=1.0, axis="skill", separate=True),
+            "student_variance": Param(1.0, Positive(), prior_sd=1.0),
+        }
+
+    @abstractmethod
+    def log_odds(self, params: Any, student: Array) -> tuple[Array, Array]:
+        """Of the mastery and of the difficulty of each of the item's skills."""
+
+    def respond(self, params: Any, query: Query, drop: Dropout) -> Callable[[Array], Logit]:
+        def logit(student: Array) -> Logit:
+            mastery, difficulty = self.log_odds(params, student)
+            gaps = jax.nn.sigmoid(mastery) - jax.nn.sigmoid(difficulty + params["skill_difficulty"])
+            inputs = jax.nn.sigmoid(params["discrimination"]) * gaps * (query.weights > 0)
+            first = (inputs[:, None] * jnp.abs(params["first_layer"])).sum(axis=0) + params["first_bias"]
+            return self.layers(params)(first, drop)
+
+        return logit
+
+    def inferred(self, params: Any, belief: Gaussian, query: Query, correct: Scalar) -> Gaussian:
+        logit, slope = jax.value_and_grad(self.respond(params, query, Dropout()))(belief.mean)
+        p, reach = jax.nn.sigmoid(logit), belief.variance * slope
+        damping = 1 / (1 + p * (1 - p) * (reach * slope).sum())
+        return Gaussian(
+            belief.mean + damping * reach * (correct - p), belief.variance - damping * p * (1 - p) * reach**2
+        )
+
+
+@dataclass(frozen=True)
+class NCDM(Diagnosis):
+    """A student has one mastery for each skill, and an item one difficulty for each of its skills."""
+
+    def embeddings(self, bank: ItemBank) -> dict[str, Param]:
+        by_pair = Param(
+            0.0, axis=("skill", "item"), nested=True, separate=True, prior_sd=1.0, nested_sd=self.item_sd
+        )
+        return super().embeddings(bank) | {"item_difficulty": by_pair}
+
+    def prior(self, params: Any, student: Any) -> SkillState:
+        return SkillState((), Gaussian(jnp.zeros(()), params["student_variance"]))
+
+    def log_odds(self, params: Any, student: Array) -> tuple[Array, Array]:
+        return student, params["item_difficulty"]
+
+    def read(self, params: Any, state: SkillState, query: Query, drop: Dropout) -> Logit:
+        return self.respond(params, query, drop)(state.skills.mean)
+
+    def update(self, params: Any, state: SkillState, query: Query, correct: Scalar) -> SkillState:
+        return SkillState((), self.inferred(params, state.skills, query, correct))
+
+
+@dataclass(frozen=True)
+class KaNCD(Diagnosis):
+    """Students, items and skills are vectors of size `rank`, so an answer tells of unpractised skills too.
+
+    mastery[skill] = sigmoid(w . (student * skill)); difficulty[skill] = sigmoid(w' . (item * skill))
+    """
+
+    rank: int = 20
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count(self, 1, "rank")
+
+    def embeddings(self, bank: ItemBank) -> dict[str, Param]:
+        start = np.full(self.rank, self.rank**-0.5)
+        return super().embeddings(bank) | {
+            "item": by_item(self.item_sd, self.rank),
+            "skill": Param(start, prior_sd=self.weight_sd, axis="skill", separate=True, jitter=0.1),
+            "readouts": Param(np.ones((2, self.rank))),
+        }
+
+    def prior(self, params: Any, student: Any) -> Gaussian:
+        return Gaussian(jnp.zeros(self.rank), jnp.full(self.rank, params["student_variance"]))
+
+    def log_odds(self, params: Any, student: Array) -> tuple[Array, Array]:
+        both = params["readouts"] * jnp.stack([student, params["item"]])
+        mastery, difficulty = (both[:, None] * params["skill"][None]).sum(axis=-1)
+        return mastery, difficulty
+
+    def read(self, params: Any, state: Gaussian, query: Query, drop: Dropout) -> Logit:
+        return self.respond(params, query, drop)(state.mean)
+
+    def update(self, params: Any, state: Gaussian, query: Query, correct: Scalar) -> Gaussian:
+        return self.inferred(params, state, query, correct)

@@ -1,0 +1,46 @@
+"""Deep knowledge tracing (Piech et al. 2015)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array
+
+from jaxkt.data.bank import ItemBank
+from jaxkt.filtering.interface import Logit, Query, Scalar
+from jaxkt.filtering.params import Param
+from jaxkt.models.networks import Network
+from jaxkt.models.neural.base import Dropout, NeuralFilter, of_outcome
+
+
+@dataclass(frozen=True)
+class DKT(NeuralFilter):
+    """An LSTM over skills and outcomes. Items play no part.
+
+    h <- LSTM(interaction[skill, correct], h)
+    p = sigmoid(readout[skill] . h + bias[skill])
+    """
+
+    width: int = 64
+
+    @property
+    def network(self) -> Network:
+        return Network(nnx.OptimizedLSTMCell, (self.width, self.width))
+
+    def embeddings(self, bank: ItemBank) -> dict[str, Param]:
+        return {
+            "interaction": self.weights(2, self.width, axis="skill"),
+            "readout": self.weights(self.width, axis="skill"),
+            "bias": Param(0.0, prior_sd=2.0, axis="skill"),
+        }
+
+    def prior(self, params: Any, student: Any) -> tuple[Array, Array]:
+        return jnp.zeros(self.width), jnp.zeros(self.width)
+
+    def read(self, params: Any, state: Any, query: Query, drop: Dropout) -> Logit:
+        _, h = state
+        return (params["readout"] * drop(h)).sum() + params["bias"]
+
+    def update(self, params: Any, state: Any, query: Query, correct: Scalar) -> Any:
+        return self.layers(params)(state, of_outcome(params["interaction"], correct))[0]

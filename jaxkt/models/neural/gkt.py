@@ -1,0 +1,89 @@
+"""Graph-based knowledge tracing (Nakagawa et al. 2019)."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array
+
+from jaxkt.data.bank import ItemBank
+from jaxkt.errors import InputError
+from jaxkt.filtering.interface import Logit, Query, Scalar
+from jaxkt.filtering.params import Param
+from jaxkt.models.networks import FeedForward, Network
+from jaxkt.models.neural.base import Dropout, NeuralFilter, of_outcome
+from jaxkt.models.neural.dkvmn import EraseAdd
+
+MOST_SKILLS = 2000
+
+
+class Layers(nnx.Module):
+    def __init__(self, width: int, *, rngs: nnx.Rngs) -> None:
+        self.own = FeedForward(2 * width, width, width, rngs=rngs)
+        # The first layers of both directions' networks, with the sender's half computed only once.
+        self.sender = nnx.Linear(2 * width, 2 * width, rngs=rngs)
+        self.receiver = nnx.Linear(width, 2 * width, use_bias=False, rngs=rngs)
+        self.message = nnx.Linear(2 * width, width, use_bias=False, rngs=rngs)
+        self.filter = EraseAdd(width, rngs=rngs)
+        self.cell = nnx.GRUCell(width, width, rngs=rngs)
+        self.output = nnx.Linear(width, 1, rngs=rngs)
+
+
+@dataclass(frozen=True)
+class GKT(NeuralFilter):
+    """A state `h` for each skill. An answer on skill `c` sends a message to every skill `k`, so its cost
+    grows with their number. `A` has the shares of what follows each skill among the training students.
+
+        u = [h[c]; interaction[c, correct]]
+        m[c] = own(u), and m[k] = A[c, k] * out(u, h[k], k) + A[k, c] * in(u, h[k], k)
+        h[k] <- GRU(erase_add(m[k]), h[k])
+        p = sigmoid(output(h[c]) + bias[c])
+    """
+
+    width: int = 8
+    dropout: float = 0.0
+    learning_rate: float = 0.03
+
+    lanes: ClassVar[int] = 16
+
+    @property
+    def network(self) -> Network:
+        return Network(Layers, (self.width,))
+
+    def embeddings(self, bank: ItemBank) -> dict[str, Param]:
+        if (nodes := len(bank.skills) + 1) > MOST_SKILLS + 1:
+            raise InputError(
+                f"GKT updates every skill at each answer, so it takes at most {MOST_SKILLS:,} skills, "
+                f"not {nodes - 1:,}. Merge skills, or choose another model."
+            )
+        return {
+            "interaction": self.weights(2, self.width, axis="skill", jitter=0.3),
+            "bias": Param(0.0, prior_sd=2.0, axis="skill"),
+            "nodes": self.weights(nodes, 2 * self.width),
+            "erasing": self.weights(nodes),
+            "_graph": Param(np.zeros((nodes, 2)), fixed=True, axis="skill"),
+        }
+
+    def counted(self, skills: Any, first: np.ndarray) -> dict[str, np.ndarray]:
+        follows = np.flatnonzero(~first)
+        counts = (skills[follows - 1].T @ skills[follows]).toarray()
+        np.fill_diagonal(counts, 0)
+        shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-9)
+        return {"_graph": np.stack([shares, shares.T], axis=-1)}
+
+    def prior(self, params: Any, student: Any) -> Array:
+        return jnp.zeros((len(params["nodes"]), self.width))
+
+    def read(self, params: Any, state: Array, query: Query, drop: Dropout) -> Logit:
+        return self.layers(params).output(drop(query.mean(state[query.skills])))[0] + params["bias"]
+
+    def update(self, params: Any, state: Array, query: Query, correct: Scalar) -> Array:
+        layers, shares = self.layers(params), query.mean(jax.nn.one_hot(query.skills, len(state)))[:, None]
+        u = jnp.concatenate([(shares * state).sum(axis=0), of_outcome(params["interaction"], correct)])
+        hidden = nnx.relu(layers.sender(u)[None] + layers.receiver(state) + params["nodes"])
+        from_neighbour = layers.message(hidden * jnp.repeat(params["_graph"], self.width, axis=1))
+        messages = jnp.where(shares > 0, layers.own(u)[None], from_neighbour)
+        return layers.cell(state, layers.filter(messages, params["erasing"], messages))[0]

@@ -1,0 +1,65 @@
+"""SAINT, an encoder-decoder transformer (Choi et al. 2020)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array
+
+from jaxkt.data.bank import ItemBank
+from jaxkt.filtering.params import Param
+from jaxkt.filtering.windows import Sight
+from jaxkt.models.networks import Network
+from jaxkt.models.neural.attention import Attentive, sinusoids, stack
+from jaxkt.models.neural.base import Dropout, by_item
+from jaxkt.settings import require_positive
+
+
+class Layers(nnx.Module):
+    def __init__(self, width: int, heads: int, blocks: int, *, rngs: nnx.Rngs) -> None:
+        self.encoder = stack(blocks, width, heads, rngs)
+        self.decoder = stack(blocks, width, heads, rngs, feeds_forward=False)
+        self.across = stack(blocks, width, heads, rngs)
+        self.output = nnx.Linear(width, 1, rngs=rngs)
+
+
+@dataclass(frozen=True)
+class SAINT(Attentive):
+    """The encoder reads the questions so far, and the decoder the outcomes, shifted by one.
+
+        x = encoder(item + skill + position)
+        p = sigmoid(output(decoder(previous outcome + position, attending to x)))
+
+    Args:
+        item_sd: the prior sd of an item's embedding.
+    """
+
+    item_sd: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "item_sd")
+
+    @property
+    def network(self) -> Network:
+        return Network(Layers, (self.width, self.heads, self.blocks))
+
+    def embeddings(self, bank: ItemBank) -> dict[str, Param]:
+        return {
+            "item": by_item(self.item_sd, self.width),
+            "skill": self.weights(self.width, axis="skill", jitter=0.3),
+            "outcome": self.weights(3, self.width, jitter=0.3),  # none yet, wrong, right
+            "position": Param(sinusoids(self.window, self.width), prior_sd=self.weight_sd),
+        }
+
+    def attend(self, params: Any, correct: Array, sight: Sight, drop: Dropout) -> Array:
+        layers, position = self.layers(params), params["position"][sight.position]
+        x = params["item"] + params["skill"] + position
+        for block in layers.encoder:
+            x = block.on_itself(x, sight, drop)
+        previous = jnp.where(sight.earlier & (sight.lag == 1), correct[None] + 1, 0).max(axis=1)
+        y = params["outcome"][previous] + position
+        for own, across in zip(layers.decoder, layers.across, strict=True):
+            y = across(own.on_itself(y, sight, drop), x, x, sight.so_far, sight, drop)
+        return layers.output(y)

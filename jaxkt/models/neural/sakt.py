@@ -1,0 +1,47 @@
+"""Self-attentive knowledge tracing (Pandey and Karypis 2019)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from flax import nnx
+from jaxtyping import Array
+
+from jaxkt.data.bank import ItemBank
+from jaxkt.filtering.params import Param
+from jaxkt.filtering.windows import Sight
+from jaxkt.models.networks import Network
+from jaxkt.models.neural.attention import Attentive, sinusoids, stack
+from jaxkt.models.neural.base import Dropout, of_outcome
+
+
+class Layers(nnx.Module):
+    def __init__(self, width: int, heads: int, blocks: int, *, rngs: nnx.Rngs) -> None:
+        self.blocks = stack(blocks, width, heads, rngs)
+        self.output = nnx.Linear(width, 1, rngs=rngs)
+
+
+@dataclass(frozen=True)
+class SAKT(Attentive):
+    """The next skill attends to the earlier interactions. Items play no part.
+
+    y = interaction[skill, correct] + position
+    p = sigmoid(output(block(query = skill, keys = values = earlier y)))
+    """
+
+    @property
+    def network(self) -> Network:
+        return Network(Layers, (self.width, self.heads, self.blocks))
+
+    def embeddings(self, bank: ItemBank) -> dict[str, Param]:
+        return {
+            "skill": self.weights(self.width, axis="skill", jitter=0.3),
+            "interaction": self.weights(2, self.width, axis="skill"),
+            "position": Param(0.3 * sinusoids(self.window, self.width), prior_sd=self.weight_sd),
+        }
+
+    def attend(self, params: Any, correct: Array, sight: Sight, drop: Dropout) -> Array:
+        layers = self.layers(params)
+        y = of_outcome(params["interaction"], correct) + params["position"][sight.position]
+        for block in layers.blocks:
+            y = block(params["skill"], y, y, sight.earlier, sight, drop)
+        return layers.output(y)
