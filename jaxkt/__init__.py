@@ -13,6 +13,7 @@ _HOMES = {
     "datasets": "jaxkt.data.datasets",
     "evaluate": "jaxkt.api.comparing",
     "compare": "jaxkt.api.comparing",
+    "format_comparison": "jaxkt.reporting.tables",
     "fit": "jaxkt.api.training",
     "from_parameters": "jaxkt.api.training",
     "load": "jaxkt.api.storage",

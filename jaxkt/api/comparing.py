@@ -1,19 +1,23 @@
 """`evaluate` and `compare`."""
 
-import time
+import json
+import os
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxkt.api.model import FittedModel, Model
 from jaxkt.api.registry import build, display_name
-from jaxkt.api.training import fit
+from jaxkt.api.runs import Split
+from jaxkt.api.tuning import tuned
 from jaxkt.data.responses import Responses
-from jaxkt.errors import InputError
+from jaxkt.errors import FitWarning, InputError
 from jaxkt.evaluation.protocols import Predictor, Protocol
-from jaxkt.evaluation.scoring import Evaluation, score, scored_rows
+from jaxkt.evaluation.scoring import Evaluation, require_probabilities, score, scored_rows
 from jaxkt.settings import require_seed
 from jaxkt.simulation.ceilings import ceiling_predictions
 
@@ -61,6 +65,10 @@ def compare(
     test: Any = None,
     *,
     folds: int | None = None,
+    seeds: int = 1,
+    tune: int = 0,
+    resume: str | os.PathLike[str] | None = None,
+    predictions: Mapping[str, Any] | None = None,
     history: Any = None,
     protocol: str | None = None,
     seen: int | None = None,
@@ -72,16 +80,24 @@ def compare(
 
     Besides the columns of `evaluate`, `auc_gap`, `log_loss_gap` and `accuracy_gap` are paired differences
     from the model with the lowest log-loss, and `fit_seconds` is the time of one fit, compilation included.
+    A model that fails has an `error` in place of its scores; only if all do is that raised.
 
     Args:
         models: names, filters or models; as a mapping, under labels of your own.
         test: by default, a fifth of the students in `train`.
         folds: in place of `test`, score every student once, by models fitted on the other folds.
+        seeds: fit each model this many times, from `seed` on, and average its metrics.
+        tune: try this many settings of each model, on a fifth of each fold's training students.
+        resume: a folder in which each finished run is kept, and from which it is taken the next time.
+        predictions: by label, other tools' predictions of the answers scored; see `read_predictions`.
     """
     import polars as pl
 
     require_seed(seed)
-    built = _labelled(models)
+    for name, count, least in ("seeds", seeds, 1), ("tune", tune, 0):
+        if not isinstance(count, int | np.integer) or count < least:
+            raise InputError(f"{name} must be a whole number of at least {least}, not {count!r}.")
+    built = _labelled(models) if models or not predictions else {}
     defaults = {model.default_protocol for model in built.values()}
     # A model that names a protocol of its own may be unable to follow another.
     rule = Protocol.of(protocol or min(defaults - {"next"}, default="next"), seen, targets)
@@ -93,22 +109,73 @@ def compare(
     scored = train if test is None else test
     rows = scored_rows(scored, rule)
 
-    predictions = {label: np.full(len(scored), np.nan) for label in built}
-    extras: dict[str, dict[str, Any]] = {label: {"fit_seconds": 0.0, "converged": True} for label in built}
-    for fitting, held_out in [(train, test)] if folds is None else train.folds(folds, seed):
-        part = np.isin(scored.student, held_out.student[held_out.starts])
+    outside = _outside(predictions, scored, rows, taken=built)
+    folder = None if resume is None else Path(resume).expanduser()
+    if folder is not None and folder.is_file():
+        raise InputError(f"{resume} is a file. Give a folder in which to keep the results.")
+    parts = [(train, test)] if folds is None else train.folds(folds, seed)
+    splits = [Split(fitting, held_out, history, rule, folder, progress) for fitting, held_out in parts]
+
+    made, facts, failures = {}, {}, {}
+    for label, model in built.items():
+        try:
+            made[label], facts[label] = _results(model, splits, scored, rows, range(seed, seed + seeds), tune)
+        except Exception as error:
+            failures[label] = error
+            facts[label] = {"error": str(error) or repr(error), "error_kind": type(error).__name__}
+    if not made and not outside:
+        raise next(iter(failures.values()))
+    for label in failures:
+        warnings.warn(f"{label} failed, and has no scores: {facts[label]['error']}", FitWarning, stacklevel=2)
+    evaluations = score(scored, made | outside, rule, seed, ceiling_predictions(scored, history, rule))
+    nothing = dict.fromkeys(["fit_seconds", "converged", "error", "error_kind"])
+    table = [
+        {"model": label, **evaluations.get(label, {}), **nothing, **facts.get(label, {})}
+        for label in [*built, *outside]
+    ]
+    # The columns take their order from a model that has them all.
+    order = dict.fromkeys(name for row in sorted(table, key=len, reverse=True) for name in row)
+    return pl.DataFrame(table, infer_schema_length=None).select(*order)
+
+
+def _results(
+    model: Model, splits: Sequence[Split], scored: Responses, rows: np.ndarray, seeds: range, trials: int
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """`[seeds, answers]` predictions, and what else there is to say of the fits."""
+    p, runs, chosen = np.full((len(seeds), len(scored)), np.nan), [], []
+    counts: dict[str, Any] = {}
+    for split in splits:
+        part = np.isin(scored.student, split.test.student[split.test.starts])
         if not rows[part].any():
             continue
-        for label, model in built.items():
-            start, extra = time.perf_counter(), extras[label]
-            fitted = fit(model, fitting, seed=seed, progress=progress)
-            extra["fit_seconds"] += (time.perf_counter() - start) / (folds or 1)
-            extra["converged"] &= fitted.summary is None or fitted.summary.converged
-            predictions[label][part] = rule.predict(fitted, held_out, history)
-            for name, count in fitted.audit(held_out.take(rows[part])).items():
-                extra[name] = extra.get(name, 0) + count
-    evaluations = score(scored, predictions, rule, seed, ceiling_predictions(scored, history, rule))
-    return pl.DataFrame([{"model": label, **evaluations[label], **extras[label]} for label in built])
+        best, settings = tuned(model, split, trials, seeds[0]) if trials else (model, {})
+        chosen.append(settings)
+        runs += [split.run(best, seed) for seed in seeds]
+        p[:, part] = [run.p for run in runs[-len(seeds) :]]
+        counts |= {name: counts.get(name, 0) + count for name, count in runs[-len(seeds)].counts.items()}
+    facts = {
+        "fit_seconds": float(np.mean([run.fit_seconds for run in runs])),
+        "converged": all(run.converged for run in runs),
+    }
+    return p, facts | counts | ({"tuned": json.dumps(chosen)} if trials else {})
+
+
+def _outside(
+    sources: Any, data: Responses, rows: np.ndarray, taken: Mapping[str, Any]
+) -> dict[str, np.ndarray]:
+    if sources is None:
+        return {}
+    from jaxkt.data.predictions import read_predictions
+
+    if not isinstance(sources, Mapping):
+        raise InputError("predictions maps a label to a file, a table or an array, as {'mine': 'mine.csv'}.")
+    read = {}
+    for label, source in sources.items():
+        if label in taken:
+            raise InputError(f"Both a model and some predictions are called {label!r}. Rename one.")
+        read[label] = read_predictions(source, data, rows)
+        require_probabilities(label, data, read[label], rows)
+    return read
 
 
 def _labelled(models: Sequence[Any] | Mapping[str, Any]) -> dict[str, Model]:

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     import polars as pl
 
 
-
 class FittedFilter(FittedParametric):
     """A filter keeps a state for each student, which gives mastery, intervals and live use."""
 

@@ -23,8 +23,9 @@ from jaxkt.cli.model_options import (
     parse_settings,
     read_for,
 )
-from jaxkt.cli.printing import print_comparison, print_comparison_counts, print_counts, print_evaluation
+from jaxkt.cli.printing import print_comparison_counts, print_counts
 from jaxkt.errors import InputError
+from jaxkt.reporting.tables import FORMATS, format_comparison, format_evaluation, require_format
 
 DEMONSTRATION_STUDENTS = 400
 
@@ -55,10 +56,7 @@ def evaluate(
     result = comparing.evaluate(
         fitted, test, earlier, protocol=protocol, seen=seen, targets=targets, seed=seed
     )
-    if as_json:
-        typer.echo(json.dumps(result, indent=2))
-    else:
-        print_evaluation(result)
+    typer.echo(json.dumps(result, indent=2) if as_json else format_evaluation(result))
     print_counts(result)
 
 
@@ -78,6 +76,18 @@ def compare(
         list[str] | None, typer.Option("--set", metavar="MODEL.KEY=VALUE", help="A setting; repeatable.")
     ] = None,
     folds: Annotated[int | None, typer.Option(metavar="K", help="Cross-validate by student.")] = None,
+    seeds: Annotated[int, typer.Option(metavar="N", help="Fit each model this often, and average.")] = 1,
+    tune: Annotated[int, typer.Option(metavar="N", help="Settings to try, on training students.")] = 0,
+    resume: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep finished runs here, and reuse them.")
+    ] = None,
+    predictions: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Another tool's, of the answers scored; repeatable."),
+    ] = None,
+    style: Annotated[
+        str, typer.Option("--table", metavar="NAME", help=f"One of {', '.join(FORMATS)}.")
+    ] = "text",
     history: History = None,
     protocol: ProtocolName = None,
     seen: Seen = None,
@@ -90,6 +100,7 @@ def compare(
     from jaxkt.api import comparing
     from jaxkt.simulation import CDM
 
+    require_format(style)
     built = build_all(models, parse_settings(settings))
     columns = [name for model in built.values() for name in model.needed_columns]
     if data is None and (test or history):
@@ -101,15 +112,16 @@ def compare(
         typer.echo(f"No data given, so this uses {DEMONSTRATION_STUDENTS} simulated students.", err=True)
         train = CDM(students=DEMONSTRATION_STUDENTS).simulate(seed).data
     rule: dict[str, Any] = {"protocol": protocol, "seen": seen, "targets": targets}
+    runs: dict[str, Any] = {"folds": folds, "seeds": seeds, "tune": tune, "resume": resume, "seed": seed}
+    names = [*built, *(path.stem for path in predictions or ())]
+    outside = {path.stem if names.count(path.stem) == 1 else str(path): path for path in predictions or ()}
     table = comparing.compare(
-        built, train, held_out, folds=folds, history=earlier, seed=seed, progress=not quiet, **rule
+        built, train, held_out, predictions=outside, history=earlier, progress=not quiet, **rule, **runs
     )
-    rows = table.to_dicts()
-    if as_json:
-        typer.echo(json.dumps(rows, indent=2))
-    else:
-        print_comparison(rows)
-    print_comparison_counts(rows)
+    typer.echo(format_comparison(table, "json" if as_json else style))
+    print_comparison_counts([row for row in table.to_dicts() if row["error"] is None])
+    if kinds := set(table["error_kind"].drop_nulls()):
+        raise typer.Exit(2 if kinds == {InputError.__name__} else 1)
 
 
 def build_all(models: str, settings: dict[str, str]) -> dict[str, Any]:

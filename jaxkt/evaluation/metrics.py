@@ -20,6 +20,11 @@ def auc(correct: np.ndarray, p: np.ndarray) -> float:
     return float(beaten / (2 * len(right) * len(wrong)))
 
 
+def surprise(correct: np.ndarray, p: np.ndarray) -> np.ndarray:
+    """Each answer's log-loss."""
+    return -np.log(np.clip(np.where(correct > 0, p, 1 - p), EPSILON, 1))
+
+
 class Bootstrap:
     """One fixed set of resamples of the students. Models scored with the same one are paired."""
 
@@ -38,11 +43,10 @@ class Bootstrap:
         """For each metric, its value on the students as they are, followed by that on each resample."""
         right = self.correct > 0
         answers = self._totals(None)[:, 0]
-        surprise = -np.log(np.clip(np.where(right, p, 1 - p), EPSILON, 1))
         calibration_bin = np.minimum((p * CALIBRATION_BINS).astype(np.int64), CALIBRATION_BINS - 1)
         return {
             "auc": self._auc(p),
-            "log_loss": self._totals(surprise)[:, 0] / answers,
+            "log_loss": self._totals(surprise(self.correct, p))[:, 0] / answers,
             "brier": self._totals((p - right) ** 2)[:, 0] / answers,
             "accuracy": self._totals((p >= 0.5) == right)[:, 0] / answers,
             "ece": np.abs(self._totals(p - right, calibration_bin, CALIBRATION_BINS)).sum(axis=1) / answers,

@@ -33,6 +33,15 @@ def scored_rows(data: Responses, protocol: Protocol) -> np.ndarray:
     return answered & protocol.asked(data)
 
 
+def require_probabilities(name: str, data: Responses, p: np.ndarray, rows: np.ndarray) -> None:
+    unusable = rows & ~((p >= 0) & (p <= 1))
+    if unusable.any():
+        raise InputError(
+            f"{name} predicted {p[unusable][0]} for source row {data.source_row[unusable][0]}, which is "
+            "no probability. Check how it was computed."
+        )
+
+
 def score(
     data: Responses,
     predictions: Mapping[str, np.ndarray],
@@ -43,23 +52,25 @@ def score(
     """Score each model's predictions, given in the order of `data`, on one set of resamples of the students.
 
     With several models, each also gets its paired differences from the one with the lowest log-loss.
-    A model that gives only 0 and 1 has `hard_answers`, and no metric but accuracy.
+    A model that gives only 0 and 1 has `hard_answers`, and no metric but accuracy. Given
+    `[seeds, answers]` predictions, each metric is the mean over the seeds.
 
     Args:
         ceiling: the best possible predictions, where they are known. Their scores go beside each model's.
     """
     rows = scored_rows(data, protocol)
     bootstrap = Bootstrap(data.student[rows], data.correct[rows], seed)
-    metrics, hard = {}, {}
-    for name, p in predictions.items():
-        unusable = rows & ~((p >= 0) & (p <= 1))
-        if unusable.any():
-            raise InputError(
-                f"{name} predicted {p[unusable][0]} for source row {data.source_row[unusable][0]}, which is "
-                "no probability. Check the model's equations."
-            )
-        metrics[name] = bootstrap.metrics(p[rows])
-        hard[name] = bool(((p == 0) | (p == 1))[rows].all())
+    metrics, hard, spreads = {}, {}, {}
+    for name, given in predictions.items():
+        by_seed = []
+        for p in np.atleast_2d(given):
+            require_probabilities(name, data, p, rows)
+            by_seed.append(bootstrap.metrics(p[rows]))
+        metrics[name] = {key: np.mean([each[key] for each in by_seed], axis=0) for key in METRICS}
+        hard[name] = bool(np.isin(given[..., rows], (0, 1)).all())
+        if len(by_seed) > 1:
+            sd = float(np.std([each["auc"][0] for each in by_seed], ddof=1))
+            spreads[name] = {"auc_seed_sd": None if hard[name] or np.isnan(sd) else sd}
     # Among hard answers, the lowest log-loss is the highest accuracy.
     best = min(metrics, key=lambda name: (hard[name], metrics[name]["log_loss"][0]))
     for name in filter(hard.get, metrics):
@@ -83,5 +94,5 @@ def score(
             evaluation.update(with_interval(metric, resampled))
         for metric in COMPARED if len(metrics) > 1 else ():
             evaluation.update(with_interval(f"{metric}_gap", values[metric] - metrics[best][metric]))
-        evaluation.update(references | counts, hard_answers=hard[name])
+        evaluation.update(spreads.get(name, {}) | references | counts, hard_answers=hard[name])
     return evaluations

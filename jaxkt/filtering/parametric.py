@@ -18,13 +18,14 @@ class Minibatches:
     """Asks for stochastic training with early stopping, as networks need.
 
     States run on through whole histories, and gradients reach back at most `window` answers. An update sees
-    one window in each lane.
+    one window in each lane. A fall in validation log-loss counts only once it reaches `least_gain`.
     """
 
     learning_rate: float = 0.02
     max_epochs: int = 100
     window: int = 32
     most_lanes: int = 128
+    least_gain: float = 1e-4
 
 
 class Parametric(ABC):

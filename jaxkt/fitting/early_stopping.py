@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxkt.data.responses import Responses
+from jaxkt.evaluation.metrics import surprise
 from jaxkt.filtering.coding import Coding
 from jaxkt.filtering.lookup import Events
 from jaxkt.filtering.packing import gather, ring_windows
@@ -62,6 +63,6 @@ def _validation_loss(coding: Coding, valid: Responses) -> Any:
 
     def loss(params: Params) -> float:
         p = probabilities(coding.model, params, covering.table, events, valid).astype(np.float64)
-        return float(-np.log(np.where(valid.correct > 0, p, 1 - p)).mean())
+        return float(surprise(valid.correct, p).mean())
 
     return loss

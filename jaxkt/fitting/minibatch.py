@@ -19,8 +19,8 @@ from jaxkt.fitting.objective import batch_loss
 from jaxkt.fitting.outcome import Outcome, Progress, require_finite
 
 FEWEST_LANES, WINDOWS_AN_EPOCH = 4, 16
-# Training stops when this many checks, and this share of all updates, have gained less than LEAST_GAIN.
-PATIENCE, PATIENCE_SHARE, LEAST_GAIN = 3, 0.25, 1e-4
+# Training stops when this many checks, and this share of all updates, have gained too little.
+PATIENCE, PATIENCE_SHARE = 3, 0.25
 _DIRECTION = optax.chain(optax.clip_by_global_norm(0.3), optax.scale_by_adam(b2=0.99))
 
 
@@ -106,7 +106,7 @@ def fit_by_minibatches(
         require_finite([loss, *(point.sum() for point in average)], "the loss", f"in epoch {epoch}")
         checked = float(loss) if validate is None else validate(space.fitted(average))
         progress(epoch, checked)
-        if checked < best_loss - LEAST_GAIN:
+        if checked < best_loss - settings.least_gain:
             gained_at = update
         if checked < best_loss or validate is None:
             best, best_loss, best_at = average, checked, update

@@ -3,6 +3,7 @@
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any
 
 from jaxkt.data.vocabulary import id_text
@@ -49,6 +50,8 @@ class BKT(Delegate):
     class_sd: float = 0.8
     restarts: int = 0
     threshold: float = 0.95
+
+    search_space = MappingProxyType({"forgets": (False, True)})
 
     def __post_init__(self) -> None:
         require_positive(self, "class_sd", "threshold")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import jax
@@ -34,6 +35,8 @@ class Elo(Filter):
     """
 
     item_sd: float = 0.6
+
+    search_space = MappingProxyType({"item_sd": (0.3, 0.45, 0.6, 0.9, 1.5)})
 
     def __post_init__(self) -> None:
         require_positive(self, "item_sd")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 import jax
@@ -43,6 +44,8 @@ class IRT(Delegate):
     kind: str = "2pl"
     drift: bool = False
     shrink: bool = True
+
+    search_space = MappingProxyType({"drift": (False, True)})
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", str(self.kind).lower())

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 import jax
@@ -65,6 +66,14 @@ class LENS(Filter):
     max_epochs: int = 100
 
     dynamic: ClassVar[bool] = True
+    search_space = MappingProxyType(
+        {
+            "latent_size": (8, 16, 32),
+            "width": (16, 32, 64),
+            "item_sd": (0.4, 0.6, 0.9),
+            "learning_rate": (0.01, 0.02, 0.04),
+        }
+    )
 
     def __post_init__(self) -> None:
         object.__setattr__(

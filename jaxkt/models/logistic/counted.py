@@ -24,12 +24,12 @@ HOUR, DAY = 3600, 86_400
 
 @dataclass(frozen=True)
 class _Counted(SequenceModel):
-    item_sd: float = 0.6
+    item_sd: float = 0.8
     weight_sd: float = 1.0
 
     spans: ClassVar[dict[str, float]] = {}  # in seconds, besides all time
     own_counts: ClassVar[tuple[str, ...]] = ()
-    search_space = MappingProxyType({"item_sd": (0.3, 0.45, 0.6, 1.0), "weight_sd": (0.1, 0.3, 1.0, 3.0)})
+    search_space = MappingProxyType({"item_sd": (0.4, 0.6, 0.8, 1.0), "weight_sd": (0.1, 0.3, 1.0, 3.0)})
 
     def __post_init__(self) -> None:
         require_positive(self, "item_sd", "weight_sd")

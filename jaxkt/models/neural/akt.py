@@ -40,7 +40,8 @@ class AKT(Attentive):
         item_sd: the prior sd of an item's difficulty.
     """
 
-    item_sd: float = 0.3
+    weight_sd: float = 0.3
+    item_sd: float = 0.1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,8 +86,6 @@ class SimpleKT(AKT):
 
     x = skill + difficulty[item] * variation[skill]; y = skill + outcome
     """
-
-    item_sd: float = 0.1
 
     @property
     def network(self) -> Network:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import jax
@@ -34,7 +34,6 @@ class Attentive(Neural, SequenceModel):
     heads: int = 2
     blocks: int = 1
     window: int = 100
-    learning_rate: float = 0.01
 
     lanes: ClassVar[int] = 16
 
@@ -50,7 +49,7 @@ class Attentive(Neural, SequenceModel):
 
     @property
     def minibatches(self) -> Minibatches:
-        return Minibatches(self.learning_rate, self.max_epochs, self.window, self.lanes)
+        return replace(super().minibatches, window=self.window)
 
     def batches(self, data: Responses, events: Events, table: SkillTable) -> Iterator[Batch]:
         return overlapping_windows(events, self.window)

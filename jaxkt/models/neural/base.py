@@ -46,17 +46,17 @@ class Neural(Parametric):
 
     width: int = 32
     dropout: float = 0.1
-    weight_sd: float = 0.3
-    learning_rate: float = 0.02
+    weight_sd: float = 1.0
+    learning_rate: float = 0.03
     max_epochs: int = 60
 
-    lanes: ClassVar[int] = 64
+    lanes: ClassVar[int] = 32
     search_space = MappingProxyType(
         {
             "width": (16, 32, 64, 128),
             "dropout": (0.0, 0.1, 0.2, 0.4),
             "weight_sd": (0.1, 0.3, 1.0),
-            "learning_rate": (0.003, 0.01, 0.02, 0.04),
+            "learning_rate": (0.003, 0.01, 0.03, 0.05),
         }
     )
 
@@ -69,7 +69,7 @@ class Neural(Parametric):
 
     @property
     def minibatches(self) -> Minibatches:
-        return Minibatches(self.learning_rate, self.max_epochs, most_lanes=self.lanes)
+        return Minibatches(self.learning_rate, self.max_epochs, most_lanes=self.lanes, least_gain=3e-4)
 
     @property
     @abstractmethod

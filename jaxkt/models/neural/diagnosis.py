@@ -47,6 +47,8 @@ class Diagnosis(NeuralFilter):
 
     width: int = 16
     dropout: float = 0.0
+    weight_sd: float = 0.3
+    learning_rate: float = 0.02
     item_sd: float = 0.5
 
     def __post_init__(self) -> None:

@@ -1,6 +1,7 @@
 """Graph-based knowledge tracing (Nakagawa et al. 2019)."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import jax
@@ -45,9 +46,8 @@ class GKT(NeuralFilter):
 
     width: int = 8
     dropout: float = 0.0
-    learning_rate: float = 0.03
 
-    lanes: ClassVar[int] = 16
+    lanes: ClassVar[int] = 8
 
     @property
     def network(self) -> Network:
@@ -80,10 +80,14 @@ class GKT(NeuralFilter):
     def read(self, params: Any, state: Array, query: Query, drop: Dropout) -> Logit:
         return self.layers(params).output(drop(query.mean(state[query.skills])))[0] + params["bias"]
 
+    # A gradient recomputes this, which is quicker than storing all its values for every skill.
+    @partial(jax.checkpoint, static_argnums=0, prevent_cse=False)
     def update(self, params: Any, state: Array, query: Query, correct: Scalar) -> Array:
         layers, shares = self.layers(params), query.mean(jax.nn.one_hot(query.skills, len(state)))[:, None]
         u = jnp.concatenate([(shares * state).sum(axis=0), of_outcome(params["interaction"], correct)])
         hidden = nnx.relu(layers.sender(u)[None] + layers.receiver(state) + params["nodes"])
-        from_neighbour = layers.message(hidden * jnp.repeat(params["_graph"], self.width, axis=1))
+        from_neighbour = layers.message(
+            hidden * jnp.repeat(jax.lax.stop_gradient(params["_graph"]), self.width, axis=1)
+        )
         messages = jnp.where(shares > 0, layers.own(u)[None], from_neighbour)
         return layers.cell(state, layers.filter(messages, params["erasing"], messages))[0]

@@ -39,6 +39,8 @@ class QIKT(NeuralFilter):
         item_sd, item_vector_sd: the prior sds of an item's bias in `alpha`, and of its vectors.
     """
 
+    width: int = 16
+    weight_sd: float = 0.3
     head_weight: float = 0.02
     item_sd: float = 0.6
     item_vector_sd: float = 0.1

@@ -35,6 +35,7 @@ class SAINT(Attentive):
         item_sd: the prior sd of an item's embedding.
     """
 
+    weight_sd: float = 0.3
     item_sd: float = 0.1
 
     def __post_init__(self) -> None:
