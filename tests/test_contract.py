@@ -6,7 +6,8 @@ import pytest
 
 import jaxkt
 from jaxkt import testing
-from jaxkt.api.registry import BUILT_IN
+from jaxkt.api.registry import BUILT_IN, find
+from jaxkt.models.neural.base import Neural
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,17 @@ VARIANTS = {
 }
 
 
+def small(name):
+    """Networks train briefly, and attention gets windows shorter than the histories."""
+    kind, limits = find(name), {"max_epochs": 2, "width": 8, "window": 8}
+    return kind(
+        **{key: limit for key, limit in limits.items() if issubclass(kind, Neural) and hasattr(kind, key)}
+    )
+
+
 @pytest.fixture(scope="module", params=[*BUILT_IN, *VARIANTS])
 def case(request):
-    return testing.Case.of(VARIANTS.get(request.param, request.param))
+    return testing.Case.of(VARIANTS.get(request.param) or small(request.param))
 
 
 @pytest.mark.parametrize("check", testing.CHECKS)

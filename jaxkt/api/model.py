@@ -84,6 +84,11 @@ class FittedModel(ABC):
         """Counts that a reader of this model's scores on `data` should know."""
         return {}
 
+    @property
+    def fit_counts(self) -> Mapping[str, int]:
+        """What the fit spent that the user may pay for, such as tokens."""
+        return {}
+
     def export(self) -> Saved:
         raise InputError(f"{type(self.model).__name__} cannot be saved.")
 

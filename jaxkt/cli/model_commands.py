@@ -29,7 +29,7 @@ from jaxkt.cli.model_options import (
     require_table_path,
     write,
 )
-from jaxkt.cli.printing import print_counts
+from jaxkt.cli.printing import print_counts, print_own_counts
 
 
 def register(app: typer.Typer) -> None:
@@ -77,6 +77,7 @@ def fit(
         summary = fitted.summary
         how = f" on {summary.answers:,} answers by {summary.students:,} students" if summary else ""
         typer.echo(f"Fitted {model}{how} in {seconds:.1f} s, and saved it in {out}.", err=True)
+        print_own_counts(model, fitted.fit_counts)
 
 
 def from_parameters(

@@ -15,7 +15,10 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A saved model.")]
 Out = Annotated[Path, typer.Option(metavar="FILE", help="Where to write: .csv, .tsv or .parquet.")]
 OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="The folder to save the model in.")]
 ModelName = Annotated[
-    str, typer.Option(metavar="NAME", help="Such as elo, bkt, irt, mirt, dina, lens, or MODULE:CLASS.")
+    str,
+    typer.Option(
+        metavar="NAME", help="Such as elo, bkt, irt, mirt, dina, lens, dkt, akt, best-lr, or MODULE:CLASS."
+    ),
 ]
 OwnModel = Annotated[
     str | None,
