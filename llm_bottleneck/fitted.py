@@ -68,6 +68,10 @@ class FittedLanguageModel(FittedModel):
         """This model as a `Predictor` whose work is part of `run`."""
         return SimpleNamespace(probabilities=partial(self._probabilities, run))
 
+    @property
+    def fit_counts(self) -> Mapping[str, int]:
+        return self.fit_usage
+
     def audit(self, data: Responses) -> dict[str, Any]:
         return {**cost_of(self.usage), **+self.usage, **self.fit_usage}
 

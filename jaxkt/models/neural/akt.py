@@ -40,8 +40,9 @@ class AKT(Attentive):
         item_sd: the prior sd of an item's difficulty.
     """
 
+    width: int = 16
     weight_sd: float = 0.3
-    item_sd: float = 0.1
+    item_sd: float = 0.2
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -86,6 +87,9 @@ class SimpleKT(AKT):
 
     x = skill + difficulty[item] * variation[skill]; y = skill + outcome
     """
+
+    width: int = 32
+    item_sd: float = 0.1
 
     @property
     def network(self) -> Network:

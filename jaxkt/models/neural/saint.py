@@ -36,6 +36,7 @@ class SAINT(Attentive):
     """
 
     weight_sd: float = 0.3
+    learning_rate: float = 0.01
     item_sd: float = 0.1
 
     def __post_init__(self) -> None:
