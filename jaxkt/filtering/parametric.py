@@ -18,7 +18,8 @@ class Minibatches:
     """Asks for stochastic training with early stopping, as networks need.
 
     States run on through whole histories, and gradients reach back at most `window` answers. An update sees
-    one window in each lane. A fall in validation log-loss counts only once it reaches `least_gain`.
+    one window in each lane. Training stops once `patience` checks, about two an epoch, have lowered the
+    validation log-loss by less than `least_gain`.
     """
 
     learning_rate: float = 0.02
@@ -26,6 +27,7 @@ class Minibatches:
     window: int = 32
     most_lanes: int = 128
     least_gain: float = 1e-4
+    patience: int = 3
 
 
 class Parametric(ABC):

@@ -19,8 +19,7 @@ from jaxkt.fitting.objective import batch_loss
 from jaxkt.fitting.outcome import Outcome, Progress, require_finite
 
 FEWEST_LANES, WINDOWS_AN_EPOCH = 4, 16
-# Training stops when this many checks, and this share of all updates, have gained too little.
-PATIENCE, PATIENCE_SHARE = 3, 0.25
+PATIENCE_SHARE = 0.25  # of all updates; a long run waits at least so long for a gain
 _DIRECTION = optax.chain(optax.clip_by_global_norm(0.3), optax.scale_by_adam(b2=0.99))
 
 
@@ -110,7 +109,7 @@ def fit_by_minibatches(
             gained_at = update
         if checked < best_loss or validate is None:
             best, best_loss, best_at = average, checked, update
-        if validate and update - gained_at >= max(PATIENCE * interval, PATIENCE_SHARE * update):
+        if validate and update - gained_at >= max(settings.patience * interval, PATIENCE_SHARE * update):
             converged = True
             break
     return Outcome(best, "Adam", epoch, converged), best_at / plan.updates_an_epoch

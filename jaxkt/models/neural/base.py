@@ -69,7 +69,10 @@ class Neural(Parametric):
 
     @property
     def minibatches(self) -> Minibatches:
-        return Minibatches(self.learning_rate, self.max_epochs, most_lanes=self.lanes, least_gain=3e-4)
+        # These networks often rest for a few epochs before they gain again.
+        return Minibatches(
+            self.learning_rate, self.max_epochs, most_lanes=self.lanes, least_gain=3e-4, patience=8
+        )
 
     @property
     @abstractmethod
