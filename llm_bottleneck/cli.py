@@ -123,6 +123,8 @@ def estimate(
     train, scored = answers.split(seed=seed) if test is None else (answers, reader(test, columns))
     rule = {"protocol": protocol, "seen": seen, "targets": targets, "seed": seed}
     paid = {name: model for name, model in built.items() if hasattr(model, "estimate")}
+    if not paid:
+        raise InputError(f"None of {models} is a language model, so none takes tokens. Name lbm or direct.")
     costs = [{"model": name, **model.estimate(scored, train, **rule)} for name, model in paid.items()]
     typer.echo(json.dumps(costs, indent=2))
 

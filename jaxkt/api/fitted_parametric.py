@@ -71,6 +71,14 @@ class FittedParametric(FittedModel):
         flags = {name: mask[data.source_order] for name, mask in self.unseen(data).items()}
         return super().trace(data, history).with_columns(**flags)
 
+    def mastery(self, *_: Any, **__: Any) -> Any:
+        raise InputError(
+            f"{type(self.filter).__name__} keeps no state of a student, so it has no mastery or live use. "
+            "Use predict, or choose a filter such as lens or dkt."
+        )
+
+    start = restore = mastery
+
     def unseen(self, data: Responses) -> dict[str, np.ndarray]:
         """Masks, in the order of `data`, of the answers with an item or a skill that training never met."""
         events, coding = self.coding.encode(data)

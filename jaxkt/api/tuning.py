@@ -24,7 +24,7 @@ def tuned(model: Model, split: Split, trials: int, seed: int) -> tuple[Model, di
     space = {
         name: list(values)
         for name, values in getattr(definition, "search_space", {}).items()
-        if getattr(definition, name) == getattr(type(definition), name)
+        if getattr(definition, name) == getattr(type(definition), name, None)
     }
     if not space or trials < 2:
         return model, {}

@@ -77,7 +77,8 @@ def require_table_path(out: Path, *inputs: Path | None) -> None:
 
 def capability(fitted: Any, name: str) -> Any:
     if not hasattr(fitted, name):
-        raise InputError(f"A {type(fitted.model).__name__} has no table of {name}. Use predict or evaluate.")
+        kind = type(fitted.model.definition).__name__
+        raise InputError(f"{kind} has no table of {name.replace('_', ' ')}. Use predict or evaluate.")
     return getattr(fitted, name)
 
 

@@ -79,6 +79,13 @@ def test_compare_prints_results_on_stdout_and_messages_on_stderr(call):
     assert f"{rows[0]['auc']:.4f}" in call("compare a.csv --models elo,bkt")[1]
 
 
+def test_compare_keeps_the_other_results_when_a_model_fails(call):
+    assert call("predict run a.csv --out theirs.csv")[0] == 0
+    code, out, err = call("compare a.csv --models das3h,bkt --predictions theirs.csv --table markdown")
+    labels = [line.split("|")[1].strip() for line in out.splitlines()[2:5]]
+    assert (code, labels) == (2, ["das3h (failed)", "bkt", "theirs"]) and "no times" in err
+
+
 def test_a_users_filter_runs_from_the_current_folder(call, workspace):
     (workspace / "own_tracer.py").write_text(
         "from tests.fitting.test_fits import Coin\nclass Own(Coin): ...\n"
@@ -106,6 +113,10 @@ def test_a_users_filter_runs_from_the_current_folder(call, workspace):
         ("predict run a.csv --out new.doc", ".parquet"),
         ("compare a.csv --models elo,bkt --set irt.drift=true", "one of the models"),
         ("compare a.csv --models elo --folds 1", "at least 2"),
+        ("compare a.csv --models elo --seeds 0", "at least 1"),
+        ("compare a.csv --models elo --table html", "markdown"),
+        ("compare a.csv --models elo --resume a.csv", "is a file"),
+        ("compare a.csv --models elo --predictions a.csv", "no column of predictions"),
         ("simulate cdm --students 0 --out new.csv", "at least 1"),
         ("simulate weather --out new.csv", "cdm"),
     ],

@@ -64,6 +64,8 @@ def test_a_model_without_a_state_still_traces_and_lists_its_parameters():
     np.testing.assert_allclose(trace["p_correct"], fitted.predict(DATA))
     assert trace["lower"].is_null().all() and not trace["unseen_item"].any()
     assert {"easiness", "wins_in_skill"} <= set(fitted.parameters("skill").columns)
+    with pytest.raises(jaxkt.InputError, match="keeps no state"):
+        fitted.start()
 
 
 def test_das3h_needs_times():
