@@ -165,7 +165,7 @@ def saint(w, answers):
     for n in range(2):
         x = w.block(f"encoder.{n}", x, x, x, own=True)
     for n in range(2):
-        y = w.block(f"across.{n}", w.block(f"decoder.{n}", y, y, y, own=True), x, x, own=True)
+        y = w.block(f"across.{n}", np.add(w.block(f"decoder.{n}", y, y, y, own=True), x), x, x, own=True)
     return w.linear("output.", y[-1])[0]
 
 

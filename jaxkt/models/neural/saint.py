@@ -31,6 +31,9 @@ class SAINT(Attentive):
         x = encoder(item + skill + position)
         p = sigmoid(output(decoder(previous outcome + position, attending to x)))
 
+    The decoder also adds each question's own `x` before it attends. In the paper it must learn to find that
+    by position, and on a few hundred students it stalls first.
+
     Args:
         item_sd: the prior sd of an item's embedding.
     """
@@ -63,5 +66,5 @@ class SAINT(Attentive):
         previous = jnp.where(sight.earlier & (sight.lag == 1), correct[None] + 1, 0).max(axis=1)
         y = params["outcome"][previous] + position
         for own, across in zip(layers.decoder, layers.across, strict=True):
-            y = across(own.on_itself(y, sight, drop), x, x, sight.so_far, sight, drop)
+            y = across(own.on_itself(y, sight, drop) + x, x, x, sight.so_far, sight, drop)
         return layers.output(y)
