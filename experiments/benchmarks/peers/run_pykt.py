@@ -56,7 +56,7 @@ def epoch_seconds(name):
     }[name]()
     optimiser = torch.optim.Adam(model.parameters(), 1e-3)
     batches, pieces = loader(train, True, BATCH if name == "dkt" else 64), 0
-    learn(model, optimiser, [{key: values[:4] for key, values in next(iter(batches)).items()}])
+    learn(model, optimiser, [next(iter(batches))])
     start = time.perf_counter()
     for batch in batches:
         learn(model, optimiser, [batch])
