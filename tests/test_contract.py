@@ -43,9 +43,18 @@ VARIANTS = {
     "gdina-dynamic": jaxkt.DINA("gdina", dynamic=True, prerequisites={"carry": ["add"]}),
     "irt-drift": jaxkt.IRT("1pl", drift=True),
     "lens-paperlike": jaxkt.LENS(
-        objective="elbo", decoder_width=8, skill_size=0, controls=("hints",), uses_time=True, max_epochs=5
+        "paper",
+        decoder_width=8,
+        forecast_from="draws",
+        controls=("hints",),
+        source="room",
+        curriculum=4,
+        max_epochs=5,
     ),
     "own": Streak(),
+    "combined": jaxkt.mixture(
+        jaxkt.with_forgetting(jaxkt.BKT(), unit="days"), jaxkt.with_forgetting(Streak())
+    ),
     "own-per-skill": jaxkt.per_skill(Streak()),
 }
 

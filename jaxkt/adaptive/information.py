@@ -14,11 +14,18 @@ LEVELS = ((np.arange(64) + 0.5) / 64).astype(np.float32)
 
 def emit_information(model: Filter, moment: Moment) -> Array:
     """The answer's entropy, less what would remain if the state were known. Without a belief, the entropy."""
+    split = emit_uncertainty(model, moment)
+    return split["epistemic"] if split else _entropy(emit_probability(model, moment))
+
+
+def emit_uncertainty(model: Filter, moment: Moment) -> dict[str, Array]:
+    """The answer's entropy in nats: what would remain if the state were known, and the rest."""
     logits = jax.vmap(lambda level: model.quantile(moment.params, moment.before, moment.query, level))(LEVELS)
     if logits is None:
-        return _entropy(emit_probability(model, moment))
+        return {}
     p = probability(logits)
-    return _entropy(jnp.mean(p)) - jnp.mean(_entropy(p))
+    aleatoric = jnp.mean(_entropy(p))
+    return {"aleatoric": aleatoric, "epistemic": jnp.maximum(_entropy(jnp.mean(p)) - aleatoric, 0)}
 
 
 def _entropy(p: Array) -> Array:

@@ -1,6 +1,6 @@
 """Any filter or sequence model as a `Model`: fitted to answers, made from parameters, or read from disk."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from jaxkt.api.model import FitSummary, Model, Saved
 from jaxkt.api.parameter_input import imported, read_parameters
 from jaxkt.api.progress import report_progress
 from jaxkt.api.training_students import TrainingStudents
+from jaxkt.data.features import ItemFeatures
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.vocabulary import Vocabulary
 from jaxkt.errors import InputError
@@ -91,6 +92,7 @@ class FilterModel(Model):
             train.n_students,
             notes,
             outcome.log_likelihood,
+            dict(outcome.prior_sds),
         )
         errors = parameters.standard_errors(outcome.covariances, params, coding.sizes[ITEM])
         return self._fitted_class(
@@ -114,7 +116,12 @@ class FilterModel(Model):
             }
 
         axes = {axis: Vocabulary.of(ids) for axis, ids in details["axes"].items()}
-        coding = Coding(self.filter, bank_from_json(details["bank"]), axes).with_cells(group("cells/"))
+        bank = bank_from_json(details["bank"])
+        if described := details.get("features"):
+            items, names = Vocabulary.of(described["items"]), tuple(described["names"])
+            bank = replace(bank, item_features=ItemFeatures(items, names, arrays["features"]))
+        coding = Coding(self.filter, bank, axes, trained_on_times=details.get("trained_on_times", True))
+        coding = coding.with_cells(group("cells/"))
         start, values = coding.space().start, group("params/")
         declared = {name: value.shape for name, value in zip(start.layout.names, start.values, strict=True)}
         if declared != {name: value.shape for name, value in values.items()}:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxkt.adaptive.information import emit_uncertainty
 from jaxkt.api import mastery
 from jaxkt.api.fitted_parametric import FittedParametric
 from jaxkt.api.live import Student
@@ -14,6 +15,9 @@ from jaxkt.api.model import answer_table
 from jaxkt.api.storage import digest
 from jaxkt.api.student_storage import restore_student
 from jaxkt.data.responses import BLANK, Responses
+from jaxkt.errors import InputError
+from jaxkt.filtering.driver import Moment, emit_probability
+from jaxkt.filtering.interface import Filter
 from jaxkt.filtering.probing import emit_trace
 from jaxkt.filtering.running import run
 
@@ -28,7 +32,11 @@ class FittedFilter(FittedParametric):
     def fingerprint(self) -> str:
         """Differs between any two models that could give a student different states."""
         details, arrays = self.export()
-        values = {name: array for name, array in arrays.items() if name.startswith(("params/", "cells/"))}
+        values = {
+            name: array
+            for name, array in arrays.items()
+            if name.startswith(("params/", "cells/", "features"))
+        }
         return digest([details["bank"], details["axes"]], values)
 
     def trace(self, data: Any, history: Any = None) -> "pl.DataFrame":
@@ -43,6 +51,39 @@ class FittedFilter(FittedParametric):
         for column in explained:
             columns |= {name: np.where(blank, np.nan, values) for name, values in column.items()}
         return answer_table(data, columns | self.unseen(data))
+
+    def uncertainty(self, data: Any, history: Any = None) -> "pl.DataFrame":
+        """One row an answer, with its entropy in nats, split in two.
+
+        `epistemic` is what knowing the student would remove, and `aleatoric` what would remain.
+        """
+        data, history = self.read(data, history)
+
+        def split(params: Any, table: Any, events: Any, _: Responses) -> Any:
+            return run(self.filter, _emit_split, params, table, events)
+
+        p, parts = self._over(split, history, data)
+        if not parts:
+            raise InputError(f"{type(self.filter).__name__} holds no belief. Choose a model such as kalman.")
+        return answer_table(data, {"p_correct": p, **parts})
+
+    def simulate(
+        self, questions: Any = None, *, students: int = 1000, answers: int = 50, seed: int = 0
+    ) -> Responses:
+        """New students, who answer as this model says that students do.
+
+        Args:
+            questions: a table of who is asked what and when, whose outcomes are replaced. Without it, each of
+                `students` gets `answers` random items.
+        """
+        from jaxkt.api.simulating import answered_anew, random_questions
+
+        asked = (
+            random_questions(self, students, answers, seed)
+            if questions is None
+            else self.model.read(questions)
+        )
+        return answered_anew(self, asked, seed)
 
     def mastery(
         self, data: Any, history: Any = None, *, every_step: bool = False, skills: Sequence[Any] | None = None
@@ -95,3 +136,7 @@ class FittedFilter(FittedParametric):
     def restore(self, path: str | os.PathLike[str]) -> Student:
         """A live student saved under this model."""
         return restore_student(self, path)
+
+
+def _emit_split(model: Filter, moment: Moment) -> tuple[Any, dict[str, Any]]:
+    return emit_probability(model, moment), emit_uncertainty(model, moment)

@@ -73,18 +73,18 @@ class FittedParametric(FittedModel):
 
     def mastery(self, *_: Any, **__: Any) -> Any:
         raise InputError(
-            f"{type(self.filter).__name__} keeps no state of a student, so it has no mastery or live use. "
-            "Use predict, or choose a filter such as lens or dkt."
+            f"{type(self.filter).__name__} keeps no state of a student, so it only predicts. "
+            "For mastery, live use, uncertainty or simulation, choose a filter such as kalman."
         )
 
-    start = restore = mastery
+    start = restore = uncertainty = simulate = mastery
 
     def unseen(self, data: Responses) -> dict[str, np.ndarray]:
         """Masks, in the order of `data`, of the answers with an item or a skill that training never met."""
         events, coding = self.coding.encode(data)
-        slots, rows, _ = coding.table
+        slots, rows, *_ = coding.table
         new_skill = ((slots >= 0) & (rows[slots] == coding.sizes[SKILL])).any(axis=1)
-        new_item = (events.item == coding.sizes[ITEM]) & bool(self.values_an_item)
+        new_item = (events.item >= coding.sizes[ITEM]) & bool(self.values_an_item)
         return {"unseen_item": new_item, "unseen_skill": new_skill[events.combination]}
 
     def audit(self, data: Responses) -> dict[str, Any]:
@@ -104,6 +104,7 @@ class FittedParametric(FittedModel):
             "bank": bank_to_json(self.coding.bank),
             "axes": {axis: ids.ids.tolist() for axis, ids in self.coding.axes.items()},
             "summary": dataclasses.asdict(self.summary),
+            "trained_on_times": self.coding.trained_on_times,
         }
         values = dict(zip(self.params.layout.names, self.params.values, strict=True))
         groups = {"params": values, "errors": self.errors, "counts": self.counts, "cells": self.coding.cells}
@@ -111,6 +112,9 @@ class FittedParametric(FittedModel):
             f"{group}/{name}": array for group, named in groups.items() for name, array in named.items()
         }
         others = {"item_covariance": self.item_covariance, "students": self.training_students.hashes}
+        if features := self.coding.bank.item_features:
+            details["features"] = {"items": features.items.ids.tolist(), "names": features.names}
+            others["features"] = features.values
         return Saved(details, arrays | others)
 
     def _over(self, function: Callable[..., Any], history: Responses | None, data: Responses) -> Any:

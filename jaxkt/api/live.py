@@ -95,7 +95,7 @@ class Student:
             item: its id; for a model fitted without items, the skill's.
             correct: true or false. None, an unknown outcome, changes nothing.
             skills: the item's skill or skills, needed only if the model does not know the item.
-            time: a datetime, or seconds.
+            time: a datetime, or seconds. Where a model does not insist on it, no time passes without it.
             step: a label that answers given together share. By default each answer is a step of its own.
             columns: the controls and classes that the model was fitted with.
         """
@@ -196,7 +196,7 @@ class Student:
         model, last = self.fitted.filter, self.last
         same_step = step is not None and id_text(step) == self.step
         event = last._replace(step=np.int32(last.step + (not same_step)))
-        if time is not None and model.uses_time:
+        if time is not None and self.coding.timed:
             now = seconds(time)
             if self.answers and now < last.time.sum(dtype=np.float64) - 1e-3:
                 raise InputError(f"The time {time!r} lies before the previous answer. Give answers in order.")

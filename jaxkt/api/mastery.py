@@ -50,7 +50,7 @@ class SkillItems(NamedTuple):
 def skill_items(fitted: "FittedFilter", coding: Coding, skills: Sequence[Any] | None = None) -> SkillItems:
     """A skill's trained items, or an unseen one if it has none. Of many, a sample spread over difficulty."""
     bank, unseen = coding.bank, coding.sizes[ITEM]
-    item, combination = coding.questions(np.flatnonzero(coding.item_rows[:-1] != unseen))
+    item, combination = coding.questions(np.flatnonzero(coding.item_rows[:-1] < unseen))
     ease = fitted.start().ask(emit_probability, item, combination)
     every = np.arange(len(bank.combinations), dtype=np.int32)
     item, combination = np.append(item, np.full_like(every, unseen)), np.append(combination, every)

@@ -25,7 +25,10 @@ class Saved(NamedTuple):
 
 @dataclass(frozen=True)
 class FitSummary:
-    """How a fit went, with its doubts as `notes` and the training answers' `log_likelihood`."""
+    """How a fit went, with its doubts as `notes` and the training answers' `log_likelihood`.
+
+    `prior_sds` has the width of each prior that the fit estimated.
+    """
 
     method: str
     passes: int
@@ -34,6 +37,7 @@ class FitSummary:
     students: int
     notes: list[str] = field(default_factory=list)
     log_likelihood: float | None = None
+    prior_sds: dict[str, float] = field(default_factory=dict)
 
 
 class Model(ABC):

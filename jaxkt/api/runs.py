@@ -100,5 +100,7 @@ def _digest_of(data: Responses) -> str:
         key = f"{len(arrays)} {name}"
         arrays[key] = column.codes if isinstance(column, Categories) else column
         labels[key] = column.vocabulary.texts if isinstance(column, Categories) else None
+    if features := data.bank.item_features:
+        arrays["features"], labels["features"] = features.values, [*features.items.texts, *features.names]
     texts = [data.students.texts, bank_to_json(data.bank), dict(data.bank.item_text), labels]
     return digest(texts, {name: array for name, array in arrays.items() if array is not None})

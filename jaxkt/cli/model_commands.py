@@ -33,7 +33,7 @@ from jaxkt.cli.printing import print_counts, print_own_counts
 
 
 def register(app: typer.Typer) -> None:
-    for command in (fit, from_parameters, predict, trace, mastery, parameters):
+    for command in (fit, from_parameters, predict, trace, uncertainty, mastery, parameters):
         app.command()(command)
 
 
@@ -129,6 +129,16 @@ def trace(
     require_table_path(out, data, history)
     fitted = open_model(folder, own_model)
     write(fitted.trace(*read_for(fitted, reader, data, history)), out)
+
+
+@with_data_options
+def uncertainty(
+    folder: Folder, data: Data, out: Out, reader: Reader, history: History = None, own_model: OwnModel = None
+) -> None:
+    """Write each answer's entropy, split into epistemic and aleatoric parts."""
+    require_table_path(out, data, history)
+    fitted = open_model(folder, own_model)
+    write(capability(fitted, "uncertainty")(*read_for(fitted, reader, data, history)), out)
 
 
 @with_data_options

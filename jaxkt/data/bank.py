@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from jaxkt.data.features import ItemFeatures
 from jaxkt.data.vocabulary import Vocabulary
 
 NO_SKILL = "(none)"
@@ -37,10 +38,15 @@ class ItemBank:
     has_items: bool = True
     item_text: Mapping[str, str] = field(default_factory=dict)
     skill_text: Mapping[str, str] = field(default_factory=dict)
+    item_features: ItemFeatures | None = None
 
     @property
     def has_skills(self) -> bool:
         return len(self.skills) > 1 or self.skills.texts != [NO_SKILL]
+
+    @property
+    def n_features(self) -> int:
+        return len(self.item_features.names) if self.item_features else 0
 
     def with_combinations_as_skills(self) -> Self:
         """The same bank, with each combination counted as one skill."""
@@ -67,5 +73,6 @@ class ItemBank:
             item_combination=np.concatenate([self.item_combination, new_items]),
             item_text={**other.item_text, **self.item_text},
             skill_text={**other.skill_text, **self.skill_text},
+            item_features=self.item_features and self.item_features.extended(other.item_features),
         )
         return bank, item_codes, combination_codes

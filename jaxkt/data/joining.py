@@ -45,7 +45,7 @@ def join(history: Responses | None, later: Responses) -> tuple[Responses, np.nda
         if history.time is None or later.time is None
         else np.concatenate([history.time, later.time]),
         columns=_joined_columns(history.columns, later.columns),
-        bank=bank,
+        bank=replace(bank, item_features=bank.item_features or history.bank.item_features),
     )
     order = np.argsort(both.student, kind="stable")
     return both.take(order), order >= len(history)

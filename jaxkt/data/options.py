@@ -59,6 +59,7 @@ class ReadOptions:
 
     q_matrix: Any = _option(SIDE_TABLES, "The skills of each item, long or wide.", metavar="FILE")
     item_text: Any = _option(SIDE_TABLES, "The text of each item.", metavar="FILE|COLUMN")
+    item_features: Any = _option(SIDE_TABLES, "Numbers for each item, such as embeddings.", metavar="FILE")
     text_column: str | None = _option(SIDE_TABLES, "Which column of the item table holds the text.")
     skill_text: Any = _option(SIDE_TABLES, "The name of each skill.", metavar="FILE|COLUMN")
     groups: Any = _option(SIDE_TABLES, "Student groups: a table, or columns.", list, "FILE|COLUMNS", ())

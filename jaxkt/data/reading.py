@@ -7,6 +7,7 @@ from typing import Any
 from jaxkt.data import names, preparation
 from jaxkt.data.building import assemble
 from jaxkt.data.companions import attach_side_tables
+from jaxkt.data.feature_tables import with_item_features
 from jaxkt.data.formats import ednet, sequences, wide
 from jaxkt.data.formats.layouts import LAYOUTS, LONG
 from jaxkt.data.formats.long import read_long
@@ -51,6 +52,8 @@ def read(source: Any, **options: Any) -> Responses:
         data = assemble(rows, chosen.merge)
         for message in rows.report.warnings():
             warnings.warn(f"{rows.report.source}: {message}", DataWarning, stacklevel=2)
+    if chosen.item_features is not None:
+        data = with_item_features(data, chosen)
     for name in chosen.columns:
         if name not in data.columns and name not in data.groups:
             known = [*(data.report.roles if data.report else ()), *data.columns, *data.groups]

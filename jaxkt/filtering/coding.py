@@ -37,6 +37,7 @@ class Coding:
         bank: every known item and skill, answered in training or not.
         axes: for each axis, the ids that have parameters of their own. All others share the next row.
         cells: for each nested table, the sorted rows of `axes` that make up each of its own rows.
+        trained_on_times: whether training had times, which matters if the model's `uses_time` is None.
     """
 
     model: Any
@@ -44,6 +45,7 @@ class Coding:
     axes: Mapping[str, Vocabulary]
     cells: Mapping[str, np.ndarray] = field(default_factory=dict)
     seed: int = 0
+    trained_on_times: bool = True
 
     @classmethod
     def learn(cls, model: Parametric, train: Responses, seed: int = 0) -> Self:
@@ -63,7 +65,11 @@ class Coding:
                 Categories(train.item, bank.items) if name == PREVIOUS_ITEM else _class_column(train, name)
             )
             axes[name] = column.vocabulary.take(_present(column.codes, len(column.vocabulary)))
-        return cls(model, bank, axes, seed=seed)
+        return cls(model, bank, axes, seed=seed, trained_on_times=train.time is not None)
+
+    @property
+    def timed(self) -> bool:
+        return self.trained_on_times if self.model.uses_time is None else self.model.uses_time
 
     @cached_property
     def trained_bank(self) -> ItemBank:
@@ -143,21 +149,32 @@ class Coding:
 
     @cached_property
     def item_rows(self) -> np.ndarray:
-        return self.rows(ITEM, self.bank.items)
+        rows, features = self.rows(ITEM, self.bank.items), self.bank.item_features
+        if features is None:
+            return rows
+        described = np.append(features.items.codes(self.bank.items), np.int32(UNSEEN))
+        return np.where(rows < self.sizes[ITEM], rows, rows + 1 + described)
 
     @cached_property
     def real_trained_items(self) -> np.ndarray:
         """A mask over the bank, without the items that stand in for answers that named none."""
         named = [not text.startswith(NO_ITEM) for text in self.bank.items.texts]
-        return (self.item_rows[:-1] != self.sizes[ITEM]) & named
+        return (self.item_rows[:-1] < self.sizes[ITEM]) & named
 
     @cached_property
     def table(self) -> SkillTable:
         members, rows = self.bank.combination_skills, self.rows(SKILL, self.bank.skills)
         slots = np.pad(members, ((0, round_up(len(members), 32) - len(members)), (0, 0)), mode="edge")
-        return SkillTable(
-            slots, np.pad(rows, (0, round_up(len(rows), 32) - len(rows)), mode="edge"), dict(self.cells)
-        )
+        rows = np.pad(rows, (0, round_up(len(rows), 32) - len(rows)), mode="edge")
+        return SkillTable(slots, rows, dict(self.cells), self._feature_rows())
+
+    def _feature_rows(self) -> np.ndarray | None:
+        """The trained items', then zeros for an unseen item without any, then those of all that have some."""
+        if (features := self.bank.item_features) is None:
+            return None
+        values = np.pad(features.standardised(self.axes[ITEM]), ((0, 1), (0, 0)))
+        rows = np.concatenate([features.items.codes(self.axes[ITEM]), [-1], np.arange(len(features.items))])
+        return values[np.pad(rows, (0, round_up(len(rows), 32) - len(rows)), constant_values=-1)]
 
     @cached_property
     def device_table(self) -> SkillTable:
@@ -165,6 +182,8 @@ class Coding:
 
     def row(self, axis: str, value: Any) -> np.int32:
         code = self.axes[axis].code(value)
+        if code == UNSEEN and axis == ITEM and (features := self.bank.item_features):
+            return np.int32(self.sizes[ITEM] + 1 + features.items.code(value))
         return np.int32(len(self.axes[axis]) if code == UNSEEN else code)
 
     def questions(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -206,7 +225,7 @@ class Coding:
 
     def blank_event(self) -> Events:
         """One event of the right form, with nothing known of it."""
-        zero, time = np.int32(0), np.zeros(2 * self.model.uses_time, np.float32)
+        zero, time = np.int32(0), np.zeros(2 * self.timed, np.float32)
         controls = np.zeros(len(self.model.controls), np.float32)
         classes = {name: np.int32(len(self.axes[name])) for name in self.model.classes}
         return Events(np.False_, zero, zero, zero, np.int8(BLANK), time, controls, classes)
@@ -226,7 +245,7 @@ class Coding:
             keys += events.correct
             return np.bincount(keys.ravel(), minlength=2 * size).reshape(-1, 2)[:size]
 
-        (slots, rows, _), sizes = self.table, self.table_sizes
+        (slots, rows, *_), sizes = self.table, self.table_sizes
         counts = {
             axis: tally(codes, sizes[axis]) for axis, codes in {ITEM: events.item, **events.classes}.items()
         }
@@ -250,14 +269,16 @@ class Coding:
         """A coding that also knows the ids of `other`, and the codes there of its items and combinations."""
         other = model_bank(self.model, other)
         bank, items, combinations = self.bank.extended(other)
-        same = len(bank.items) == len(self.bank.items) and len(bank.combinations) == len(
-            self.bank.combinations
-        )
+        same = len(bank.items) == len(self.bank.items) and bank.item_features is self.bank.item_features
+        same &= len(bank.combinations) == len(self.bank.combinations)
         return self if same else replace(self, bank=bank), items, combinations
 
     def encode(self, data: Responses) -> Coded:
-        if self.model.uses_time and data.time is None:
-            raise InputError("This model uses elapsed time, but the data has no times. Name the time column.")
+        if self.timed and data.time is None:
+            remedy = ", or fit with uses_time=False" if self.model.uses_time is None else ""
+            raise InputError(
+                f"This model uses elapsed time, but the data has no times. Name the time column{remedy}."
+            )
         coding, items, combinations = self.covering(data.bank)
         item, combination = (
             _recoded(data.item, coding.item_rows[items]),
@@ -285,7 +306,7 @@ class Coding:
             combination=combination,
             step=data.step,
             correct=data.correct,
-            time=split_time(data.time if self.model.uses_time else None, len(data)),
+            time=split_time(data.time if self.timed else None, len(data)),
             controls=_controls(data, self.model.controls),
             classes=classes,
         )
@@ -293,6 +314,8 @@ class Coding:
 
 
 def model_bank(model: Parametric, bank: ItemBank) -> ItemBank:
+    if bank.item_features and not model.uses_features:
+        bank = replace(bank, item_features=None)
     return bank.with_combinations_as_skills() if model.combines_skills else bank
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxkt.data.bank import ItemBank
-from jaxkt.filtering.interface import Filter, Logit, Query, Scalar, SkillState
+from jaxkt.filtering.interface import Filter, Logit, Query, Scalar, SkillState, require_filter
 from jaxkt.filtering.params import SKILL, Param
 
 
@@ -39,8 +39,12 @@ class PerSkill(Filter):
         return self.chain.classes
 
     @property
-    def uses_time(self) -> bool:  # type: ignore[override]
+    def uses_time(self) -> bool | None:  # type: ignore[override]
         return self.chain.uses_time
+
+    @property
+    def uses_features(self) -> bool:  # type: ignore[override]
+        return self.chain.uses_features
 
     @property
     def restarts(self) -> int:  # type: ignore[override]
@@ -89,6 +93,7 @@ class PerSkill(Filter):
 
 def per_skill(chain: Filter) -> Filter:
     """A filter with one independent `chain` a skill. The chain is written as if only one skill existed."""
+    require_filter(chain, "per_skill")
     return PerSkill(chain)
 
 

@@ -78,6 +78,7 @@ def first_query(inputs: Inputs, seed: Any = FIXED_SEED) -> Query:
         skill_steps=jnp.asarray(nothing),
         skill_elapsed=jnp.asarray(nothing),
         controls=event.controls,
+        features=inputs.features,
         classes=event.classes,
         seed=seed,
     )

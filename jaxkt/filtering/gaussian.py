@@ -13,6 +13,13 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(11)
 NODES, WEIGHTS = _NODES.astype(np.float32), (_WEIGHTS / _WEIGHTS.sum()).astype(np.float32)
 
 
+class Evidence(NamedTuple):
+    """What an answer says of a logit: the first and minus the second derivative of its log probability."""
+
+    slope: Array
+    curvature: Array
+
+
 class Gaussian(NamedTuple):
     """Independent normal variables, elementwise."""
 
@@ -44,6 +51,63 @@ class Gaussian(NamedTuple):
         shift = (weights * NODES).sum()
         spread = (weights * (NODES - shift) ** 2).sum()
         return Gaussian(self.mean + jnp.sqrt(self.variance) * shift, self.variance * spread)
+
+    def along(self, loadings: Array) -> "Gaussian":
+        """The scalar belief about the sum of the variables times their `loadings`."""
+        return Gaussian((loadings * self.mean).sum(), (loadings**2 * self.variance).sum())
+
+    def plus(self, other: "Gaussian | Array | float") -> "Gaussian":
+        """The sum with a number, or with independent variables."""
+        if isinstance(other, Gaussian):
+            return Gaussian(self.mean + other.mean, self.variance + other.variance)
+        return Gaussian(self.mean + other, self.variance)
+
+    def logit(self) -> Array:
+        """For a belief about log-odds, those of the mean probability, by the probit approximation."""
+        return self.mean * self._flattening()
+
+    def evidence(self, correct: Array) -> Evidence:
+        """For a belief about log-odds, what the answer says, by the same approximation."""
+        flattening, p = self._flattening(), jax.nn.sigmoid(self.logit())
+        return Evidence(flattening * (correct - p), flattening**2 * p * (1 - p))
+
+    def given(self, evidence: Evidence, loadings: Array | float = 1.0) -> "Gaussian":
+        """The Kalman update, for variables that entered the answer's log-odds with `loadings`."""
+        gain = self.variance * loadings
+        return Gaussian(self.mean + gain * evidence.slope, self.variance - gain**2 * evidence.curvature)
+
+    def faded(self, kept: Array, prior: "Gaussian") -> "Gaussian":
+        """After a drift that leaves the correlation `kept` with the past, and has `prior` as its limit."""
+        mean = prior.mean + kept * (self.mean - prior.mean)
+        return Gaussian(mean, kept**2 * self.variance + (1 - kept**2) * prior.variance)
+
+    def _flattening(self) -> Array:
+        return jax.lax.rsqrt(1 + np.pi / 8 * self.variance)
+
+
+class JointGaussian(NamedTuple):
+    """Correlated normal variables. The methods are those of `Gaussian`."""
+
+    mean: Array
+    covariance: Array
+
+    def covariance_with(self, loadings: Array) -> Array:
+        # Under vmap, a matrix product this small runs slower than the sum.
+        return (self.covariance * loadings[None]).sum(axis=1)
+
+    def along(self, loadings: Array) -> Gaussian:
+        variance = (loadings * self.covariance_with(loadings)).sum()
+        return Gaussian((loadings * self.mean).sum(), jnp.maximum(variance, 1e-10))
+
+    def given(self, evidence: Evidence, loadings: Array) -> "JointGaussian":
+        gain = self.covariance_with(loadings)
+        narrowing = jnp.outer(gain, gain) * evidence.curvature
+        return JointGaussian(self.mean + gain * evidence.slope, self.covariance - narrowing)
+
+    def faded(self, kept: Array, prior: "JointGaussian") -> "JointGaussian":
+        kept = jnp.broadcast_to(kept, self.mean.shape)
+        both, mean = jnp.outer(kept, kept), prior.mean + kept * (self.mean - prior.mean)
+        return JointGaussian(mean, both * self.covariance + (1 - both) * prior.covariance)
 
 
 def mean_logit(logits: Array, weights: Array | np.ndarray) -> Array:

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxkt.filtering.gaussian import mean_logit
-from jaxkt.filtering.interface import Filter, Logit, Query, Scalar, log_loss
+from jaxkt.filtering.discrete import Discrete
+from jaxkt.filtering.interface import Filter, Logit, Query, Scalar
 
 
 class GridFilter(Filter):
@@ -20,12 +18,10 @@ class GridFilter(Filter):
         return self.emission(params, self.population(params)[0], query)
 
     def predict(self, params: Any, state: Array, query: Query) -> Logit:
-        return mean_logit(self.logits(params, query), jnp.exp(state))
+        return Discrete(state).logit(self.logits(params, query))
 
     def update(self, params: Any, state: Array, query: Query, correct: Scalar) -> Array:
-        joint = state - log_loss(self.logits(params, query), correct)
-        return joint - jax.lax.stop_gradient(joint.max())
+        return Discrete(state).given(correct, self.logits(params, query)).log_weights
 
     def quantile(self, params: Any, state: Array, query: Query, level: Scalar) -> Logit:
-        logits, weights = jax.lax.sort_key_val(self.logits(params, query), jax.nn.softmax(state))
-        return logits[jnp.argmax(jnp.cumsum(weights) >= level)]
+        return Discrete(state).quantile(level, self.logits(params, query))

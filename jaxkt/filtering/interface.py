@@ -12,10 +12,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxkt.data.bank import ItemBank
+from jaxkt.errors import InputError
 from jaxkt.filtering.parametric import Parametric
 
 Scalar = Float[Array, ""]
 Logit = Scalar
+DAY = 86_400.0  # seconds
 
 
 class Query(NamedTuple):
@@ -28,6 +30,7 @@ class Query(NamedTuple):
         elapsed: seconds since then; 0 in data without times.
         skill_steps, skill_elapsed: steps and seconds since each skill was last practised; 0 if never.
         controls: the filter's `controls` columns.
+        features: the item's, standardised, for a filter that `uses_features`; zeros if it has none.
         classes: the code of each of the filter's `classes`.
     """
 
@@ -40,6 +43,7 @@ class Query(NamedTuple):
     skill_steps: Float[Array, " skills"]
     skill_elapsed: Float[Array, " skills"]
     controls: Float[Array, " controls"]
+    features: Float[Array, " features"]
     classes: Mapping[str, Int[Array, ""]]
     seed: UInt32[Array, " 2"]
 
@@ -150,7 +154,23 @@ class Filter(Parametric):
     population_params = ()  # type: tuple[str, ...]  # those that `repopulate` sets
 
 
-class Delegate(Filter):
+class Wrapper(Filter):
+    """Passes on to the filter `inner` whatever a subclass does not define itself."""
+
+    inner: Any
+    # Set here, or the class would count as abstract.
+    init_params: Any
+    prior: Any
+    predict: Any
+    update: Any
+    init_params = prior = predict = update = None
+
+
+for _name in (name for name in vars(Parametric) | vars(Filter) if not name.startswith("_")):
+    setattr(Wrapper, _name, property(attrgetter(f"inner.{_name}")))
+
+
+class Delegate(Wrapper):
     """Settings that choose among filters. Everything is passed on to the one that `choose` gives."""
 
     @abstractmethod
@@ -160,11 +180,10 @@ class Delegate(Filter):
     def inner(self) -> Filter:
         return self.choose()
 
-    init_params = prior = predict = update = None  # type: ignore[assignment]
 
-
-for _name in (name for name in vars(Parametric) | vars(Filter) if not name.startswith("_")):
-    setattr(Delegate, _name, property(attrgetter(f"inner.{_name}")))
+def require_filter(model: Any, user: str) -> None:
+    if not isinstance(model, Filter):
+        raise InputError(f"{user} takes filters, such as jaxkt.Elo(); {model!r} is not one.")
 
 
 def undelegated(model: Filter) -> Filter:

@@ -15,6 +15,7 @@ from jaxkt.filtering.params import ITEM, SKILL, Params, is_nested, parts_of
 class Events(NamedTuple):
     """Answers as numbers, with any leading shape. Padding is blank.
 
+    `item` is a row of the parameters. Past the last, it is an unseen item that has features of its own.
     `time` is a pair of float32s that add up to the seconds, as one alone resolves a date only to minutes.
     `classes` has the row of each class, and may hold a nested table's rows, to save finding them again.
     """
@@ -34,11 +35,13 @@ class SkillTable(NamedTuple):
 
     They differ for unseen skills, which share the fallback parameters but each have a state of their own.
     `cells` has, for each nested table, the sorted `[rows, parts]` ids of the rows that are not skills'.
+    `features` has a row for each of `Events.item`, if the model was fitted with any.
     """
 
     slots: Any
     rows: Any
     cells: Mapping[str, Any]
+    features: Any = None
 
 
 class Inputs(NamedTuple):
@@ -48,6 +51,7 @@ class Inputs(NamedTuple):
     slots: Any
     skills: Any
     values: tuple[Any, ...]
+    features: Any
 
 
 def keys_of(name: str, table: SkillTable, events: Events) -> list[Any]:
@@ -105,6 +109,9 @@ def look_up(params: Params, table: SkillTable, events: Events) -> Inputs:
     """Fetch each event's rows of the parameters. Inside the scan, its gradient would sweep whole tables."""
     slots = table.slots[events.combination]
     rows = {name: rows_of(name, table, events) for name in params.layout.tables if name}
+    features = events.controls[..., :0] if table.features is None else table.features[events.item]
+    if table.features is not None and ITEM in rows:
+        rows[ITEM] = jnp.minimum(rows[ITEM], _rows_in(params, ITEM) - 1)
     values: list[Any] = []
     for spec, value in zip(params.layout.specs, params.values, strict=True):
         if not spec.table:
@@ -116,7 +123,12 @@ def look_up(params: Params, table: SkillTable, events: Events) -> Inputs:
         else:
             weights = jnp.expand_dims(skill_weights(slots), range(slots.ndim, slots.ndim + value.ndim - 1))
             values.append((weights * value[rows[spec.table]]).sum(axis=slots.ndim - 1))
-    return Inputs(events, slots, table.rows[slots], tuple(values))
+    return Inputs(events, slots, table.rows[slots], tuple(values), features)
+
+
+def _rows_in(params: Params, table: str) -> int:
+    pairs = zip(params.layout.specs, params.values, strict=True)
+    return next(len(value) for spec, value in pairs if spec.table == table)
 
 
 def own_params(params: Params, inputs: Inputs) -> Any:

@@ -71,6 +71,15 @@ def ring_windows(events: Events, lanes: int, steps: int, seed: int) -> Iterator[
         yield Batch(gather(events, rows), rows)
 
 
+def cut_short(windows: Iterator[Batch], events: Events, length: int, doubling: float) -> Iterator[Batch]:
+    """Histories begin afresh every `length` answers, and that doubles every `doubling` windows."""
+    starts = np.flatnonzero(events.first)
+    for count, (window, rows) in enumerate(windows):
+        position = rows - starts[np.searchsorted(starts, rows, side="right") - 1]
+        limit = min(length << min(int(count / doubling), 32), len(events.first))
+        yield Batch(window._replace(first=(position % limit == 0) & (rows >= 0)), rows)
+
+
 def gather(events: Events, rows: np.ndarray) -> Events:
     """The events at `rows`; where that is -1, a blank copy of a real one, so that padding stays finite."""
     index, padding = rows.astype(np.intp), rows < 0

@@ -20,6 +20,11 @@ class Minibatches:
     States run on through whole histories, and gradients reach back at most `window` answers. An update sees
     one window in each lane. Training stops once `patience` checks, about two an epoch, have lowered the
     validation log-loss by less than `least_gain`.
+
+    Attributes:
+        epochs: for a model that its priors keep from overfitting. It holds no students out, and trains for
+            this many on 250,000 answers, and for half as many on eight times the data.
+        curriculum: histories are at first cut into pieces this long, and the length doubles each epoch.
     """
 
     learning_rate: float = 0.02
@@ -28,6 +33,8 @@ class Minibatches:
     most_lanes: int = 128
     least_gain: float = 1e-4
     patience: int = 3
+    epochs: float | None = None
+    curriculum: int | None = None
 
 
 class Parametric(ABC):
@@ -68,7 +75,8 @@ class Parametric(ABC):
     # Plain attributes rather than fields, so that a subclass may make any of them a setting.
     controls = ()  # type: tuple[str, ...]  # numeric columns, for `Query.controls`
     classes = ()  # type: tuple[str, ...]  # categorical columns or student groups, usable as axes
-    uses_time = False  # if so, data must have times
+    uses_time = False  # type: bool | None  # if so, data must have times; None uses any that training has
+    uses_features = False  # if so, it gets any item features that training has
     combines_skills = False  # if so, each combination of skills counts as one skill
     restarts = 0  # further fits from random starts, of which the best is kept
     parameterisation = ""  # the equation that the parameter tables refer to

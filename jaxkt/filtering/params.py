@@ -22,6 +22,7 @@ class Param:
     Attributes:
         value: its starting value in natural units; with an `axis`, that of one id.
         prior_sd: the width of a Gaussian prior around the starting value, on the unconstrained scale.
+        learned_prior: training by minibatches also estimates that width, starting from `prior_sd`.
         fixed: true, or a mask, where the starting value must stay.
         axis: `"item"`, `"skill"` or one of the filter's `classes`, for one value an id. The filter is handed
             the value of the current answer's id, and for several skills their mean. With `nested`, it may
@@ -43,6 +44,7 @@ class Param:
     separate: bool = False
     jitter: float = 0.0
     labels: tuple[str, ...] = ()
+    learned_prior: bool = False
 
     @property
     def table(self) -> str:
@@ -149,11 +151,12 @@ class Space:
 
     def penalty(self, raw: Sequence[Any]) -> Any:
         """The negative log prior, up to a constant."""
-        return sum(
+        terms = (
             0.5 * (precision * (point - centre) ** 2).sum()
             for spec, point, centre, precision in self.each(raw, self.centre, self.precision)
             if spec.prior_sd or spec.nested_sd
         )
+        return sum(terms, 0.0)
 
     def fitted(self, raw: Sequence[Any]) -> Params:
         """The final parameters, in which unseen ids get the mean of the fitted ones."""

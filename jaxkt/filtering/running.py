@@ -51,7 +51,9 @@ def cells_a_batch(model: Filter, params: Params, table: SkillTable, events: Even
 def run(model: Filter, emit: Emit, params: Params, table: SkillTable, events: Events) -> Any:
     """What `emit` makes of each of the flat `events`, of which there is at least one."""
 
-    return _by_row(partial(_emitted, model, emit, params, table), pack(events), len(events.first))
+    width = 1 if table.features is None else table.features.shape[1]
+    batches = pack(events, min(CELLS_A_BATCH, STATE_VALUES_A_BATCH // width))
+    return _by_row(partial(_emitted, model, emit, params, table), batches, len(events.first))
 
 
 def probabilities(

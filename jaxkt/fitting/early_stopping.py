@@ -1,4 +1,4 @@
-"""Choosing the students on which minibatch training stops."""
+"""How long minibatch training runs, and on which students it stops."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from jaxkt.data.responses import Responses
 from jaxkt.evaluation.metrics import surprise
 from jaxkt.filtering.coding import Coding
 from jaxkt.filtering.lookup import Events
-from jaxkt.filtering.packing import gather, ring_windows
+from jaxkt.filtering.packing import cut_short, gather, ring_windows
 from jaxkt.filtering.parametric import Minibatches
 from jaxkt.filtering.params import ITEM, Params, Space, parts_of
 from jaxkt.filtering.running import probabilities
@@ -20,6 +20,7 @@ from jaxkt.fitting.outcome import Outcome, Progress
 VALIDATION_SHARE, MOST_VALIDATION_ANSWERS = 0.1, 50_000
 WORTH_REFITTING = 0.03  # the share of held-out answers above which a second run, on all, pays
 EPOCHS_WITHOUT_VALIDATION = 10
+USUAL_ANSWERS, MOST_PLANNED_EPOCHS = 250_000, 30
 
 
 def fit_with_early_stopping(
@@ -32,12 +33,14 @@ def fit_with_early_stopping(
     seed: int,
     progress: Progress,
 ) -> Outcome:
-    """Without `valid`, some of the training students serve for it."""
+    """Without `valid`, some of the training students serve for it, unless the epochs are planned."""
 
     def train_on(events: Events, valid: Responses | None, epochs: float) -> tuple[Outcome, float]:
         plan = Plan.for_answers(len(events.item), settings)
         lay_out = shuffled_pieces if isinstance(coding.model, SequenceModel) else ring_windows
         windows = lay_out(events, plan.lanes, settings.window, seed)
+        if settings.curriculum:
+            windows = cut_short(windows, events, settings.curriculum, plan.updates_an_epoch)
         validate = None if valid is None else _validation_loss(coding, valid)
         return fit_by_minibatches(
             coding.model, settings, space, coding.table, windows, plan, validate, epochs, seed, progress
@@ -45,6 +48,12 @@ def fit_with_early_stopping(
 
     if valid is not None:
         return train_on(events, valid, settings.max_epochs)[0]
+    if settings.epochs is not None:
+        planned = float(
+            np.clip(settings.epochs * np.cbrt(USUAL_ANSWERS / len(train)), 1, MOST_PLANNED_EPOCHS)
+        )
+        outcome, _ = train_on(events, None, min(planned, settings.max_epochs))
+        return outcome._replace(converged=planned <= settings.max_epochs)
     if train.n_students < 2:
         return train_on(events, None, min(settings.max_epochs, EPOCHS_WITHOUT_VALIDATION))[0]
     _, valid = train.split(min(VALIDATION_SHARE, MOST_VALIDATION_ANSWERS / len(train)), seed)

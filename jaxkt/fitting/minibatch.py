@@ -15,6 +15,7 @@ from jaxkt.filtering.lookup import Events, SkillTable
 from jaxkt.filtering.packing import Batch
 from jaxkt.filtering.parametric import Minibatches
 from jaxkt.filtering.params import Params, Space
+from jaxkt.fitting import learned_priors
 from jaxkt.fitting.objective import batch_loss
 from jaxkt.fitting.outcome import Outcome, Progress, require_finite
 
@@ -31,6 +32,7 @@ class Trainer(NamedTuple):
     optimiser: Any
     carry: Carry | None
     updates: Any
+    priors: dict[int, learned_priors.Prior]
 
 
 class Plan(NamedTuple):
@@ -58,14 +60,21 @@ def train_step(
 
     def objective(raw: Any) -> tuple[Any, Carry | None]:
         losses, carry = batch_loss(model, space.params(raw), table, events, trainer.carry, seeds)
-        return losses.sum() / events.item.size + space.penalty(raw) / answers, carry
+        return losses.sum() / events.item.size, carry
 
-    (loss, carry), gradient = jax.value_and_grad(objective, has_aux=True)(trainer.raw)
+    (loss, carry), gradient = jax.value_and_grad(objective, has_aux=True)(
+        learned_priors.drawn(trainer.priors, trainer.raw, key)
+    )
+    priors = learned_priors.updated(
+        trainer.priors, space, trainer.average, gradient, answers * events.item.size, updates
+    )
+    pull = jax.grad(learned_priors.applied(priors, space).penalty)(trainer.raw)
+    gradient = jax.tree.map(lambda of_data, of_prior: of_data + of_prior / answers, gradient, pull)
     direction, optimiser = _DIRECTION.update(gradient, trainer.optimiser)
     rate = learning_rate * jnp.minimum(updates / 10, 1) * jax.lax.rsqrt(1 + updates / 500)
     raw = jax.tree.map(lambda point, slope: point - rate * slope, trainer.raw, direction)
     average = optax.incremental_update(raw, trainer.average, 6 / (updates + 5))
-    return Trainer(raw, average, optimiser, carry, updates), loss
+    return Trainer(raw, average, optimiser, carry, updates, priors), loss
 
 
 def fit_by_minibatches(
@@ -85,7 +94,8 @@ def fit_by_minibatches(
     shapes = jax.eval_shape(_DIRECTION.init, raw)
     optimiser = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
     carry = blank_lanes(model, space.start, table, events) if isinstance(model, Filter) else None
-    trainer = jax.device_put(Trainer(raw, jax.tree.map(np.copy, raw), optimiser, carry, np.int32(0)))
+    priors = learned_priors.declared(space)
+    trainer = jax.device_put(Trainer(raw, jax.tree.map(np.copy, raw), optimiser, carry, np.int32(0), priors))
     constants = jax.device_put((space, table))
     scalars, key = (
         np.array([plan.answers, settings.learning_rate], np.float32),
@@ -93,7 +103,10 @@ def fit_by_minibatches(
     )
     interval = int(np.clip(plan.updates_an_epoch / 2, 10, 200))
     last = max(round(epochs * plan.updates_an_epoch), 1)
-    best, best_loss, best_at, gained_at, converged = raw, np.inf, 0, 0, validate is None
+    # While histories are cut shorter than the gradients reach, the loss on whole ones says little.
+    doublings = np.log2(max(2 * settings.window / (settings.curriculum or np.inf), 1))
+    gained_at = round(doublings * plan.updates_an_epoch)
+    best, best_loss, best_at, converged = raw, np.inf, 0, validate is None
 
     for update in range(1, last + 1):
         trainer, loss = train_step(model, *constants, trainer, events, scalars, key)
@@ -106,10 +119,11 @@ def fit_by_minibatches(
         checked = float(loss) if validate is None else validate(space.fitted(average))
         progress(epoch, checked)
         if checked < best_loss - settings.least_gain:
-            gained_at = update
+            gained_at = max(gained_at, update)
         if checked < best_loss or validate is None:
             best, best_loss, best_at = average, checked, update
+            widths = learned_priors.widths(trainer.priors, space)
         if validate and update - gained_at >= max(settings.patience * interval, PATIENCE_SHARE * update):
             converged = True
             break
-    return Outcome(best, "Adam", epoch, converged), best_at / plan.updates_an_epoch
+    return Outcome(best, "Adam", epoch, converged, prior_sds=widths), best_at / plan.updates_an_epoch

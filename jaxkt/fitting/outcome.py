@@ -1,6 +1,7 @@
 """What fitters report, while they run and when they end."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ class Outcome(NamedTuple):
         loss: what was minimised, by which restarts are compared.
         log_likelihood: of the training answers, without the prior.
         covariances: for some blocks, `[rows, size, size]` in natural units.
+        prior_sds: the widths of the learned priors, by parameter.
     """
 
     raw: tuple[Any, ...]
@@ -28,6 +30,7 @@ class Outcome(NamedTuple):
     loss: float = np.nan
     log_likelihood: float | None = None
     covariances: Sequence[tuple[Block, np.ndarray]] = ()
+    prior_sds: Mapping[str, float] = MappingProxyType({})
 
 
 def require_finite(values: Any, what: str, where: str) -> None:

@@ -1,22 +1,17 @@
 """A Gaussian belief over one or more abilities, for IRT with drift and for multidimensional IRT."""
 
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxkt.filtering.constraints import Interval, Positive
-from jaxkt.filtering.gaussian import WEIGHTS, Gaussian, mean_logit
+from jaxkt.filtering.gaussian import WEIGHTS, Evidence, Gaussian, JointGaussian, mean_logit
 from jaxkt.filtering.interface import Filter, Logit, Query, Scalar
 from jaxkt.filtering.params import Param
 from jaxkt.models.item_curves import curve
-
-
-class Belief(NamedTuple):
-    mean: Array
-    covariance: Array
 
 
 def drift_params() -> dict[str, Param]:
@@ -36,34 +31,30 @@ class GaussianAbilities(Filter):
     def emission(self, params: Any, points: Any, query: Query) -> Array:
         return curve(params, points @ self.slopes(params, query) + params["intercept"])
 
-    def forecast(self, params: Any, state: Belief, query: Query) -> Belief:
+    def forecast(self, params: Any, state: JointGaussian, query: Query) -> JointGaussian:
         if "drift_sd" not in params:
             return state
         kept, usual = params["persistence"], self.prior(params, query.classes)
-        return Belief(
+        return JointGaussian(
             usual.mean + kept * (state.mean - usual.mean),
             kept**2 * state.covariance + params["drift_sd"] ** 2 * usual.covariance,
         )
 
-    def _along(self, params: Any, state: Belief, query: Query) -> tuple[Gaussian, Array]:
-        """The belief about the item's linear term, and the abilities' covariance with it."""
-        slopes = self.slopes(params, query)
-        covariance = (state.covariance * slopes[None]).sum(axis=1)
-        mean, variance = (slopes * state.mean).sum(), (slopes * covariance).sum()
-        return Gaussian(mean + params["intercept"], jnp.maximum(variance, 1e-10)), covariance
+    def _along(self, params: Any, state: JointGaussian, query: Query) -> Gaussian:
+        """The belief about the item's linear term."""
+        return state.along(self.slopes(params, query)).plus(params["intercept"])
 
-    def predict(self, params: Any, state: Belief, query: Query) -> Logit:
-        return mean_logit(curve(params, self._along(params, state, query)[0].nodes()), WEIGHTS)
+    def predict(self, params: Any, state: JointGaussian, query: Query) -> Logit:
+        return mean_logit(curve(params, self._along(params, state, query).nodes()), WEIGHTS)
 
-    def update(self, params: Any, state: Belief, query: Query, correct: Scalar) -> Belief:
-        before, covariance = self._along(params, state, query)
+    def update(self, params: Any, state: JointGaussian, query: Query, correct: Scalar) -> JointGaussian:
+        before = self._along(params, state, query)
         after = before.conditioned(lambda linear: jax.nn.sigmoid((2 * correct - 1) * curve(params, linear)))
-        gain = covariance / before.variance
-        narrowing = jnp.outer(gain, gain) * (before.variance - after.variance)
-        return Belief(state.mean + gain * (after.mean - before.mean), state.covariance - narrowing)
+        slope, narrowing = (after.mean - before.mean) / before.variance, 1 - after.variance / before.variance
+        return state.given(Evidence(slope, narrowing / before.variance), self.slopes(params, query))
 
-    def quantile(self, params: Any, state: Belief, query: Query, level: Scalar) -> Logit:
-        return curve(params, self._along(params, state, query)[0].quantile(level))
+    def quantile(self, params: Any, state: JointGaussian, query: Query, level: Scalar) -> Logit:
+        return curve(params, self._along(params, state, query).quantile(level))
 
-    def latent(self, params: Any, state: Belief) -> dict[str, Array]:
+    def latent(self, params: Any, state: JointGaussian) -> dict[str, Array]:
         return {"ability": state.mean, "sd": jnp.sqrt(jnp.diagonal(state.covariance))}

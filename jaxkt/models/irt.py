@@ -13,10 +13,11 @@ from jaxtyping import Array
 from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
 from jaxkt.filtering.constraints import Positive
+from jaxkt.filtering.gaussian import JointGaussian
 from jaxkt.filtering.grid import GridFilter
 from jaxkt.filtering.interface import Delegate, Filter, Logit, Query, Scalar
 from jaxkt.filtering.params import Param
-from jaxkt.models.abilities import Belief, GaussianAbilities, drift_params
+from jaxkt.models.abilities import GaussianAbilities, drift_params
 from jaxkt.models.item_curves import KINDS, curve, curve_params, equation, item_param
 from jaxkt.settings import require_choice
 
@@ -136,8 +137,8 @@ class DriftingAbility(_OneAbility, GaussianAbilities):
     def init_params(self, key: Any, bank: ItemBank) -> dict[str, Param]:
         return super().init_params(key, bank) | drift_params()
 
-    def prior(self, params: Any, student: Any) -> Belief:
-        return Belief(params["ability_mean"][None], params["ability_sd"][None, None] ** 2)
+    def prior(self, params: Any, student: Any) -> JointGaussian:
+        return JointGaussian(params["ability_mean"][None], params["ability_sd"][None, None] ** 2)
 
     def slopes(self, params: Any, query: Query) -> Array:
         return params["discrimination"][None]

@@ -11,14 +11,13 @@ from jaxtyping import Array
 from jaxkt.data.bank import ItemBank
 from jaxkt.filtering.combinators import PerSkill
 from jaxkt.filtering.constraints import Interval, Positive, SumBelow
-from jaxkt.filtering.interface import Filter, Logit, Query, Scalar, SkillState
+from jaxkt.filtering.interface import DAY, Filter, Logit, Query, Scalar, SkillState
 from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM, SKILL, Param
 
 START = {"prior": 0.5, "learn": 0.1, "forget": 0.02, "guess": 0.25, "slip": 0.12, "decay": 0.01}
 ITEM_PAIR = "item_pair"
 # On the log-odds scale. It leaves a skill with data alone, and keeps a thin one near typical values.
 SKILL_SD = 2.0
-SECONDS_A_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ class MasteryChain(Filter):
         return self.decayed(params, state, query.elapsed) if self.settings.decays else state
 
     def decayed(self, params: Any, state: Array, seconds: Array) -> Array:
-        lost = params["decay"] * seconds / SECONDS_A_DAY
+        lost = params["decay"] * seconds / DAY
         return jnp.where(
             lost > 0, -lost - jnp.log(jnp.exp(-state.clip(min=-80)) - jnp.expm1(-lost) + 1e-15), state
         )

@@ -13,9 +13,10 @@ from jaxtyping import Array
 from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
 from jaxkt.filtering.constraints import Interval, Positive
+from jaxkt.filtering.gaussian import JointGaussian
 from jaxkt.filtering.interface import Query
 from jaxkt.filtering.params import ITEM, SKILL, Param
-from jaxkt.models.abilities import Belief, GaussianAbilities, drift_params
+from jaxkt.models.abilities import GaussianAbilities, drift_params
 from jaxkt.models.item_curves import KINDS, curve_params, equation, item_param
 from jaxkt.settings import require_choice, require_count
 
@@ -86,12 +87,12 @@ class MIRT(GaussianAbilities):
             for place, item in first_items
         ]
 
-    def prior(self, params: Any, student: Any) -> Belief:
+    def prior(self, params: Any, student: Any) -> JointGaussian:
         if not self.by_skill:
-            return Belief(jnp.zeros(self.factors), jnp.eye(self.factors))
+            return JointGaussian(jnp.zeros(self.factors), jnp.eye(self.factors))
         # Skills unseen in training share one more ability.
         loading = jnp.append(params["general_loading"], params["general_loading"].mean())
-        return Belief(jnp.zeros_like(loading), jnp.outer(loading, loading) + jnp.diag(1 - loading**2))
+        return JointGaussian(jnp.zeros_like(loading), jnp.outer(loading, loading) + jnp.diag(1 - loading**2))
 
     def slopes(self, params: Any, query: Query) -> Array:
         if not self.by_skill:

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxkt.filtering.lookup import Events
-from jaxkt.filtering.packing import pack, ring_windows, round_up
+from jaxkt.filtering.packing import cut_short, pack, ring_windows, round_up
 
 
 def events_of(lengths):
@@ -50,3 +50,10 @@ def test_windows_continue_each_history_and_cover_all_answers(lengths, lanes):
     rows = np.concatenate([window.rows for window in windows])
     assert set(rows.ravel()) == set(range(sum(lengths)))
     assert (events.first[rows[1:]] | (rows[1:] == rows[:-1] + 1)).all()
+
+
+def test_a_curriculum_cuts_histories_at_a_length_that_doubles():
+    events = events_of([20, 12])
+    windows = cut_short(ring_windows(events, 1, 32, seed=0), events, length=4, doubling=2)
+    starts = [sorted(rows[taken.first]) for taken, rows in itertools.islice(windows, 0, 8, 2)]
+    assert starts == [list(range(0, 32, 4)), [0, 8, 16, 20, 28], [0, 16, 20], [0, 20]]

@@ -9,6 +9,7 @@ import pytest
 import jaxkt
 from jaxkt.filtering import chains
 from jaxkt.filtering.constraints import Interval
+from jaxkt.filtering.parametric import Minibatches
 from jaxkt.fitting import scoring
 from jaxkt.simulation import BKTStudents
 from tests.helpers import fit, learners, table
@@ -116,3 +117,24 @@ def test_starting_on_a_sample_reaches_the_same_maximum(monkeypatch):
     assert sampled.summary.passes > whole.summary.passes
     assert sampled.summary.log_likelihood == pytest.approx(whole.summary.log_likelihood, abs=0.5)
     np.testing.assert_allclose(sampled.parameters()["value"], whole.parameters()["value"], atol=0.005)
+
+
+@dataclass(frozen=True)
+class Items(Coin):
+    minibatches = Minibatches(0.05, epochs=12)
+
+    def init_params(self, key, bank):
+        return {"ease": jaxkt.Param(0.0, prior_sd=0.8, axis="item", learned_prior=True)}
+
+    def predict(self, params, state, query):
+        return params["ease"]
+
+
+@pytest.mark.parametrize("spread", [0.3, 1.4])
+def test_a_learned_prior_finds_how_far_items_differ(spread):
+    rng = np.random.default_rng(0)
+    ease, item = rng.normal(0, spread, 1000), rng.integers(1000, size=30_000)
+    data = jaxkt.from_arrays(
+        student=np.arange(30_000) // 30, item=item, correct=rng.logistic(size=30_000) < ease[item]
+    )
+    assert fit(Items(), data).summary.prior_sds["ease"] == pytest.approx(spread, rel=0.15)

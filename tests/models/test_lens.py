@@ -1,11 +1,13 @@
 import jax
 import numpy as np
 import pytest
-from scipy.stats import norm
+from scipy.stats import bernoulli, norm
 
 import jaxkt
+from jaxkt.filtering.gaussian import Gaussian
 from jaxkt.filtering.packing import pack
 from jaxkt.fitting.objective import batch_loss
+from jaxkt.models.lens.forecasts import of_draws
 from tests.helpers import answers_of, fit, learners, raw_parameters, sigmoid, with_parameters
 
 
@@ -33,19 +35,20 @@ def divergence(posterior, prior):
 
 
 def reference(fitted, data):
-    """For each answer: the logit's mean and variance, the shared belief before and after, the skills' KL."""
+    """For each answer: the logit's moments and limits, the shared belief before and after, the skills' KL."""
     values, model = raw_parameters(fitted), fitted.filter
-    shared_size, own_size = model.latent_size, model.skill_size
+    shared_size, own_size = model.form.latent_size, model.form.skill_size
     for answers in answers_of(fitted, data):
         shared, rows, seen_at, previous = (np.zeros(shared_size), np.ones(shared_size)), {}, {}, 0
         for item, skills, correct, step in answers:
             if step != previous and model.dynamic:
-                shared = forecast(values, "forecast", shared, [], (1, 6))
+                shared = forecast(values, "forecast", shared, [0], (1, 6))
             for skill in skills:
                 gap = step - seen_at.get(skill, step)
                 rows.setdefault(skill, (np.zeros(own_size), np.ones(own_size)))
                 if gap and model.dynamic:
-                    rows[skill] = forecast(values, "recall", rows[skill], np.log1p(gap) / 2, (2, 4))
+                    control = np.r_[np.log1p(gap) / 2, 0, values["skill_vector"][skills].mean(axis=0)]
+                    rows[skill] = forecast(values, "recall", rows[skill], control, (2, 4))
             hard = (
                 values["mean_difficulty"]
                 + values["skill_offset"][skills].mean()
@@ -66,7 +69,8 @@ def reference(fitted, data):
                 skills_divergence += divergence(updated, rows[skill])
                 rows[skill], seen_at[skill] = updated, step
             previous = step
-            yield loadings @ mean - hard, loadings**2 @ variance, before, shared, skills_divergence
+            limits = sigmoid(np.r_[embedding, 1] @ values["limits"] - 5) / 2
+            yield (loadings @ mean - hard, loadings**2 @ variance, *limits), before, shared, skills_divergence
 
 
 @pytest.fixture(scope="module")
@@ -86,8 +90,9 @@ def in_steps(size=3):
 @pytest.mark.parametrize("kind", ["dynamic", "static"])
 def test_matches_a_product_of_gaussians_in_float64(kind, request):
     fitted, test = request.getfixturevalue(kind), in_steps()
-    mean, variance = np.array([row[:2] for row in reference(fitted, test)]).T
+    mean, variance, guess, slip = np.array([row[0] for row in reference(fitted, test)]).T
     trace = fitted.trace(test)
+    trace = {name: (trace[name].to_numpy() - guess) / (1 - guess - slip) for name in ("p_correct", "upper")}
     np.testing.assert_allclose(
         trace["p_correct"], sigmoid(mean / np.sqrt(1 + np.pi * variance / 8)), atol=2e-5
     )
@@ -110,7 +115,7 @@ def test_predictive_loss_is_log_loss_plus_each_answers_divergence(dynamic):
     test = in_steps()
     p = dynamic.predict(test)
     divergences = sum(
-        divergence(after, before) + skills for _, _, before, after, skills in reference(dynamic, test)
+        divergence(after, before) + skills for _, before, after, skills in reference(dynamic, test)
     )
     expected = -np.log(np.where(test.correct, p, 1 - p)).sum() + 0.5 * divergences
     assert total_loss(dynamic, test, beta=0.5) == pytest.approx(expected, rel=1e-4)
@@ -119,8 +124,8 @@ def test_predictive_loss_is_log_loss_plus_each_answers_divergence(dynamic):
 def test_elbo_takes_one_divergence_from_each_steps_prior_to_its_posterior(dynamic):
     test = in_steps()
     rows = list(reference(dynamic, test))
-    expected = sum(divergence(rows[row + 2][3], rows[row][2]) for row in range(0, len(rows), 3))
-    expected += sum(row[4] for row in rows)
+    expected = sum(divergence(rows[row + 2][2], rows[row][1]) for row in range(0, len(rows), 3))
+    expected += sum(row[3] for row in rows)
     with_it, without = (total_loss(dynamic, test, objective="elbo", beta=beta) for beta in (1.0, 0.0))
     assert with_it - without == pytest.approx(expected, rel=1e-3)
 
@@ -158,6 +163,65 @@ def test_the_forecast_learns_what_a_control_does():
     assert jaxkt.evaluate(fit(jaxkt.LENS(controls="taught"), train), test).auc > 0.75
 
 
-def test_the_elbo_learns_to_predict():
-    train, test = learners(students=300).split()
-    assert jaxkt.evaluate(fit(jaxkt.LENS(objective="elbo"), train), test).auc > 0.72
+def test_the_papers_form_learns_to_predict_without_skills():
+    train, test = learners(students=300, step=np.arange(9000) // 5).split()
+    fitted = fit(jaxkt.LENS(preset="paper"), train)
+    assert jaxkt.evaluate(fitted, test).auc > 0.72
+    assert "skill" not in fitted.params.layout.tables
+
+
+def test_a_forecast_of_draws_carries_a_belief_through_a_linear_network_exactly():
+    belief, slope = Gaussian(np.array([0.01, -0.02]), np.array([1e-4, 4e-4])), 0.7
+
+    def linear(inputs):
+        return jax.numpy.concatenate([slope * inputs[:2], np.zeros(2), np.full(2, -15.0)])
+
+    moved, kept = of_draws(linear, belief, np.zeros(0), (1, 1)), sigmoid(1)
+    factor = kept + (1 - kept) * slope
+    np.testing.assert_allclose(moved.mean, factor * belief.mean, rtol=1e-3)
+    np.testing.assert_allclose(moved.variance, factor**2 * belief.variance + 1e-6, rtol=5e-3)
+
+
+def test_an_unreliable_source_gets_a_low_weight_and_a_weight_of_zero_leaves_no_trace():
+    rng, data = np.random.default_rng(0), learners(students=300)
+    copied = rng.random(len(data)) < 0.5
+    data = jaxkt.from_arrays(
+        student=data.student,
+        item=data.item,
+        correct=np.where(copied, rng.permutation(data.correct), data.correct),
+        columns={"kind": np.where(copied, "homework", "test")},
+    )
+    fitted = fit(jaxkt.StaticLENS(source="kind", reliability={"test": 1}), data)
+    weights = dict(fitted.parameters("kind").select("kind", "reliability").rows())
+    assert weights["test"] == 1 and weights["homework"] < 0.4
+    student = with_parameters(fitted, reliability=np.array([0, 1, 0.5])).start()
+    order = fitted.coding.axes["kind"].texts
+    assert student.update(0, True, kind=order[0]).predict(1) == pytest.approx(student.predict(1))
+    assert student.update(0, True, kind=order[1]).predict(1) > student.predict(1) + 0.01
+
+
+def test_uncertainty_splits_the_entropy_as_the_posterior_does(dynamic):
+    test = in_steps()
+    mean, variance, guess, slip = np.array([row[0] for row in reference(dynamic, test)]).T[..., None]
+    p = guess + (1 - guess - slip) * sigmoid(
+        mean + np.sqrt(variance) * norm.ppf((np.arange(4000) + 0.5) / 4000)
+    )
+    aleatoric, split = bernoulli.entropy(p).mean(axis=1), dynamic.uncertainty(test)
+    np.testing.assert_allclose(split["aleatoric"], aleatoric, atol=2e-3)
+    np.testing.assert_allclose(split["epistemic"], bernoulli.entropy(p.mean(axis=1)) - aleatoric, atol=2e-3)
+    assert split["epistemic"][0] > split["epistemic"][29]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"preset": "theirs"}, "preset must be one of"),
+        ({"forecast_from": "x"}, "moments, draws"),
+        ({"reliability": {"test": 1}}, "needs source="),
+        ({"source": "kind", "reliability": {"test": -1}}, "at least 0"),
+        ({"curriculum": 0}, "at least 1"),
+    ],
+)
+def test_bad_settings_are_named(settings, message):
+    with pytest.raises(jaxkt.InputError, match=message):
+        jaxkt.LENS(**settings)

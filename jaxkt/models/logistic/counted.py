@@ -12,6 +12,7 @@ from jaxtyping import Array
 from jaxkt.data.bank import ItemBank
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.sorting import latest, run_starts, stable_order
+from jaxkt.filtering.interface import DAY
 from jaxkt.filtering.lookup import Events, Inputs, SkillTable
 from jaxkt.filtering.packing import Batch, gather, round_up
 from jaxkt.filtering.params import Param
@@ -19,7 +20,7 @@ from jaxkt.filtering.sequences import SequenceModel
 from jaxkt.settings import require_positive
 
 ANSWERS_A_BATCH = 1 << 15
-HOUR, DAY = 3600, 86_400
+HOUR = 3600
 
 
 @dataclass(frozen=True)

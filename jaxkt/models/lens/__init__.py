@@ -1,0 +1,1 @@
+"""Dynamic LENS (Christie, Cook and Rafferty 2024), and static LENS as its case without a forecast."""
