@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
@@ -23,6 +24,11 @@ class DKT(NeuralFilter):
     """
 
     width: int = 64
+
+    @property
+    def lanes(self) -> int:  # type: ignore[override]
+        # Each step of the scan sweeps all weights and their gradients, a cost that more lanes share.
+        return int(np.clip(self.width**2 // 128, 32, 256))
 
     @property
     def network(self) -> Network:
