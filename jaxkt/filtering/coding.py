@@ -275,7 +275,7 @@ class Coding:
 
     def encode(self, data: Responses) -> Coded:
         if self.timed and data.time is None:
-            remedy = ", or fit with uses_time=False" if self.model.uses_time is None else ""
+            remedy = ", or set uses_time=False" if self.model.uses_time is None else ""
             raise InputError(
                 f"This model uses elapsed time, but the data has no times. Name the time column{remedy}."
             )

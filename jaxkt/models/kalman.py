@@ -13,10 +13,11 @@ from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
 from jaxkt.filtering.constraints import Positive
 from jaxkt.filtering.gaussian import Gaussian, JointGaussian
-from jaxkt.filtering.interface import DAY, Filter, Logit, Query, Scalar, SkillState
+from jaxkt.filtering.interface import Filter, Logit, Query, Scalar, SkillState
 from jaxkt.filtering.parametric import Minibatches
 from jaxkt.filtering.params import Param
 from jaxkt.models.difficulty import difficulty, difficulty_params, without_difficulty
+from jaxkt.models.pauses import pause
 from jaxkt.settings import require_count, require_positive
 
 MOST_FACTORS, MOST_RECENT = 64, 8
@@ -120,7 +121,7 @@ class KalmanTracer(Filter):
         return SkillState(JointGaussian(jnp.zeros(self.factors), jnp.eye(self.factors)), skill)
 
     def forecast(self, params: Any, state: SkillState, query: Query) -> SkillState:
-        fading = params["factor_fading_a_step"] + params["factor_fading_by_time"] * _root_days(query.elapsed)
+        fading = params["factor_fading_a_step"] + params["factor_fading_by_time"] * pause(query.elapsed)
         fading += params["factor_fading_a_switch"] * query.mean(1.0 * (query.skill_steps != 1))
         limit = JointGaussian(params["factor_limit"], jnp.eye(self.factors))
         return state._replace(shared=state.shared.faded(jnp.exp(-fading), limit))
@@ -128,7 +129,7 @@ class KalmanTracer(Filter):
     def recall(self, params: Any, skills: Skill, query: Query) -> Skill:
         away = jnp.sqrt(jnp.maximum(query.skill_steps - 1, 0))
         fading = params["level_fading_a_step"][None] + jnp.outer(away, params["level_fading_by_steps"])
-        fading += jnp.outer(_root_days(query.skill_elapsed), params["level_fading_by_time"])
+        fading += jnp.outer(pause(query.skill_elapsed), params["level_fading_by_time"])
         return skills._replace(
             level=skills.level.faded(jnp.exp(-fading), Gaussian(jnp.zeros(()), jnp.ones(())))
         )
@@ -190,7 +191,3 @@ class KalmanTracer(Filter):
 
 def _discrimination(params: Any) -> Scalar:
     return params["item_discrimination"] * params["skill_discrimination"]
-
-
-def _root_days(seconds: Array) -> Array:
-    return jnp.sqrt(jnp.maximum(seconds, 0) / DAY)

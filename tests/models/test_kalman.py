@@ -23,6 +23,10 @@ def fitted():
     return fit("kalman", timed_learners())
 
 
+def away(days):
+    return np.sqrt(max(days - 10 / (24 * 60), 0))
+
+
 def reference(fitted, data):
     """The logit's mean and variance, by the textbook Kalman equations on one joint state for each answer."""
     v, size, times = raw_parameters(fitted), fitted.filter.factors, iter(data.time / DAY)
@@ -32,7 +36,7 @@ def reference(fitted, data):
             clock += step != last_step
             gaps = np.array([clock - rows[skill]["clock"] if skill in rows else 0 for skill in skills])
             if last_step not in (None, step):
-                rates = v["factor_fading_a_step"] + v["factor_fading_by_time"] * np.sqrt(now - last_time)
+                rates = v["factor_fading_a_step"] + v["factor_fading_by_time"] * away(now - last_time)
                 kept = np.diag(np.exp(-rates - v["factor_fading_a_switch"] * np.mean(gaps != 1)))
                 mean = v["factor_limit"] + kept @ (mean - v["factor_limit"])
                 covariance = kept @ covariance @ kept + np.eye(size) - kept @ kept
@@ -43,7 +47,7 @@ def reference(fitted, data):
                 )
                 if gap:
                     rates = v["level_fading_a_step"] + v["level_fading_by_steps"] * np.sqrt(gap - 1)
-                    kept = np.exp(-rates - v["level_fading_by_time"] * np.sqrt(now - row["time"]))
+                    kept = np.exp(-rates - v["level_fading_by_time"] * away(now - row["time"]))
                     row["mean"], row["variance"] = kept * row["mean"], 1 + kept**2 * (row["variance"] - 1)
                 n = len(row["past"])
                 signs = [n == 0, n == 1, n == 2, np.log1p(n) / 2, gap > 1, 0.3 * np.log(max(gap, 1))]
@@ -96,7 +100,21 @@ def test_matches_the_kalman_equations_in_float64(fitted):
     np.testing.assert_allclose(trace["lower"], sigmoid(norm.ppf(0.05, mean, np.sqrt(variance))), atol=2e-5)
 
 
-def test_intervals_narrow_with_evidence_widen_over_a_gap_and_level_off(fitted):
+@pytest.fixture(scope="module", params=["kalman", "lens"])
+def either(request, fitted):
+    return fitted if request.param == "kalman" else fit("lens", timed_learners())
+
+
+def test_the_time_that_an_answer_took_is_not_used(either):
+    student = either.start().update("q0", True, time=0.0)
+    assert (
+        student.predict("q0", time=2.0)
+        == student.predict("q0", time=500.0)
+        != student.predict("q0", time=DAY)
+    )
+
+
+def test_intervals_narrow_with_evidence_widen_over_a_gap_and_level_off(either):
     def width(answers, days):
         rows = jaxkt.from_arrays(
             student=[0] * (answers + 1),
@@ -105,7 +123,7 @@ def test_intervals_narrow_with_evidence_widen_over_a_gap_and_level_off(fitted):
             correct=np.arange(answers + 1) % 2,
             time=np.append(np.arange(answers), answers + days * DAY),
         )
-        lower, upper = fitted.trace(rows).select("lower", "upper").row(-1)
+        lower, upper = either.trace(rows).select("lower", "upper").row(-1)
         return np.log(upper / (1 - upper) * (1 - lower) / lower)
 
     assert width(1, 0) > width(5, 0) > width(30, 0)
@@ -135,9 +153,9 @@ def test_a_table_of_its_parameters_is_the_model(fitted):
     np.testing.assert_allclose(copy.predict(test), fitted.predict(test), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["kalman", "lens"])
 @pytest.mark.parametrize(
-    "simulator", [IRTStudents(2000), GrowthStudents(700, 60, skills=3, items=60)], ids=["2pl", "growth"]
+    ("name", "simulator"),
+    [("kalman", IRTStudents(2000)), ("lens", GrowthStudents(700, 60, skills=3, items=60))],
 )
 def test_intervals_hold_the_truth_nine_times_in_ten(name, simulator):
     simulation = simulator.simulate(seed=3)

@@ -16,12 +16,15 @@ def network(values, name, inputs):
     return hidden @ values[f"{name}.output.kernel"] + values[f"{name}.output.bias"]
 
 
-def forecast(values, name, belief, control, rates):
+def forecast(values, name, belief, control, missed, rates):
     mean, variance = belief
-    inputs = np.r_[2 * np.tanh(mean / 2), variance - 1, control]
+    inputs = np.r_[2 * np.tanh(mean / 2), variance - 1, control, 2 * np.tanh(missed / 4), 0]
     target, gate, spread = np.split(network(values, name, inputs), 3)
     kept = sigmoid(gate + np.linspace(*rates, len(gate)))
-    return kept * mean + (1 - kept) * target, kept**2 * variance + (1 - kept**2) * sigmoid(spread + 1) + 1e-6
+    mean = kept * mean + (1 - kept) * target
+    variance = kept**2 * variance + (1 - kept**2) * sigmoid(spread + 1) + 1e-6
+    kept = np.exp(-missed * values[f"{name}_fading"][0])
+    return kept * mean, 1 + kept**2 * (variance - 1)
 
 
 def product(belief, factor_mean, factor_variance):
@@ -42,13 +45,13 @@ def reference(fitted, data):
         shared, rows, seen_at, previous = (np.zeros(shared_size), np.ones(shared_size)), {}, {}, 0
         for item, skills, correct, step in answers:
             if step != previous and model.dynamic:
-                shared = forecast(values, "forecast", shared, [0], (1, 6))
+                shared = forecast(values, "forecast", shared, [], 0, (1, 6))
             for skill in skills:
                 gap = step - seen_at.get(skill, step)
                 rows.setdefault(skill, (np.zeros(own_size), np.ones(own_size)))
                 if gap and model.dynamic:
-                    control = np.r_[np.log1p(gap) / 2, 0, values["skill_vector"][skills].mean(axis=0)]
-                    rows[skill] = forecast(values, "recall", rows[skill], control, (2, 4))
+                    control = values["skill_vector"][skills].mean(axis=0)
+                    rows[skill] = forecast(values, "recall", rows[skill], control, np.sqrt(gap - 1), (2, 4))
             hard = (
                 values["mean_difficulty"]
                 + values["skill_offset"][skills].mean()

@@ -20,7 +20,7 @@ from jaxkt.models.lens.forecasts import FORECASTS
 from jaxkt.models.networks import FeedForward, Network
 from jaxkt.settings import require_at_least, require_choice, require_count, require_positive
 
-DEFAULT_BETA = {"predictive": 0.005, "elbo": 1.0}
+DEFAULT_BETA = {"predictive": 0.001, "elbo": 1.0}
 WEIGHT_SD = 0.5
 
 
@@ -131,14 +131,14 @@ class Settings(Parametric):
 
     @property
     def networks(self) -> dict[str, Network]:
-        (item, latent), own, timed = self.sizes, self.form.skill_size, self.uses_time is not False
+        (item, latent), own = self.sizes, self.form.skill_size
         networks = {"encoder": Network(FeedForward, (item + 1, self.width, 2 * latent))}
         if self.dynamic:
-            inputs = 2 * self.form.latent_size + len(self.controls) + timed
+            inputs = 2 * self.form.latent_size + len(self.controls) + 2
             networks["forecast"] = Network(FeedForward, (inputs, self.width, 3 * self.form.latent_size))
         if self.dynamic and own:
             networks["recall"] = Network(
-                FeedForward, (2 * own + 1 + timed + self.form.embedding_size, -(-self.width // 2), 3 * own)
+                FeedForward, (2 * own + 2 + self.form.embedding_size, -(-self.width // 2), 3 * own)
             )
         if self.form.decoder_width:
             networks["decoder"] = Network(FeedForward, (item + latent, self.form.decoder_width, 1))
@@ -162,6 +162,9 @@ class Settings(Parametric):
                 for name, network in self.networks.items()
             },
         }
+        for name, size in ("forecast", form.latent_size), ("recall", form.skill_size):
+            if name in self.networks:
+                params[f"{name}_fading"] = Param(np.full((2, size), 0.05), Positive(), prior_sd=1.0)
         if not form.decoder_width:
             params["limits"] = Param(np.zeros((self.sizes[0] + 1, 2)), prior_sd=WEIGHT_SD)
         if form.embedding_size:

@@ -16,6 +16,7 @@ from jaxkt.models.difficulty import difficulty, without_difficulty
 from jaxkt.models.item_curves import curve
 from jaxkt.models.lens.forecasts import FORECASTS, fixed_noise
 from jaxkt.models.lens.settings import DEFAULT_BETA, Settings
+from jaxkt.models.pauses import pause
 
 DRAWS = 32
 FIRST_LIMIT = -5.0  # guesses and slips start near 0, or they would cut intervals short where there are none
@@ -45,7 +46,7 @@ class LENS(Settings, Filter):
         decoder_width: hidden units of the decoder. With 0, predictions need no sampling.
         objective: `"predictive"` scores each answer from the belief before it. `"elbo"` reconstructs a step's
             answers from that step's posterior. Both add `beta` times the KL from posterior to prior.
-        beta: by default 0.005 for `"predictive"` and 1 for `"elbo"`.
+        beta: by default 0.001 for `"predictive"` and 1 for `"elbo"`.
         forecast_from: the forecast network sees the belief's `"moments"`, or `"draws"` from it.
         controls: numeric columns for the forecast, on a scale near 1. They must be known before the answer.
         uses_time: give the forecast the elapsed time too; by default, if the training data has times.
@@ -61,24 +62,30 @@ class LENS(Settings, Filter):
         return SkillState(*(Gaussian(jnp.zeros(size), jnp.ones(size)) for size in sizes))
 
     def forecast(self, params: Any, state: SkillState, query: Query) -> SkillState:
-        control = jnp.concatenate([query.controls, *self._time_input(query.elapsed)])
-        return state._replace(shared=self._moved("forecast", params, state.shared, control, (1, 6)))
+        gaps = jnp.stack([0.0, pause(query.elapsed)])
+        return state._replace(
+            shared=self._moved("forecast", params, state.shared, query.controls, gaps, (1, 6))
+        )
 
     def recall(self, params: Any, skills: Gaussian, query: Query) -> Gaussian:
-        gaps = [0.5 * jnp.log1p(query.skill_steps)[:, None], *self._time_input(query.skill_elapsed)]
-        if "skill_vector" in params:
-            gaps.append(jnp.tile(params["skill_vector"], (len(query.weights), 1)))
-        return self._moved("recall", params, skills, jnp.concatenate(gaps, axis=-1), (2, 4))
+        which = jnp.tile(params.get("skill_vector", jnp.zeros(0)), (len(query.weights), 1))
+        gaps = jnp.stack(
+            [jnp.sqrt(jnp.maximum(query.skill_steps - 1, 0)), pause(query.skill_elapsed)], axis=1
+        )
+        return self._moved("recall", params, skills, which, gaps, (2, 4))
 
-    def _time_input(self, seconds: Array) -> list[Array]:
-        return [] if self.uses_time is False else [0.2 * jnp.log1p(jnp.maximum(seconds, 0) / 60)[..., None]]
-
-    def _moved(self, name: str, params: Any, belief: Gaussian, control: Array, memory: Any) -> Gaussian:
+    def _moved(
+        self, name: str, params: Any, belief: Gaussian, control: Array, gaps: Array, memory: Any
+    ) -> Gaussian:
+        """`gaps` has the square roots of the steps missed, and of the days."""
         if name not in self.networks:
             return belief
-        return FORECASTS[self.forecast_from](
+        control = jnp.concatenate([control, 2 * jnp.tanh(gaps / 4)], axis=-1)
+        moved = FORECASTS[self.forecast_from](
             partial(self.networks[name], params[name]), belief, control, memory
         )
+        # A network cannot be trusted with a gap longer than any in training; this makes it end at the prior.
+        return moved.faded(jnp.exp(-gaps @ params[f"{name}_fading"]), Gaussian(jnp.zeros(()), jnp.ones(())))
 
     def embedding(self, params: Any, query: Query) -> Array:
         own = params["item_vector"]
