@@ -23,6 +23,7 @@ from jaxkt.data.building import from_arrays
 from jaxkt.data.reading import read
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import FitWarning
+from jaxkt.filtering.compiling import compiled
 from jaxkt.filtering.driver import blank_lanes, emit_probability, scan_lanes
 from jaxkt.filtering.packing import pack
 from jaxkt.fitting.objective import batch_loss
@@ -149,8 +150,8 @@ def gradients_are_finite(case: Case) -> None:
         return
     events, coding = fitted.coding.encode(case.data)
     (batch,) = pack(events)
-    slope = jax.jit(jax.grad(lambda params, *data: batch_loss(fitted.filter, params, *data)[0].sum()))
-    gradient = slope(fitted.params, coding.table, batch.events)
+    slope = compiled()(jax.grad(lambda *inputs: batch_loss(*inputs)[0].sum(), argnums=1))
+    gradient = slope(fitted.filter, fitted.params, coding.table, batch.events)
     for name, values in zip(gradient.layout.names, gradient.values, strict=True):
         assert np.isfinite(values).all(), f"The gradient of {name} is not finite."
 
@@ -193,7 +194,7 @@ def long_histories_stay_right(case: Case) -> None:
         params, carry = jax.tree.map(
             lambda leaf: leaf.astype(float) if leaf.dtype.kind == "f" else leaf, start
         )
-        scan = jax.jit(scan_lanes, static_argnums=(0, 1))
+        scan = compiled(static=2)(scan_lanes)
         exact = np.asarray(
             scan(fitted.filter, emit_probability, params, coding.table, batch.events, carry)[1]
         )

@@ -11,6 +11,7 @@ from jaxkt.data.responses import BLANK
 from jaxkt.filtering.lookup import Events
 
 CELLS_A_BATCH = 1 << 17
+SMALL_BATCH = 512  # cells
 WIDE_ENOUGH = 128  # lanes; more of them stop paying on a CPU
 SHORT_LANE = 2048  # histories up to this long always share one shape
 
@@ -114,7 +115,8 @@ def batches_of_rows(starts: np.ndarray, lengths: np.ndarray, steps: int, cells: 
     lane, offset = _first_fit(lengths, steps)
     used = int(lane.max()) + 1
     batches = -(-used // max(cells // steps, 1))
-    lanes = round_up(-(-used // batches))
+    # Small tables all get one shape, as compiling costs far more than a few empty lanes.
+    lanes = round_up(-(-used // batches), least=max(min(SMALL_BATCH, cells) // steps, 1))
     batches = -(-used // lanes)
     # Lanes are dealt out in turn, which gives every batch the same mix of long and short histories.
     batch = lane % batches

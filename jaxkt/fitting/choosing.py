@@ -72,7 +72,7 @@ def fit_filter(
         from jaxkt.fitting.early_stopping import fit_with_early_stopping
 
         if options.standard_errors:
-            raise InputError("A model that stops early is at no maximum, so it has no standard errors.")
+            raise InputError("A model trained by minibatches is at no maximum, so it has no standard errors.")
         outcome = fit_with_early_stopping(
             model.minibatches, coding, space, train, events, valid, seed, progress
         )

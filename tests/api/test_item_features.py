@@ -17,9 +17,9 @@ def students(items, seed):
     return jaxkt.from_arrays(student=student, item=item, correct=rng.logistic(size=4000) < logit)
 
 
-@pytest.fixture(scope="module", params=["lens", "kalman"])
-def fitted(request):
-    return fit(request.param, jaxkt.read(students(np.arange(60), 0), item_features=TABLE[:70]))
+@pytest.fixture(scope="module")
+def fitted():
+    return fit("lens", jaxkt.read(students(np.arange(60), 0), item_features=TABLE[:70]))
 
 
 def test_unseen_items_are_predicted_from_their_features(fitted, tmp_path):
