@@ -22,7 +22,8 @@ from jaxkt.reporting.tables import laid_out
 
 # The slowest first, so that the cores finish together.
 MODELS = ["gkt", "akt", "saint", "simplekt", "qikt", "dkvmn", "deep-irt", "sakt", "dkt", "kancd", "ncdm"]
-MODELS += ["lens", "static-lens", "mirt", "das3h", "best-lr", "pfa", "afm", "elo", "irt", "bkt"]
+MODELS += ["kalman", "lens", "static-lens", "mirt", "das3h", "best-lr", "pfa", "afm", "elo", "irt", "bkt"]
+KEPT = str(Path(__file__).parent / ".results")
 
 
 def both(pattern):
@@ -91,7 +92,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", nargs="+", choices=DATA, default=list(DATA))
     parser.add_argument("--models", nargs="+", default=MODELS)
-    parser.add_argument("--keep", default=str(Path(__file__).parent / ".results"), help="for finished fits")
+    parser.add_argument("--keep", default=KEPT, help="for finished fits")
     parser.add_argument("--core", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if "JAXKT_DATA" not in os.environ:

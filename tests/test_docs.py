@@ -1,4 +1,7 @@
-"""Each page's `python` and `bash` blocks run in order, in one empty folder."""
+"""Each page's `python` and `bash` blocks run in order, in one empty folder.
+
+A block that opens with a file's name in a comment is saved as that file.
+"""
 
 import importlib.util
 import re
@@ -30,6 +33,10 @@ def test_examples_run(page, tmp_path, monkeypatch, request):
     reader = ModuleType("reader")
     monkeypatch.setitem(sys.modules, "reader", reader)
     for language, code in blocks(page):
+        if file := re.match(r"# (\w+\.py)\n", code):
+            (tmp_path / file[1]).write_text(code)
+            monkeypatch.syspath_prepend(tmp_path)
+            continue
         if language == "python":
             exec(compile(code, page.name, "exec"), vars(reader))
             continue
