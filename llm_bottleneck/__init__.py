@@ -5,6 +5,13 @@ from jaxkt.lazy import lazy_attributes
 _HOMES = {
     "LanguageBottleneck": "llm_bottleneck.bottleneck",
     "Direct": "llm_bottleneck.direct",
+    "train_decoder": "llm_bottleneck.training.decoder",
+    "warm_start": "llm_bottleneck.training.warm_start",
+    "train_encoder": "llm_bottleneck.training.encoder",
+    "read_config": "llm_bottleneck.training.config",
+    "judge": "llm_bottleneck.judging.rubric",
+    "state_distance": "llm_bottleneck.judging.distance",
+    "TrueState": "llm_bottleneck.judging.states",
     "Prompts": "llm_bottleneck.prompts",
     "ReplyWarning": "llm_bottleneck.run",
     "Backend": "llm_bottleneck.backends.interface",

@@ -1,24 +1,23 @@
 """The language bottleneck of Berthon and van der Schaar (2025)."""
 
 # ruff: noqa: RUF009  (`unsaved` returns a dataclass field)
-import json
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxkt.api import registry
+from jaxkt.api import registry, storage
 from jaxkt.api.model import FittedModel, Saved
 from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
 from jaxkt.settings import require_choice, require_count
 from llm_bottleneck.backends.interface import Backend
 from llm_bottleneck.belief import fitted_belief, restore_belief
-from llm_bottleneck.settings import LanguageModelSettings, unsaved
+from llm_bottleneck.settings import LanguageModelSettings, is_saved, is_saved_model, texts_of, unsaved
 
 if TYPE_CHECKING:
     import polars as pl
@@ -33,6 +32,7 @@ class LanguageBottleneck(LanguageModelSettings):
     """An encoder summarises a student's answers in words, and a decoder predicts from those words alone.
 
     Attributes:
+        model: also the folder of a trained bottleneck, which supplies each setting left at its default.
         encoder, decoder: in place of `model`, for that half.
         local: the half, "encoder" or "decoder", that runs on this machine although there is an `endpoint`.
         budget: the most tokens in a summary.
@@ -59,9 +59,12 @@ class LanguageBottleneck(LanguageModelSettings):
     summary_notes: Any = unsaved(None)
 
     def __post_init__(self) -> None:
+        if is_saved_model(self.model):
+            self._take_settings_of(Path(str(self.model)).expanduser())
         require_count(self, 1, "budget", "candidates", *(() if self.chunk is None else ["chunk"]))
         require_choice(self, "local", (None, "encoder", "decoder"))
-        object.__setattr__(self, "examples", _texts(self.examples))
+        examples = texts_of(self.examples, "examples must be a summary, or a list of summaries.")
+        object.__setattr__(self, "examples", examples)
         sources = [name for name in ("belief", "summaries") if getattr(self, name) is not None]
         idle = [name for name in _ENCODER_SETTINGS if _is_set(getattr(self, name))]
         if sources and (clashing := [*sources[1:], *idle, *["candidates"] * (self.candidates > 1)]):
@@ -69,6 +72,22 @@ class LanguageBottleneck(LanguageModelSettings):
                 f"{sources[0]} replaces the encoder, so {clashing[0]} would do nothing. Drop one."
             )
         super().__post_init__()
+
+    def _take_settings_of(self, trained: Path) -> None:
+        """An adapter works only with the prompts, and the other half, that it was trained with."""
+        document = storage.read_document(trained / storage.MANIFEST, storage.MODEL_FORMAT)
+        if document.get("model") != "lbm":
+            raise InputError(
+                f"{trained} is a saved model, but not an lbm. Give a bottleneck or a language model."
+            )
+        replaced = _ENCODER_SETTINGS if self.belief is not None or self.summaries is not None else ()
+        if document["details"].get("belief") and not replaced:
+            raise InputError(f"{trained} words a fitted belief. Open it with jaxkt.load, or set belief.")
+        saved = registry.converted_settings(type(self), document["settings"])
+        for setting in filter(is_saved, fields(self)):
+            unset = setting.name == "model" or getattr(self, setting.name) == setting.default
+            if unset and setting.name in saved and setting.name not in replaced:
+                object.__setattr__(self, setting.name, saved[setting.name])
 
     @property
     def model_fields(self) -> tuple[str, ...]:
@@ -125,15 +144,3 @@ class LanguageBottleneck(LanguageModelSettings):
 
 def _is_set(value: Any) -> bool:
     return value is not None and (not isinstance(value, str | tuple) or bool(value))
-
-
-def _texts(examples: Any) -> tuple[str, ...]:
-    """One text, several, or several as a JSON list, which is how a command line gives them."""
-    if isinstance(examples, str):
-        with suppress(ValueError):
-            if isinstance(listed := json.loads(examples), list):
-                return _texts(listed)
-        return (examples,) if examples else ()
-    if not isinstance(examples, Sequence) or not all(isinstance(example, str) for example in examples):
-        raise InputError("examples must be a summary, or a list of summaries.")
-    return tuple(examples)

@@ -13,6 +13,7 @@ from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
 from llm_bottleneck.markup import plain_text
 from llm_bottleneck.prompts import Answer, Question
+from llm_bottleneck.text import without
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,17 @@ def require_text(data: Responses) -> None:
         )
 
 
+def as_shown(text: str, html: bool, omit: Sequence[str]) -> str:
+    """A question's text as a model reads it."""
+    return without(omit, (html and plain_text(text)) or text)
+
+
 class Transcript:
     """A table of answers in words."""
 
-    def __init__(self, data: Responses, constructs: bool, html: bool) -> None:
+    def __init__(
+        self, data: Responses, constructs: bool, html: bool, omit: Sequence[str] = (), grouped: bool = False
+    ) -> None:
         require_text(data)
         self.data, bank = data, data.bank
         names = [bank.skill_text.get(skill, skill) for skill in bank.skills.texts]
@@ -56,8 +64,9 @@ class Transcript:
         def question(item: int, combination: int) -> Question:
             text = bank.item_text[bank.items.texts[item]]
             skills = [names[code] for code in bank.combination_skills[combination] if code >= 0]
-            shown = ", ".join(name for name in skills if constructs and name != NO_SKILL)
-            return Question((html and plain_text(text)) or text, shown)
+            named = ", ".join(name for name in skills if name != NO_SKILL)
+            group = (named or "questions") if grouped else ""
+            return Question(as_shown(text, html, omit), named if constructs else "", group)
 
         self.questions = list(map(question, data.item.tolist(), data.combination.tolist()))
 

@@ -17,10 +17,12 @@ from jaxkt.cli.model_options import (
     Targets,
     parse_settings,
     require_table_path,
+    write,
 )
 from jaxkt.cli.printing import print_own_counts
 from jaxkt.cli.scoring_commands import build_all
 from jaxkt.errors import InputError
+from llm_bottleneck.training import commands as training
 
 app = typer.Typer(
     help="Summarise students in words, and predict their answers from the words alone.",
@@ -28,6 +30,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(training.app)
 
 ModelName = Annotated[
     str | None,
@@ -129,11 +132,55 @@ def estimate(
     typer.echo(json.dumps(costs, indent=2))
 
 
+@app.command()
+def judge(
+    summaries: Annotated[
+        Path, typer.Argument(metavar="SUMMARIES", help="A table of students and summaries.")
+    ],
+    states: Annotated[Path, typer.Option(metavar="FILE", help="The simulator's table of true states.")],
+    by: Annotated[
+        str,
+        typer.Option(
+            metavar="HOW",
+            help="rubric: --model marks each summary. "
+            "decoder: how far --model's predictions from it are from those of the true state.",
+        ),
+    ] = "rubric",
+    model: ModelName = None,
+    out: Out = None,
+    settings: Settings = None,
+    questions: Annotated[int, typer.Option(metavar="N", help="decoder: how many to ask.")] = 40,
+    rule: Annotated[str, typer.Option(metavar="NAME", help="decoder: the simulator's rule.")] = "in-order",
+    seed: Seed = 0,
+) -> None:
+    """Score summaries of simulated students against their true states."""
+    import llm_bottleneck
+
+    if out is not None:
+        require_table_path(out, summaries, states)
+    if by == "rubric":
+        chosen = parse_settings(settings) | ({} if model is None else {"model": model})
+        table, label = llm_bottleneck.judge(summaries, states, **chosen), "Model-labelled means"
+    elif by == "decoder":
+        asking = {"questions": questions, "rule": rule, "seed": seed}
+        table = llm_bottleneck.state_distance(_bottleneck(model, settings, seed), summaries, states, **asking)
+        label = "Means"
+    else:
+        raise InputError(f"--by takes rubric or decoder, not {by!r}.")
+    _emit(table, out)
+    means = {column.name: column.mean() for column in table if column.dtype.is_float()}
+    listed = "; ".join(
+        f"{name.replace('_', ' ')} {mean:.3f}" for name, mean in means.items() if mean is not None
+    )
+    typer.echo(f"{label}: {listed}.", err=True)
+
+
 def _bottleneck(model: str | None, settings: list[str] | None, seed: int) -> Any:
     from jaxkt.api import registry, storage
+    from llm_bottleneck.settings import is_saved_model
 
     chosen = parse_settings(settings)
-    if model is None or not Path(model, storage.MANIFEST).expanduser().is_file():
+    if model is None or not is_saved_model(model):
         built: Any = registry.build("lbm", chosen | ({} if model is None else {"model": model}))
         if built.calibrate:
             raise InputError(
@@ -149,18 +196,20 @@ def _bottleneck(model: str | None, settings: list[str] | None, seed: int) -> Any
 
 
 def _report(bottleneck: Any, table: Any, out: Path | None, estimated: bool) -> None:
-    from jaxkt.data.writing import write_table
     from llm_bottleneck.settings import cost_of
 
     if estimated:
         typer.echo(json.dumps(cost_of(bottleneck.usage), indent=2))
         return
+    _emit(table, out)
+    print_own_counts("lbm", bottleneck.usage)
+
+
+def _emit(table: Any, out: Path | None) -> None:
     if out is None:
         typer.echo(table.write_ndjson(), nl=False)
     else:
-        write_table(table, out)
-        typer.echo(f"Wrote {len(table):,} rows to {out}.", err=True)
-    print_own_counts("lbm", bottleneck.usage)
+        write(table, out)
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,25 @@ from llm_bottleneck.run import Run
 from llm_bottleneck.text import quoted
 
 _SUREST = 30.0  # larger log-odds would round to the probability 1, which marks a hard answer
+_WORST_SURPRISE = 10.0  # what a wrong hard answer or an unreadable one costs
+
+
+class Predictions(NamedTuple):
+    """A decoder's log-odds on some questions, and how the student did on them."""
+
+    log_odds: np.ndarray
+    correct: np.ndarray
+
+    @property
+    def hits(self) -> np.ndarray:
+        """Whether each prediction came true. An unreadable one did not."""
+        return np.where(self.correct, self.log_odds >= 0, self.log_odds < 0)
+
+    @property
+    def surprises(self) -> np.ndarray:
+        """Each answer's log-loss, bounded."""
+        against = np.where(self.correct, -self.log_odds, self.log_odds)
+        return np.logaddexp(0, np.fmin(against, _WORST_SURPRISE))
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from jaxkt.errors import InputError
-from llm_bottleneck.backends.interface import Backend, Request
+from llm_bottleneck.backends.interface import Backend, Reply, Request
 from llm_bottleneck.cases import History
-from llm_bottleneck.decoder import Decoder
+from llm_bottleneck.decoder import Decoder, Predictions
 from llm_bottleneck.prompts import Answer, Prompts
 from llm_bottleneck.run import Run
 from llm_bottleneck.text import quoted, without_unfinished_sentence
 
 WORDS_A_TOKEN = 0.75
 _CANDIDATE_TEMPERATURE = 0.8
-_WORST_SURPRISE = 10.0  # what a wrong hard answer or an unreadable one costs a candidate
 
 
 class Summary(NamedTuple):
@@ -94,7 +93,11 @@ class LanguageEncoder:
                 "The encoder's replies hold no summary. If it reasons before it replies, give it room with "
                 "thinking_tokens; otherwise raise budget, or choose another model."
             )
-        return [without_unfinished_sentence(reply.text) if reply.cut else reply.text for reply in replies]
+        return list(map(summary_in, replies))
+
+
+def summary_in(reply: Reply) -> str:
+    return without_unfinished_sentence(reply.text) if reply.cut else reply.text
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,6 @@ def reconstruction_loss(
     asked = [[answer.question for answer in history.answers] for history in histories]
     losses = []
     for history, log_odds in zip(histories, decoder.decode(run, summaries, asked), strict=True):
-        against = np.where([answer.correct for answer in history.answers], -log_odds, log_odds)
-        losses.append(np.logaddexp(0, np.fmin(against, _WORST_SURPRISE)).sum())
+        correct = np.array([answer.correct for answer in history.answers], bool)
+        losses.append(Predictions(log_odds, correct).surprises.sum())
     return np.array(losses)

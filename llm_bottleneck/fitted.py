@@ -114,6 +114,10 @@ class FittedLanguageModel(FittedModel):
             yield run
 
     def transcript(self, run: Run, data: Responses) -> Transcript:
+        self.count_notes(run, data)
+        return self.model.transcript(data)
+
+    def count_notes(self, run: Run, data: Responses) -> None:
         if noted := self.noted_students:
             if noted.isdisjoint(data.students.texts):
                 raise InputError(
@@ -121,7 +125,6 @@ class FittedLanguageModel(FittedModel):
                 )
             present = (data.students.texts[code] for code in data.student[data.starts])
             run.counts["students_with_notes"] += len(noted.intersection(present))
-        return Transcript(data, self.model.shows_skills, self.model.html)
 
     def chances(self, run: Run, log_odds: np.ndarray, unreadable_as: float) -> np.ndarray:
         """If any reply came without log-probabilities, all become hard: a mixture has no honest AUC."""

@@ -10,11 +10,10 @@ import numpy as np
 from jaxkt.api.model import FittedModel, Saved
 from jaxkt.errors import InputError
 from llm_bottleneck.belief import BeliefEncoder, export_belief
-from llm_bottleneck.cases import Case, History
+from llm_bottleneck.cases import Case, History, as_shown
 from llm_bottleneck.encoder import BestOf, Encoder, LanguageEncoder, Summary
 from llm_bottleneck.fitted import FittedLanguageModel, in_groups
 from llm_bottleneck.given import GivenSummaries, read_by_student, read_texts, with_absent_students
-from llm_bottleneck.markup import plain_text
 from llm_bottleneck.prompts import Question
 from llm_bottleneck.run import Run
 
@@ -86,7 +85,7 @@ class FittedBottleneck(FittedLanguageModel):
         return chances.reshape(len(summaries), len(asked))
 
     def log_odds(self, run: Run, cases: Sequence[Case]) -> list[np.ndarray]:
-        summaries = self._summaries(run, self.encoder, [case.history for case in cases])
+        summaries = self.summaries_of(run, [case.history for case in cases])
         return self.decoder.decode(run, summaries, [case.questions for case in cases])
 
     def export(self) -> Saved:
@@ -101,12 +100,34 @@ class FittedBottleneck(FittedLanguageModel):
         return self._encoder_after({})
 
     @cached_property
+    def language_encoder(self) -> LanguageEncoder:
+        model = self.model
+        return LanguageEncoder(
+            model.backends["encoder"],
+            model.wording,
+            budget=model.budget,
+            cot=model.cot,
+            chunk=model.chunk,
+            instruction=model.instruction,
+            examples=model.examples,
+            notes=self.history_notes,
+        )
+
+    @cached_property
     def summary_notes(self) -> dict[str, str]:
         return read_texts(self.model.summary_notes, "notes")
 
     @property
     def noted_students(self) -> set[str]:
         return {*self.history_notes, *self.summary_notes}
+
+    def summaries_of(self, run: Run, histories: Sequence[History]) -> list[str]:
+        """As the decoder gets them, with any notes."""
+        return [text for group in in_groups(histories) for text in self._summaries(run, self.encoder, group)]
+
+    def with_note(self, summary: str, history: History) -> str:
+        note = self.summary_notes.get(history.student)
+        return f"{summary} {self.model.wording.fill('note', note=note)}".strip() if note else summary
 
     def _encoder_after(self, earlier: Mapping[str, str]) -> Encoder:
         model = self.model
@@ -116,33 +137,19 @@ class FittedBottleneck(FittedLanguageModel):
             return GivenSummaries(read_by_student(model.summaries, "summaries"))
         if self.belief is not None:
             return BeliefEncoder(self.belief, model.budget, self.decoder.backend.count_tokens)
-        encoder = LanguageEncoder(
-            model.backends["encoder"],
-            model.wording,
-            budget=model.budget,
-            cot=model.cot,
-            chunk=model.chunk,
-            instruction=model.instruction,
-            examples=model.examples,
-            notes=self.history_notes,
-            earlier=earlier,
-        )
+        encoder = replace(self.language_encoder, earlier=earlier)
         if model.candidates == 1:
             return encoder
         return BestOf([replace(encoder, draw=draw) for draw in range(model.candidates)], self.decoder)
 
     def _summaries(self, run: Run, encoder: Encoder, histories: Sequence[History]) -> list[str]:
-        notes = [self.summary_notes.get(history.student) for history in histories]
-        return [
-            f"{text} {self.model.wording.fill('note', note=note)}".strip() if note else text
-            for text, note in zip(encoder.summarize(run, histories), notes, strict=True)
-        ]
+        return list(map(self.with_note, encoder.summarize(run, histories), histories))
 
     def _question(self, given: Any) -> Question:
         parts = (given,) if isinstance(given, str) else given
-        well_formed = isinstance(parts, Sequence) and len(parts) in (1, 2)
+        well_formed = isinstance(parts, Sequence) and (len(parts) in (1, 2) or isinstance(given, Question))
         if not well_formed or not all(isinstance(part, str) for part in parts) or not parts[0].strip():
             raise InputError(
                 f"A question is its text, or its text and the names of its skills; not {given!r}."
             )
-        return Question((self.model.html and plain_text(parts[0])) or parts[0], *parts[1:])
+        return Question(as_shown(parts[0], self.model.html, self.model.omit), *parts[1:])

@@ -36,7 +36,7 @@ def read_by_student(source: Any, what: str) -> dict[str, Summary]:
     count = table.find("answers")
     cells = Cells(table, [key, text], {count: None} if count else {})
     counts = cells.numbers(count) if count else np.full(cells.height, np.nan)
-    students, texts = (_texts(cells.labels(name)) for name in (key, text))
+    students, texts = (cell_texts(cells.labels(name)) for name in (key, text))
     found: dict[str, Summary] = {}
     for row, (student, words, answers) in enumerate(zip(students, texts, counts, strict=True)):
         if student in found:
@@ -52,7 +52,7 @@ def read_by_student(source: Any, what: str) -> dict[str, Summary]:
     return found
 
 
-def _texts(column: Categories) -> list[str]:
+def cell_texts(column: Categories) -> list[str]:
     texts = [*column.vocabulary.texts, ""]  # a blank's code is -1
     return [texts[code] for code in column.codes]
 
@@ -73,12 +73,14 @@ def read_questions(path: Path, skills: bool) -> dict[str, Question]:
     key = key_column(table, None, ids) or table.columns[0]
     skill = table.find(*names.SKILL) if skills else None
     cells = Cells(table, [key, skill] if skill else [key])
-    items = _texts(cells.labels(key))
+    items = cell_texts(cells.labels(key))
     for row, item in enumerate(items):
         if item and item not in texts:
             raise table.error(row, key, "this item has no text. Fill it in, or delete the row.")
     named: dict[str, list[str]] = {}
-    for item, name in dict.fromkeys(zip(items, _texts(cells.labels(skill)), strict=True) if skill else ()):
+    for item, name in dict.fromkeys(
+        zip(items, cell_texts(cells.labels(skill)), strict=True) if skill else ()
+    ):
         if name:
             named.setdefault(item, []).append(name)
     return {item: Question(text, ", ".join(named.get(item, ()))) for item, text in texts.items()}

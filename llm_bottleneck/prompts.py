@@ -9,7 +9,7 @@ from string import Template
 from typing import Any, NamedTuple
 
 from jaxkt.errors import InputError
-from llm_bottleneck.text import quoted
+from llm_bottleneck.text import natural_order, quoted
 
 _ABOUT = "Here is how one student answered some questions.\n$history\n\n"
 _TASK = (
@@ -21,8 +21,11 @@ _OPTIONAL = {"words", "steering", "reply"}
 
 
 class Question(NamedTuple):
+    """`group` is the heading to list it under in a history, if that is grouped."""
+
     text: str
     skills: str = ""
+    group: str = ""
 
 
 class Answer(NamedTuple):
@@ -47,6 +50,9 @@ class Prompts:
     question_with_skills: str = "$text (skills: $skills)"
     right: str = "$question right"
     wrong: str = "$question wrong"
+    grouped: str = "Answered correctly:\n$right\nAnswered wrongly:\n$wrong"
+    group: str = "$skills: $questions"
+    empty_group: str = "none"
     no_answers: str = "(no answers yet)"
     no_summary: str = "Nothing is known about this student."
     note: str = "Teacher's note: $note"
@@ -96,11 +102,24 @@ class Prompts:
         return self.fill(name, text=quoted(question.text), skills=quoted(question.skills))
 
     def show_history(self, answers: Sequence[Answer], note: str = "") -> str:
-        lines = [
-            self.fill("right" if correct else "wrong", question=self.show_question(question))
-            for question, correct in answers
-        ] or [self.fill("no_answers")]
+        if any(answer.question.group for answer in answers):
+            right, wrong = (self._groups(answers, correct) for correct in (True, False))
+            lines = [self.fill("grouped", right=right, wrong=wrong)]
+        else:
+            lines = [
+                self.fill("right" if correct else "wrong", question=self.show_question(question))
+                for question, correct in answers
+            ] or [self.fill("no_answers")]
         return "\n".join([*lines, self.fill("note", note=quoted(note))] if note else lines)
+
+    def _groups(self, answers: Sequence[Answer], outcome: bool) -> str:
+        """Empty groups are listed too: a small model sees a word more easily than a gap."""
+        lines = []
+        for group in sorted({answer.question.group for answer in answers}):
+            texts = [one.text for one, correct in answers if one.group == group and correct == outcome]
+            listed = quoted(";".join(sorted(texts, key=natural_order))) if texts else self.fill("empty_group")
+            lines.append(self.fill("group", skills=quoted(group), questions=listed))
+        return "\n".join(lines)
 
     def reply_rule(self, name: str, cot: bool) -> str:
         """How a prompt ends. With chain of thought, the rule `name` comes in a second turn."""

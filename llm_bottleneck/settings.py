@@ -1,17 +1,19 @@
 """The settings that the bottleneck and the Direct baseline share."""
 
 # ruff: noqa: RUF009  (`unsaved` returns a dataclass field)
+import json
 import os
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import KW_ONLY, Field, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxkt.api.model import Model, Saved
+from jaxkt.api.storage import MANIFEST
 from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
 from jaxkt.evaluation.protocols import SEEN, Protocol
@@ -20,6 +22,7 @@ from llm_bottleneck.backends.cache import Cache
 from llm_bottleneck.backends.endpoint import Endpoint
 from llm_bottleneck.backends.interface import Backend
 from llm_bottleneck.backends.local import LocalModel
+from llm_bottleneck.cases import Transcript
 from llm_bottleneck.prompts import Prompts
 from llm_bottleneck.run import Run
 
@@ -43,6 +46,8 @@ class LanguageModelSettings(Model):
     cot: reason before each reply.
     constructs: show the names of each question's skills.
     html: turn question text that is HTML into plain text.
+    omit: phrases to leave out of every question, to save tokens.
+    grouped: list a history's questions by outcome and skill, and not in the order answered.
     prompts: `Prompts`, or a mapping or TOML file of those to replace.
     history_notes: a teacher's note for some students, as a mapping or a table, shown after their answers.
     calibrate: how many training students to calibrate on, each showing `calibration_seen` answers.
@@ -56,6 +61,8 @@ class LanguageModelSettings(Model):
     cot: bool = False
     constructs: bool = False
     html: bool = True
+    omit: str | Sequence[str] = ()
+    grouped: bool = False
     prompts: Any = None
     history_notes: Any = unsaved(None)
     calibrate: int = 0
@@ -75,6 +82,7 @@ class LanguageModelSettings(Model):
 
     def __post_init__(self) -> None:
         require_count(self, 0, "calibrate", "calibration_seen")
+        object.__setattr__(self, "omit", texts_of(self.omit, "omit must be a phrase, or a list of phrases."))
         # A saved model holds the wording itself, not the path of a file.
         object.__setattr__(self, "prompts", Prompts.of(self.prompts or {}).changes() or None)
         for name in self.model_fields:
@@ -97,6 +105,9 @@ class LanguageModelSettings(Model):
     @property
     def shows_skills(self) -> bool:
         return self.constructs
+
+    def transcript(self, data: Responses) -> Transcript:
+        return Transcript(data, self.shows_skills, self.html, self.omit, self.grouped)
 
     @abstractmethod
     def prepared(self, train: Responses | None, valid: Responses | None, seed: int) -> "FittedLanguageModel":
@@ -161,6 +172,29 @@ class LanguageModelSettings(Model):
 
 def cost_of(counts: Counter[str]) -> dict[str, int]:
     return {name: counts[name] for name in ("requests", "cached_requests", "prompt_tokens", "reply_tokens")}
+
+
+def texts_of(given: Any, complaint: str) -> tuple[str, ...]:
+    """One text, several, or several as a JSON list, which is how a command line gives them."""
+    if isinstance(given, str):
+        with suppress(ValueError):
+            if isinstance(listed := json.loads(given), list):
+                return texts_of(listed, complaint)
+        return (given,) if given else ()
+    if not isinstance(given, Sequence) or not all(isinstance(text, str) for text in given):
+        raise InputError(complaint)
+    return tuple(given)
+
+
+def is_saved_model(choice: Any) -> bool:
+    """Whether `choice` names the folder of a saved `jaxkt` model."""
+    return isinstance(choice, str | os.PathLike) and os.path.isfile(  # noqa: PTH113  (never raises)
+        Path(choice, MANIFEST).expanduser()
+    )
+
+
+def is_saved(setting: Field[Any]) -> bool:
+    return setting.metadata.get("saved", True)
 
 
 def _located(choice: Any, setting: str) -> Any:

@@ -3,7 +3,8 @@
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 
 # The first character of anything shaped like a chat control token: <|im_end|>, </s>, <<SYS>>, [INST].
 _CONTROL = re.compile(r"<(?=[^\s<>]+>)|\[(?=/?[A-Z_]{4,}\])")
@@ -14,6 +15,16 @@ _WHOLE_SENTENCES = re.compile(r".*(?:(?<!\d)[.!?](?=\s|\Z)|[.!?](?= [A-Z])|[\nã€
 def quoted(text: str) -> str:
     """`text` as a one-line string literal, in which no tokenizer finds a control token."""
     return _CONTROL.sub(r"\g<0> ", json.dumps(text, ensure_ascii=False))
+
+
+def without(phrases: Sequence[str], text: str) -> str:
+    """`text` with each phrase taken out in turn, unless nothing would be left."""
+    return reduce(lambda left, phrase: left.replace(phrase, ""), phrases, text).strip() or text
+
+
+def natural_order(text: str) -> list[str]:
+    """A sort key under which 9 comes before 10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", text)]
 
 
 def thinking_end(reply: str) -> int:

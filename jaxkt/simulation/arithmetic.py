@@ -48,11 +48,10 @@ class Arithmetic:
         item = rng.integers(self.items, size=(self.students, self.answers), dtype=np.int32)
         question = bank[item]
         operation = questions.operation[question]
-        if_mastered = [
-            rules.chances_if_mastered(own, self.rule)[asked]
-            for own, asked in zip(held, question, strict=True)
-        ]
-        p_correct = (np.take_along_axis(mastered, operation, axis=1) * if_mastered).ravel()
+        students = zip(mastered, held, question, strict=True)
+        p_correct = np.concatenate(
+            [rules.true_chances(known, own, self.rule)[asked] for known, own, asked in students]
+        )
         texts = list(questions.codes)
         data = from_arrays(
             student=np.repeat(np.arange(self.students), self.answers),

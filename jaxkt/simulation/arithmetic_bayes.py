@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,16 @@ from jaxkt.simulation import arithmetic_rules as rules
 
 # Order counts only where the first of a pair overwrites an earlier error by the second.
 _OVERWRITES = (("no-carry", "number"), ("no-carry", "big-operand"), ("round-down", "number"))
+
+
+class Posterior(NamedTuple):
+    """P(correct) before each of a student's answers; and after the last, the chance of having mastered each
+    of `OPERATIONS`, and of holding each of `MISCONCEPTIONS`.
+    """
+
+    predictions: list[float]
+    mastered: np.ndarray
+    held: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -31,10 +42,7 @@ class ArithmeticBayes:
         both, is_target = join(history, targets)
         p = self._filtered(both)
         if p is None:
-            raise InputError(
-                f"The arithmetic simulator cannot give these questions and answers under rule={self.rule}. "
-                "Use its own data, with the question text."
-            )
+            raise self._foreign()
         return p[is_target]
 
     def log_likelihood(self, data: Responses) -> float:
@@ -44,7 +52,24 @@ class ArithmeticBayes:
             return -math.inf
         return float(np.log(np.where(data.correct == 1, p, 1 - p)[data.correct != BLANK]).sum())
 
+    def posteriors(self, data: Responses) -> list[Posterior]:
+        """The belief about each student, after all of their answers."""
+        if (posteriors := self._posteriors(data)) is None:
+            raise self._foreign()
+        return posteriors
+
+    def _foreign(self) -> InputError:
+        return InputError(
+            f"The arithmetic simulator cannot give these questions and answers under rule={self.rule}. "
+            "Use its own data, with the question text."
+        )
+
     def _filtered(self, data: Responses) -> np.ndarray | None:
+        if (posteriors := self._posteriors(data)) is None:
+            return None
+        return np.clip([p for posterior in posteriors for p in posterior.predictions], 0, 1)
+
+    def _posteriors(self, data: Responses) -> list[Posterior] | None:
         known, bank = rules.questions().codes, data.bank
         if not bank.item_text:
             return None
@@ -52,17 +77,17 @@ class ArithmeticBayes:
         question = np.array(codes)[data.item]
         if (question < 0).any():
             return None
-        p = np.empty(len(data))
+        posteriors = []
         for start, end in zip(data.starts, data.starts + data.lengths, strict=True):
-            if (chances := _filter_student(question[start:end], data.correct[start:end], self.rule)) is None:
+            if (last := _filter_student(question[start:end], data.correct[start:end], self.rule)) is None:
                 return None
-            p[start:end] = chances
-        return np.clip(p, 0, 1)
+            posteriors.append(last)
+        return posteriors
 
 
-def _filter_student(question: np.ndarray, correct: np.ndarray, rule: str) -> list[float] | None:
+def _filter_student(question: np.ndarray, correct: np.ndarray, rule: str) -> Posterior | None:
     """Given the misconceptions, operations are independent, so each profile carries four masteries."""
-    weight, table = _profiles(rule)
+    weight, table, holds = _profiles(rule)
     alive = np.arange(len(weight))
     mastered = np.full((len(rules.OPERATIONS), len(weight)), rules.MASTERY)
     operations, predictions = rules.questions().operation[question].tolist(), []
@@ -80,12 +105,14 @@ def _filter_student(question: np.ndarray, correct: np.ndarray, rule: str) -> lis
             chance, likelihood = chance[kept], likelihood[kept]
         mastered[operation] = 1 if outcome else (mastered[operation] - chance) / likelihood
         weight = weight * (likelihood / (weight @ likelihood))
-    return predictions
+    return Posterior(predictions, mastered @ weight, weight @ holds[alive])
 
 
 @cache
-def _profiles(rule: str) -> tuple[np.ndarray, np.ndarray]:
-    """The prior of each way of behaving, and `[questions, profiles]` chances given mastery."""
+def _profiles(rule: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The prior of each way of behaving, `[questions, profiles]` chances of a right answer given mastery,
+    and `[profiles, misconceptions]` chances that each lies behind it.
+    """
     orders: dict[object, tuple[str, ...]] = {}
     order_weights: dict[object, float] = defaultdict(float)
     for count, chance in enumerate(rules.COUNT_CHANCES):
@@ -95,9 +122,14 @@ def _profiles(rule: str) -> tuple[np.ndarray, np.ndarray]:
             orders.setdefault(alike, kinds)
             order_weights[alike] += chance / math.perm(len(rules.SLOTS), count)
     weights: dict[bytes, float] = defaultdict(float)
+    holding: dict[bytes, np.ndarray] = defaultdict(lambda: np.zeros(len(rules.MISCONCEPTIONS)))
     for order, kinds in orders.items():
         choices = [rules.TROUBLESOME_OPERANDS if kind in rules.WITH_OPERAND else [None] for kind in kinds]
         for operands in itertools.product(*choices):
-            chances = rules.chances_if_mastered(list(map(rules.Misconception, kinds, operands)), rule)
-            weights[chances.tobytes()] += order_weights[order] / math.prod(map(len, choices))
-    return np.array(list(weights.values())), np.stack([np.frombuffer(row) for row in weights], axis=1)
+            held = list(map(rules.Misconception, kinds, operands))
+            profile = rules.chances_if_mastered(held, rule).tobytes()
+            weight = order_weights[order] / math.prod(map(len, choices))
+            weights[profile] += weight
+            holding[profile][list(map(rules.MISCONCEPTIONS.index, held))] += weight
+    prior, table = np.array(list(weights.values())), np.stack([np.frombuffer(row) for row in weights], axis=1)
+    return prior, table, np.array(list(holding.values())) / prior[:, None]

@@ -50,6 +50,19 @@ class Misconception(NamedTuple):
         return _SENTENCES[self.kind].format(self.operand)
 
 
+MISCONCEPTIONS = tuple(
+    Misconception(kind, operand)
+    for kind in dict.fromkeys(SLOTS)
+    for operand in (TROUBLESOME_OPERANDS if kind in WITH_OPERAND else [None])
+)
+
+
+def misconceptions_named(names: str) -> list[Misconception]:
+    """From a cell of the table of true states. A name that is not known raises KeyError."""
+    known = {str(misconception): misconception for misconception in MISCONCEPTIONS}
+    return [known[name] for name in names.split() if name != "none"]
+
+
 class Questions(NamedTuple):
     """Every distinct question. `chances` are those of being drawn; `codes` gives the place of a text."""
 
@@ -73,6 +86,11 @@ def questions() -> Questions:
     codes = {_WORDINGS[operation].format(*pair): code for code, (operation, *pair) in enumerate(chances)}
     key = np.choose(kind, [a + b, a - b, a * b, quotient])
     return Questions(kind, a, b, key, np.array(list(chances.values())), codes)
+
+
+def true_chances(mastered: Sequence[bool], misconceptions: Sequence[Misconception], rule: str) -> np.ndarray:
+    """A student's P(correct) on each of `questions()`. `mastered` follows `OPERATIONS`."""
+    return np.asarray(mastered)[questions().operation] * chances_if_mastered(misconceptions, rule)
 
 
 def chances_if_mastered(misconceptions: Sequence[Misconception], rule: str) -> np.ndarray:

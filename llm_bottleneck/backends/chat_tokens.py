@@ -8,6 +8,7 @@ from typing import Any
 from jaxkt.errors import InputError
 from llm_bottleneck.backends.interface import Chat, messages
 
+TEMPLATE_OPTIONS = {"enable_thinking": False}
 _SPELLINGS = [(space + yes, space + no) for yes, no in (("Yes", "No"), ("yes", "no")) for space in ("", " ")]
 
 
@@ -27,6 +28,11 @@ class ChatTokens:
         templated = bool(self.tokenizer.chat_template)
         texts = [self._rendered(tuple(map(self._defused, chat)), templated) for chat in chats]
         return self.tokenizer(texts, add_special_tokens=not templated, verbose=False)["input_ids"]
+
+    def unencoded(self, chat: Chat) -> str | list[dict[str, str]]:
+        """What `encode` would tokenize, for a trainer that does that itself: messages, or else text."""
+        defused = tuple(map(self._defused, chat))
+        return messages(defused) if self.tokenizer.chat_template else self._rendered(defused, False)
 
     def plain(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
@@ -53,5 +59,5 @@ class ChatTokens:
         if not templated:
             return "\n\n".join(chat) + "\nAnswer:"
         return self.tokenizer.apply_chat_template(
-            messages(chat), tokenize=False, add_generation_prompt=True, enable_thinking=False
+            messages(chat), tokenize=False, add_generation_prompt=True, **TEMPLATE_OPTIONS
         )

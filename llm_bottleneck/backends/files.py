@@ -78,13 +78,8 @@ class ModelFiles:
         from transformers import AutoModelForCausalLM
 
         if self.base is not None:
-            from peft import PeftModel
-
-            if self._file(ADAPTER_WEIGHTS) is None:
-                raise self._unusable(f"it has no {ADAPTER_WEIGHTS}")
-            base = self.base.model(device, dtype)
+            adapted = self.adapted(self.base.model(device, dtype)).eval()
             with self._loading():
-                adapted = PeftModel.from_pretrained(base, self.name).eval()
                 # Merging is faster, but in half precision it rounds a small update away.
                 return adapted.merge_and_unload() if dtype == "float32" else adapted.get_base_model()
         with self._loading():
@@ -101,6 +96,17 @@ class ModelFiles:
             if missing := sorted(report["missing_keys"]):
                 raise ValueError(f"it has no weights for {missing[0]}")
             return model.to(device).eval()
+
+    def adapted(self, base: Any, trainable: bool = False) -> Any:
+        """`base` under this adapter."""
+        import torch
+        from peft import PeftModel
+
+        if self._file(ADAPTER_WEIGHTS) is None:
+            raise self._unusable(f"it has no {ADAPTER_WEIGHTS}")
+        # PEFT draws weights before it reads them, which would shift the samples of a training run.
+        with self._loading(), torch.random.fork_rng(devices=[]):
+            return PeftModel.from_pretrained(base, self.name, is_trainable=trainable)
 
     def _file(self, name: str) -> Path | None:
         from transformers.utils import cached_file

@@ -30,13 +30,17 @@ def batches(lengths: Sequence[int], limits: Sequence[int]) -> Iterator[list[int]
         yield batch
 
 
+def ending_tokens(model: Any, tokenizer: Any) -> list[int]:
+    declared = model.generation_config.eos_token_id
+    ends = [*(declared if isinstance(declared, list) else [declared]), tokenizer.eos_token_id]
+    return [token for token in ends if token is not None]
+
+
 def generate(
     model: Any, tokenizer: Any, prompts: Sequence[list[int]], requests: Sequence[Request]
 ) -> list[tuple[list[int], bool]]:
     """The tokens of each reply, and whether the limit ended it."""
-    declared = model.generation_config.eos_token_id
-    ends = [*(declared if isinstance(declared, list) else [declared]), tokenizer.eos_token_id]
-    ends = [token for token in ends if token is not None]
+    ends = ending_tokens(model, tokenizer)
     pad, width = ends[0] if ends else 0, max(map(len, prompts))
     tokens = torch.tensor([[pad] * (width - len(prompt)) + prompt for prompt in prompts])
     real = torch.arange(width) >= torch.tensor([[width - len(prompt)] for prompt in prompts])

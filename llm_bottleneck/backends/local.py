@@ -56,12 +56,12 @@ class LocalModel(Backend):
         from llm_bottleneck.backends.generation import batches, generate
 
         limits = [request.tokens for request in requests]
-        prompts = self._encoded([request.chat for request in requests], limits)
+        prompts = self.encoded([request.chat for request in requests], limits)
         for batch in batches(list(map(len, prompts)), limits):
             chosen = [prompts[index] for index in batch], [requests[index] for index in batch]
             written = generate(self.network, self.tokens.tokenizer, *chosen)
             for index, (tokens, cut) in zip(batch, written, strict=True):
-                yield index, Reply(self._text(tokens, limits[index]), cut, len(prompts[index]), len(tokens))
+                yield index, Reply(self.text_of(tokens, limits[index]), cut, len(prompts[index]), len(tokens))
 
     def answer(self, chats: Sequence[Chat]) -> Iterator[tuple[int, Verdict]]:
         import torch
@@ -69,7 +69,7 @@ class LocalModel(Backend):
         from llm_bottleneck.backends.packing import can_pack, last_logits, packs
 
         yes, no = self.tokens.yes_no
-        for pack in packs(self._encoded(chats, [0] * len(chats)), can_pack(self.network)):
+        for pack in packs(self.encoded(chats, [0] * len(chats)), can_pack(self.network)):
             with torch.inference_mode():
                 logits = last_logits(self.network, pack).float()
                 log_odds = logits[:, yes].logsumexp(1) - logits[:, no].logsumexp(1)
@@ -78,7 +78,7 @@ class LocalModel(Backend):
             for index, value, read in zip(pack.members, log_odds.tolist(), pack.added, strict=True):
                 yield index, Verdict(value, prompt_tokens=read)
 
-    def _encoded(self, chats: Sequence[Chat], reply_limits: Sequence[int]) -> list[list[int]]:
+    def encoded(self, chats: Sequence[Chat], reply_limits: Sequence[int]) -> list[list[int]]:
         prompts = self.tokens.encode(chats)
         needed = max(len(prompt) + limit for prompt, limit in zip(prompts, reply_limits, strict=True))
         context = getattr(self._files.config, "max_position_embeddings", None)
@@ -86,7 +86,8 @@ class LocalModel(Backend):
             raise too_long(f"with its reply it takes {needed:,} tokens, and {self.name} has {context:,}")
         return prompts
 
-    def _text(self, tokens: list[int], limit: int) -> str:
+    def text_of(self, tokens: list[int], limit: int) -> str:
+        """The reply in `tokens`, without any reasoning and within `limit`."""
         text = self.tokens.tokenizer.decode(tokens, skip_special_tokens=True)
         # Read again, a text can take more tokens than it was written in.
         reply = text[thinking_end(text) :].rstrip("\ufffd").strip()

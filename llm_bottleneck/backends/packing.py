@@ -66,11 +66,19 @@ def can_pack(model: Any) -> bool:
     return plain and model.is_backend_compatible() and config._attn_implementation in ("sdpa", "eager")
 
 
-def last_logits(model: Any, pack: Pack) -> torch.Tensor:
-    """`[prompts, vocabulary]` logits of the token after each prompt. Gradients flow, if they are on."""
+def last_logits(model: Any, pack: Pack, wrapper: Any = None) -> torch.Tensor:
+    """`[prompts, vocabulary]` logits of the token after each prompt. Gradients flow, if they are on.
+
+    Args:
+        wrapper: called in place of `model`, as training on several devices requires.
+    """
+    return (wrapper or model)(**_inputs(model, pack)).logits[0, -len(pack.members) :]
+
+
+def _inputs(model: Any, pack: Pack) -> dict[str, Any]:
     tokens = torch.tensor([pack.tokens], device=model.device)
     if len(pack.members) == 1:
-        return model(input_ids=tokens, use_cache=False, logits_to_keep=1).logits[:, -1]
+        return {"input_ids": tokens, "use_cache": False, "logits_to_keep": 1}
     size = len(pack.tokens)
     position, visible = torch.zeros(size, dtype=torch.long), torch.zeros(size, size, dtype=torch.bool)
     for places, added in zip(pack.paths, pack.added, strict=True):
@@ -78,13 +86,13 @@ def last_logits(model: Any, pack: Pack) -> torch.Tensor:
         position[path] = torch.arange(len(path))
         visible[path[len(path) - added :, None], path] = True
     position, visible = position.to(model.device), visible.tril().to(model.device)
-    return model(
-        input_ids=tokens,
-        position_ids=position[None],
-        attention_mask=_masks(model, visible, position),
-        use_cache=False,
-        logits_to_keep=torch.tensor([path[-1] for path in pack.paths], device=model.device),
-    ).logits[0]
+    return {
+        "input_ids": tokens,
+        "position_ids": position[None],
+        "attention_mask": _masks(model, visible, position),
+        "use_cache": False,
+        "logits_to_keep": torch.tensor([path[-1] for path in pack.paths], device=model.device),
+    }
 
 
 def _masks(model: Any, visible: torch.Tensor, position: torch.Tensor) -> Any:

@@ -14,7 +14,7 @@ from llm_bottleneck.backends.interface import Backend, Reply, Verdict
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SIGNS = {"+": "addition", "-": "subtraction", "*": "multiplication", "/": "division"}
-EXTRA = ("torch", "transformers", "peft", "openai", "tqdm")
+EXTRA = ("torch", "transformers", "peft", "openai", "tqdm", "trl")
 needs_extra = pytest.mark.skipif(not all(map(find_spec, EXTRA)), reason="the llm extra is not installed")
 
 

@@ -141,3 +141,30 @@ def test_help_loads_no_heavy_library():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in loaded and loaded.isdisjoint({"jax", "polars", "torch", "transformers", "openai"})
+
+
+@needs_extra
+def test_the_stages_chain_and_their_result_is_scored_and_judged(call, tiny, server):
+    Path("mine.py").write_text("def brief(attempt):\n    return -len(attempt.summary)\n")
+    short = "--config cpu --set seen=3 --set targets=2 --set steps=1 --set keep=last --set frozen_layers=0"
+    for line in (
+        f"train-decoder a.csv --teacher a.states.csv --model {tiny()} --set budget=4 --out one",
+        "warm-start a.csv --teacher arithmetic --model one --out two",
+        "train-encoder a.csv --reward mine:brief=0.5 --model two --out three",
+    ):
+        code, out, err = call(f"llm-bottleneck {line} {short}")
+        assert (code, out) == (0, "") and "step 1 of 1" in err
+    assert "rewards/brief/mean" in Path("three/log.jsonl").read_text()
+    assert not any("mine" in Path("three", name).read_text() for name in ("training.json", "model.json"))
+    assert call("jaxkt compare a.csv --models lbm --set lbm.model=three --seen 3")[0] == 0
+    code, _, err = call("llm-bottleneck train-encoder a.csv --model two --out four --set gruop=2")
+    assert code == 2 and "Those of training are" in err
+
+    pl.DataFrame({"student": [0], "summary": ["Adds."]}).write_csv("s.csv")
+    judging = "llm-bottleneck judge s.csv --states a.states.csv"
+    assert "true_distance" in call(f"{judging} --by decoder --model three --questions 2")[1]
+    held = len(set(pl.read_csv("a.states.csv")["misconceptions"][0].split()) - {"none"})
+    marks = {"misconceptions": [0] * held, "false_positives": [], "constructs": [1, 1, 1, 0]}
+    server.reply = lambda _: completion(json.dumps(marks | {"overall": 3, "confidence": 2, "specificity": 1}))
+    code, out, err = call(f"{judging} --model big --set endpoint=URL")
+    assert json.loads(out)["judge"] == "big" and "Model-labelled" in err and "construct accuracy 0.750" in err

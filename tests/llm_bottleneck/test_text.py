@@ -1,11 +1,13 @@
 import json
 import re
 
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxkt
+from llm_bottleneck.cases import Transcript
 from llm_bottleneck.markup import plain_text
 from llm_bottleneck.prompts import Answer, Prompts, Question
 from llm_bottleneck.text import longest_start, quoted, without_unfinished_sentence
@@ -93,3 +95,18 @@ def test_prompts_are_replaced_from_a_file(tmp_path):
 def test_bad_prompts_are_refused(source, message):
     with pytest.raises(jaxkt.InputError, match=message):
         Prompts.of(source)
+
+
+def test_a_grouped_history_lists_terse_questions_by_outcome_and_skill():
+    texts = {"a": "What is 10 + 1?", "b": "What is 9 + 1?", "c": 'What is\n"x"?'}
+    table = {"student": [1] * 3, "item": [*texts], "skill": ["sums", "sums", "signs"], "correct": [1, 1, 0]}
+    data = jaxkt.read(pl.DataFrame(table | {"item_text": [*texts.values()]}))
+    (history,) = Transcript(data, False, False, omit=["What", " is", " "], grouped=True).histories()
+    assert Prompts().show_history(history.answers).splitlines() == [
+        "Answered correctly:",
+        '"signs": none',
+        '"sums": "9+1?;10+1?"',
+        "Answered wrongly:",
+        '"signs": "\\"x\\"?"',
+        '"sums": none',
+    ]

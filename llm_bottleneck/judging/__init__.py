@@ -1,0 +1,1 @@
+"""How well a summary matches what is true of a simulated student."""

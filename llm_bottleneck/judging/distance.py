@@ -1,0 +1,56 @@
+"""A score for the summaries of simulated students that needs no judge."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from jaxkt.errors import InputError
+from jaxkt.settings import require_seed
+from jaxkt.simulation import arithmetic_rules as rules
+from jaxkt.simulation.arithmetic import describe
+from llm_bottleneck.judging.states import read_arithmetic_states, summaries_to_judge
+
+
+def state_distance(
+    bottleneck: Any,
+    summaries: Any,
+    states: Any,
+    *,
+    questions: int = 40,
+    rule: str = "in-order",
+    seed: int = 0,
+) -> pl.DataFrame:
+    """How far the decoder's predictions from each summary are from those of the student's true state.
+
+    `distance` is the mean gap in P(correct) from the decoder's own predictions given the true state in words,
+    and `disagreement` the share of questions on which the two fall on opposite sides of a half. A decoder
+    that ignores its input has 0 for both, so `true_distance` is the gap from the simulator's true chances.
+
+    Args:
+        questions: how many to draw, as the simulator does. All students get the same.
+        rule: that under which the students were simulated.
+    """
+    require_seed(seed)
+    if not isinstance(questions, int) or questions < 1 or rule not in rules.RULES:
+        raise InputError(f"questions must be at least 1, and rule one of {', '.join(rules.RULES)}.")
+    by_student, bank = read_arithmetic_states(states), rules.questions()
+    texts = summaries_to_judge(summaries, by_student)
+    truths = [by_student[student] for student in texts]
+    drawn = np.random.default_rng(seed).choice(len(bank.key), questions, p=bank.chances)
+    fitted, wordings = getattr(bottleneck, "unfitted", bottleneck), list(bank.codes)
+    skills = [rules.OPERATIONS[kind] if fitted.model.shows_skills else "" for kind in bank.operation]
+    chances = fitted.decode_all(
+        [*texts.values(), *(describe(*truth) for truth in truths)],
+        [(wordings[code], skills[code]) for code in drawn],
+    )
+    own, told = np.split(chances, 2)
+    true = np.array([rules.true_chances(*truth, rule)[drawn] for truth in truths])
+    return pl.DataFrame(
+        {
+            "student": list(texts),
+            "distance": np.abs(own - told).mean(1),
+            "disagreement": ((own >= 0.5) != (told >= 0.5)).mean(1),
+            "true_distance": np.abs(own - true).mean(1),
+        }
+    )

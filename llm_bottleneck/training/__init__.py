@@ -1,0 +1,1 @@
+"""Training either half of a bottleneck, as a LoRA adapter."""
