@@ -83,6 +83,10 @@ class LanguageBottleneck(LanguageModelSettings):
         replaced = _ENCODER_SETTINGS if self.belief is not None or self.summaries is not None else ()
         if document["details"].get("belief") and not replaced:
             raise InputError(f"{trained} words a fitted belief. Open it with jaxkt.load, or set belief.")
+        if document["details"].get("served") and self.endpoint is None:
+            raise InputError(
+                f"{trained} was fitted at an endpoint, and a saved file never names one. Set endpoint."
+            )
         saved = registry.converted_settings(type(self), document["settings"])
         for setting in filter(is_saved, fields(self)):
             unset = setting.name == "model" or getattr(self, setting.name) == setting.default

@@ -45,11 +45,6 @@ def require_text(data: Responses) -> None:
         )
 
 
-def as_shown(text: str, html: bool, omit: Sequence[str]) -> str:
-    """A question's text as a model reads it."""
-    return without(omit, (html and plain_text(text)) or text)
-
-
 class Transcript:
     """A table of answers in words."""
 
@@ -61,14 +56,16 @@ class Transcript:
         names = [bank.skill_text.get(skill, skill) for skill in bank.skills.texts]
 
         @cache
-        def question(item: int, combination: int) -> Question:
+        def wrong_answer(item: int, combination: int) -> Answer:
             text = bank.item_text[bank.items.texts[item]]
             skills = [names[code] for code in bank.combination_skills[combination] if code >= 0]
             named = ", ".join(name for name in skills if name != NO_SKILL)
+            question = Question((html and plain_text(text)) or text, named if constructs else "")
             group = (named or "questions") if grouped else ""
-            return Question(as_shown(text, html, omit), named if constructs else "", group)
+            return Answer(question, False, without(omit, question.text) if omit else "", group)
 
-        self.questions = list(map(question, data.item.tolist(), data.combination.tolist()))
+        self._if_wrong = list(map(wrong_answer, data.item.tolist(), data.combination.tolist()))
+        self.questions = [answer.question for answer in self._if_wrong]
 
     def histories(self, seen: int | None = None) -> Iterator[History]:
         """Each student's first `seen` answers, or all of them."""
@@ -89,5 +86,5 @@ class Transcript:
         for start, length in zip(data.starts, data.lengths, strict=True):
             rows = np.arange(start, start + length)
             known = rows[data.correct[rows] != BLANK]
-            answers = [Answer(self.questions[row], bool(data.correct[row])) for row in known]
+            answers = [self._if_wrong[row]._replace(correct=bool(data.correct[row])) for row in known]
             yield data.students.texts[data.student[start]], rows, known, answers

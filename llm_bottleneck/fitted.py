@@ -27,7 +27,7 @@ from llm_bottleneck.settings import LanguageModelSettings, cost_of
 Item = TypeVar("Item")
 
 _HISTORIES_AT_ONCE = 256  # enough to fill batches, and few enough that their prompts fit in memory
-_ABOUT_STUDENTS = ("history_notes", "summary_notes", "summaries")
+ABOUT_STUDENTS = ("history_notes", "summary_notes", "summaries")
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,7 @@ class FittedLanguageModel(FittedModel):
             value = getattr(self.model, setting.name)
             if isinstance(value, Backend):
                 raise InputError(f"Cannot save {setting.name} as an object. Give its name instead.")
-            if setting.name in _ABOUT_STUDENTS and value is not None:
+            if setting.name in ABOUT_STUDENTS and value is not None:
                 raise InputError(
                     f"Cannot save a model with {setting.name}, which are about particular students. "
                     "Save it without, or score it with compare."

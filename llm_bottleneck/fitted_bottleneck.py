@@ -10,10 +10,11 @@ import numpy as np
 from jaxkt.api.model import FittedModel, Saved
 from jaxkt.errors import InputError
 from llm_bottleneck.belief import BeliefEncoder, export_belief
-from llm_bottleneck.cases import Case, History, as_shown
+from llm_bottleneck.cases import Case, History
 from llm_bottleneck.encoder import BestOf, Encoder, LanguageEncoder, Summary
 from llm_bottleneck.fitted import FittedLanguageModel, in_groups
 from llm_bottleneck.given import GivenSummaries, read_by_student, read_texts, with_absent_students
+from llm_bottleneck.markup import plain_text
 from llm_bottleneck.prompts import Question
 from llm_bottleneck.run import Run
 
@@ -147,9 +148,9 @@ class FittedBottleneck(FittedLanguageModel):
 
     def _question(self, given: Any) -> Question:
         parts = (given,) if isinstance(given, str) else given
-        well_formed = isinstance(parts, Sequence) and (len(parts) in (1, 2) or isinstance(given, Question))
+        well_formed = isinstance(parts, Sequence) and len(parts) in (1, 2)
         if not well_formed or not all(isinstance(part, str) for part in parts) or not parts[0].strip():
             raise InputError(
                 f"A question is its text, or its text and the names of its skills; not {given!r}."
             )
-        return Question(as_shown(parts[0], self.model.html, self.model.omit), *parts[1:])
+        return Question((self.model.html and plain_text(parts[0])) or parts[0], *parts[1:])

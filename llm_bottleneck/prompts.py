@@ -21,16 +21,21 @@ _OPTIONAL = {"words", "steering", "reply"}
 
 
 class Question(NamedTuple):
-    """`group` is the heading to list it under in a history, if that is grouped."""
-
     text: str
     skills: str = ""
-    group: str = ""
 
 
 class Answer(NamedTuple):
+    """In a history, `brief` stands for the question's text, and `group` is a heading to list it under."""
+
     question: Question
     correct: bool
+    brief: str = ""
+    group: str = ""
+
+    @property
+    def as_listed(self) -> Question:
+        return self.question._replace(text=self.brief or self.question.text)
 
 
 @dataclass(frozen=True)
@@ -102,21 +107,21 @@ class Prompts:
         return self.fill(name, text=quoted(question.text), skills=quoted(question.skills))
 
     def show_history(self, answers: Sequence[Answer], note: str = "") -> str:
-        if any(answer.question.group for answer in answers):
+        if any(answer.group for answer in answers):
             right, wrong = (self._groups(answers, correct) for correct in (True, False))
             lines = [self.fill("grouped", right=right, wrong=wrong)]
         else:
             lines = [
-                self.fill("right" if correct else "wrong", question=self.show_question(question))
-                for question, correct in answers
+                self.fill("right" if one.correct else "wrong", question=self.show_question(one.as_listed))
+                for one in answers
             ] or [self.fill("no_answers")]
         return "\n".join([*lines, self.fill("note", note=quoted(note))] if note else lines)
 
     def _groups(self, answers: Sequence[Answer], outcome: bool) -> str:
         """Empty groups are listed too: a small model sees a word more easily than a gap."""
         lines = []
-        for group in sorted({answer.question.group for answer in answers}):
-            texts = [one.text for one, correct in answers if one.group == group and correct == outcome]
+        for group in sorted({answer.group for answer in answers}):
+            texts = [one.as_listed.text for one in answers if one.group == group and one.correct == outcome]
             listed = quoted(";".join(sorted(texts, key=natural_order))) if texts else self.fill("empty_group")
             lines.append(self.fill("group", skills=quoted(group), questions=listed))
         return "\n".join(lines)

@@ -46,7 +46,7 @@ class LanguageModelSettings(Model):
     cot: reason before each reply.
     constructs: show the names of each question's skills.
     html: turn question text that is HTML into plain text.
-    omit: phrases to leave out of every question, to save tokens.
+    omit: phrases to leave out of the questions in a history, to save tokens.
     grouped: list a history's questions by outcome and skill, and not in the order answered.
     prompts: `Prompts`, or a mapping or TOML file of those to replace.
     history_notes: a teacher's note for some students, as a mapping or a table, shown after their answers.

@@ -55,7 +55,7 @@ class Students(NamedTuple):
     test: int
 
 
-FULL = Students(decoder=1000, warm=1800, short=160, grpo=120, valid=32, choice=64, develop=100, test=500)
+FULL = Students(decoder=1000, warm=1600, short=160, grpo=80, valid=32, choice=64, develop=100, test=500)
 QUICK = Students(decoder=4, warm=4, short=2, grpo=2, valid=2, choice=2, develop=3, test=3)
 
 

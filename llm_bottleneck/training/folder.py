@@ -47,15 +47,15 @@ class RunFolder:
     def adapter_at(self, step: int) -> Path:
         return self.path / "steps" / str(step)
 
-    def last_checkpoint(self) -> tuple[Path | None, list[dict[str, Any]]]:
-        """The latest whole one, and the log up to it. The trainer writes its state last."""
+    def last_checkpoint(self) -> tuple[Path | None, dict[str, Any]]:
+        """The latest whole one, and the trainer's state there, which it writes last."""
         for folder in sorted(self.checkpoints.glob("checkpoint-*"), key=_step_order, reverse=True):
-            with suppress(OSError, ValueError, KeyError):
-                log = json.loads((folder / "trainer_state.json").read_bytes())["log_history"]
+            with suppress(OSError, ValueError):
+                state = json.loads((folder / "trainer_state.json").read_bytes())
                 # Without its safetensors, the trainer would look for pickled weights.
                 if (folder / ADAPTER_WEIGHTS).is_file():
-                    return folder, log
-        return None, []
+                    return folder, state
+        return None, {}
 
     def read_log(self) -> list[dict[str, Any]]:
         return list(map(json.loads, (self.path / _LOG).read_text(encoding="utf-8").splitlines()))
@@ -70,6 +70,7 @@ class RunFolder:
             with atomic_path(self.path / file.name) as scratch:
                 (shutil.copytree if file.is_dir() else shutil.copyfile)(file, scratch)
         staged = self.checkpoints / "model"
+        shutil.rmtree(staged, ignore_errors=True)
         bottleneck.save(staged)
         for entry in sorted(staged.iterdir(), key=lambda entry: entry.name == storage.MANIFEST):
             entry.replace(self.path / entry.name)

@@ -20,11 +20,12 @@ from llm_bottleneck.bottleneck import LanguageBottleneck
 from llm_bottleneck.cases import Case
 from llm_bottleneck.decoder import Predictions
 from llm_bottleneck.extra import require_extra
-from llm_bottleneck.fitted import in_groups
+from llm_bottleneck.fitted import ABOUT_STUDENTS, in_groups
 from llm_bottleneck.fitted_bottleneck import FittedBottleneck
 from llm_bottleneck.run import Run
 from llm_bottleneck.settings import is_saved_model
 from llm_bottleneck.training.folder import RunFolder
+from llm_bottleneck.training.rewards import weighted_rewards
 from llm_bottleneck.training.settings import Training
 from llm_bottleneck.training.trainable import TrainableModel
 
@@ -119,8 +120,9 @@ class Stage(Generic[Settings]):
 
         from llm_bottleneck.training.checks import Checks, out_of_patience
 
-        checkpoint, log = self.folder.last_checkpoint()
-        if out_of_patience(log, self.settings):
+        checkpoint, state = self.folder.last_checkpoint()
+        log = state.get("log_history", [])
+        if log and (state["global_step"] >= state["max_steps"] or out_of_patience(log, self.settings)):
             return log
         trainer = trainer_of(**self._arguments())
         trainer.remove_callback(PrinterCallback)
@@ -143,7 +145,8 @@ class Stage(Generic[Settings]):
             "max_steps": settings.steps or -1,
             "gradient_accumulation_steps": settings.batch,
             "learning_rate": settings.learning_rate,
-            "warmup_steps": settings.warmup,  # below 1, it is a share
+            # Below 1 it is a share, rounded up. The first step of a warm-up learns nothing.
+            "warmup_steps": int(settings.warmup * settings.steps) if settings.steps else settings.warmup,
             "activation_checkpointing": settings.recompute,
             "seed": settings.seed,
             "logging_steps": 1,
@@ -175,12 +178,10 @@ class Stage(Generic[Settings]):
         return kept
 
     def _job(self, examples: Any) -> dict[str, Any]:
-        """Students and code appear only as hashes."""
+        """It is only ever compared. Students appear in it as a hash."""
         settings = {setting.name: getattr(self.settings, setting.name) for setting in fields(self.settings)}
         if rewards := settings.get("rewards"):
-            settings["rewards"] = key_of(
-                [[getattr(one, "__name__", str(one)), w] for one, w in rewards.items()]
-            )
+            settings["rewards"] = {one.name: one.weight for one in weighted_rewards(rewards, "")}
         outcomes = [part.correct.tolist() for part in (self.train, self.valid)]
         return {
             "stage": self.settings.name,
@@ -192,8 +193,8 @@ class Stage(Generic[Settings]):
     def _result(self, step: int | None) -> FittedBottleneck:
         """With no `step`, it has been saved already."""
         changes: dict[str, Any] = {self.settings.role: str(self.folder.path), "calibrate": 0}
-        about_students = dict.fromkeys(["summaries", "summary_notes", "history_notes"])
-        trained = replace(self.start, **changes, **about_students, belief=self.bottleneck.belief)
+        changes |= dict.fromkeys(ABOUT_STUDENTS)
+        trained = replace(self.start, **changes, belief=self.bottleneck.belief)
         result = trained.prepared(None, None, self.settings.seed).fitted_on(passing_run(), self.train)
         self.processes.wait_for_everyone()
         if step is not None and self.processes.is_main_process:

@@ -102,6 +102,7 @@ def test_a_grouped_history_lists_terse_questions_by_outcome_and_skill():
     table = {"student": [1] * 3, "item": [*texts], "skill": ["sums", "sums", "signs"], "correct": [1, 1, 0]}
     data = jaxkt.read(pl.DataFrame(table | {"item_text": [*texts.values()]}))
     (history,) = Transcript(data, False, False, omit=["What", " is", " "], grouped=True).histories()
+    assert history.answers[0].question == Question("What is 10 + 1?")  # as a decoder is asked it
     assert Prompts().show_history(history.answers).splitlines() == [
         "Answered correctly:",
         '"signs": none',

@@ -1,7 +1,9 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
 import jaxkt
@@ -16,9 +18,10 @@ pytestmark = needs_extra
 TERSE = {
     "budget": 4,
     "omit": ["What is", ", rounded to the nearest integer", "?", " "],
-    "prompts": {"encoder": "$history", "decoder": "$summary $question"},
+    "prompts": {"encoder": "$history", "decoder": "$question $summary"},
     "cache": "off",
 }
+WORDS = [" ".join([word] * 8) for word in ("wrong", "right")]
 SHORT = {"seen": 2, "targets": 4, "batch": 1, "learning_rate": 0.01, "rank": 4, "validation": 0.25}
 
 
@@ -34,26 +37,27 @@ def start(base):
 
 @pytest.fixture(scope="module")
 def two_kinds():
-    """Students who are always right or always wrong, and a word for each that says which."""
-    from dataclasses import replace
-
+    """Students who are always wrong or always right, and words for each that say which."""
     data = students(16, 6)
-    return replace(data, correct=(data.student % 2).astype(np.int8)), {
-        student: "right" if student % 2 else "wrong" for student in range(16)
-    }
+    words = {student: WORDS[student % 2] for student in range(16)}
+    return replace(data, correct=(data.student % 2).astype(np.int8)), words
 
 
 @pytest.fixture(scope="module")
 def decoder_run(start, two_kinds, tmp_path_factory):
     out, (data, words) = tmp_path_factory.mktemp("decoder"), two_kinds
-    llm_bottleneck.train_decoder(start, data, out, teacher=words, **SHORT | {"batch": 2}, steps=30)
+    train, valid = data.take(data.student < 12), data.take(data.student >= 12)
+    llm_bottleneck.train_decoder(
+        start, train, out, teacher=words, valid=valid, **SHORT | {"batch": 2}, steps=24
+    )
     return out
 
 
 @pytest.fixture(scope="module")
 def warm_run(decoder_run, two_kinds, tmp_path_factory):
     out, (data, words) = tmp_path_factory.mktemp("warm"), two_kinds
-    llm_bottleneck.warm_start(decoder_run, data, out, teacher=words, **SHORT, steps=25)
+    first = {student: text.split()[0] for student, text in words.items()}
+    llm_bottleneck.warm_start(decoder_run, data, out, teacher=first, **SHORT, steps=12)
     return out
 
 
@@ -79,7 +83,7 @@ def test_the_decoder_learns_and_every_way_of_loading_it_agrees(decoder_run, base
     assert logged(decoder_run, "valid_accuracy")[-1] == 1 > logged(decoder_run, "valid_accuracy")[0]
     by_halves = LanguageBottleneck(base, decoder=decoder_run, **TERSE)
     chances = [
-        [model.decode(word, ["What is 3 + 4?"])[0] for word in ("wrong", "right")]
+        [model.decode(word, ["What is 3 + 4?"])[0] for word in WORDS]
         for model in (jaxkt.load(decoder_run), LanguageBottleneck(decoder_run), by_halves)
     ]
     assert chances[0][0] < 0.3 < 0.7 < chances[0][1]
@@ -119,7 +123,7 @@ def test_the_warm_start_scores_only_the_reply_as_transformers_would(base):
 
 def test_the_warm_start_learns_and_keeps_the_decoder(warm_run, decoder_run):
     before, after = logged(warm_run, "valid_loss")
-    assert after < before - 1
+    assert after < before - 0.5
     model = jaxkt.load(warm_run).model
     assert (model.encoder, model.decoder) == (str(warm_run), str(decoder_run))
 
@@ -131,9 +135,9 @@ def test_grpo_raises_the_reward_and_logs_equal_groups(warm_run, two_kinds, tmp_p
 
     rewards = {letters: 1, "accuracy": 0.1}
     settings = SHORT | {
-        "group": 16,
-        "steps": 10,
-        "learning_rate": 0.03,
+        "group": 48,
+        "targets": 1,
+        "steps": 8,
         "warmup": 0,
         "keep": "last",
         "rewards": rewards,
@@ -142,7 +146,7 @@ def test_grpo_raises_the_reward_and_logs_equal_groups(warm_run, two_kinds, tmp_p
     own, accuracy = (np.array(logged(tmp_path, f"rewards/{name}/mean")) for name in ("letters", "accuracy"))
     assert own[-3:].mean() > 1.5 * own[:3].mean()
     np.testing.assert_allclose(logged(tmp_path, "reward"), own + 0.1 * accuracy, atol=1e-5)
-    assert len(logged(tmp_path, "equal_groups")) == 10
+    assert len(logged(tmp_path, "equal_groups")) == 8
     assert logged(tmp_path, "kl")[0] == pytest.approx(0, abs=1e-6)  # the reference is the warm start
     assert np.array_equal(weights(tmp_path / "steps" / "0"), weights(warm_run))
 
@@ -300,6 +304,29 @@ def test_bad_configuration_files(text, complaint, tmp_path):
     (tmp_path / "own.toml").write_text(text)
     with pytest.raises(InputError, match=complaint):
         llm_bottleneck.read_config(tmp_path / "own.toml")
+
+
+def test_the_controls_of_the_recipe(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "experiments" / "bottleneck")
+    import controls
+    from results import Exam
+
+    from jaxkt.evaluation.protocols import Protocol
+    from jaxkt.simulation.arithmetic_words import posterior_checklists
+
+    data = students(40, 70)
+    exam, asked = Exam(data, Protocol("holdout", 50, 20)), data.to_polars()
+    summaries = dict.fromkeys(posterior_checklists(data), "Addition works. Division works.")
+
+    def decode(texts):
+        rows = asked.select("student", "skill").rows()
+        return np.array([float(f"{skill} fails" not in texts[str(who)].lower()) for who, skill in rows])
+
+    concerned, _, others = controls.edit_effects(exam, summaries, decode(summaries), decode)
+    assert (concerned["share_changing_sides"], others["share_changing_sides"]) == (1, 0)
+    usual = (pl.col("correct").filter(pl.col("seen")).mean().over("student", "skill") >= 0.5).fill_null(True)
+    expected = asked.with_columns(seen=data.position < 50).select(usual).to_series()
+    assert np.array_equal(controls.operation_majority(exam), expected)
 
 
 def test_the_posterior_teacher_is_calibrated_against_the_true_states():

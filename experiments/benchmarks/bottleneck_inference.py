@@ -1,6 +1,6 @@
 """How much a local language model gains from sharing work, beside plain `transformers` calls.
 
-    python experiments/benchmarks/bottleneck.py [--parts decoder oracle direct encoder] [--model NAME]
+    python experiments/benchmarks/bottleneck_inference.py [--parts PART ...] [--model NAME]
 
 decoder, oracle, direct: many questions about one arithmetic student, asked from the encoder's summary, the
 true state or the history, against a prompt a question. Those prompts are run singly and as one padded batch,
