@@ -27,7 +27,7 @@ from llm_bottleneck.settings import LanguageModelSettings, cost_of
 Item = TypeVar("Item")
 
 _HISTORIES_AT_ONCE = 256  # enough to fill batches, and few enough that their prompts fit in memory
-_ABOUT_STUDENTS = ("history_notes", "summary_notes", "summaries")
+ABOUT_STUDENTS = ("history_notes", "summary_notes", "summaries")
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,7 @@ class FittedLanguageModel(FittedModel):
             value = getattr(self.model, setting.name)
             if isinstance(value, Backend):
                 raise InputError(f"Cannot save {setting.name} as an object. Give its name instead.")
-            if setting.name in _ABOUT_STUDENTS and value is not None:
+            if setting.name in ABOUT_STUDENTS and value is not None:
                 raise InputError(
                     f"Cannot save a model with {setting.name}, which are about particular students. "
                     "Save it without, or score it with compare."
@@ -114,6 +114,10 @@ class FittedLanguageModel(FittedModel):
             yield run
 
     def transcript(self, run: Run, data: Responses) -> Transcript:
+        self.count_notes(run, data)
+        return self.model.transcript(data)
+
+    def count_notes(self, run: Run, data: Responses) -> None:
         if noted := self.noted_students:
             if noted.isdisjoint(data.students.texts):
                 raise InputError(
@@ -121,7 +125,6 @@ class FittedLanguageModel(FittedModel):
                 )
             present = (data.students.texts[code] for code in data.student[data.starts])
             run.counts["students_with_notes"] += len(noted.intersection(present))
-        return Transcript(data, self.model.shows_skills, self.model.html)
 
     def chances(self, run: Run, log_odds: np.ndarray, unreadable_as: float) -> np.ndarray:
         """If any reply came without log-probabilities, all become hard: a mixture has no honest AUC."""
