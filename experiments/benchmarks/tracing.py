@@ -1,4 +1,4 @@
-"""The four main filters and DKT on test students, beside pyBKT and pyKT's DKT.
+"""The main filters and DKT on test students, beside pyBKT and pyKT's DKT.
 
     JAXKT_DATA=... python experiments/benchmarks/tracing.py
 
@@ -10,7 +10,7 @@ from harness import gervet, ours, peer, print_header, print_row
 print_header("Data", "Model", "AUC", "Log-loss", "Calibration error", "Training log-loss", "First fit")
 for name in ("assist2009", "statics2011"):
     files = {part: gervet(name, part) for part in ("train", "test")}
-    for model in ("lens", "elo", "irt", "bkt", *["dkt"] * (name == "assist2009")):
+    for model in ("kalman", "lens", "elo", "irt", "bkt", *["dkt"] * (name == "assist2009")):
         own = ours(model=model, repeats=0, **files)
         scores = (f"{own[key]:.4f}" for key in ("auc", "log_loss", "ece", "train_log_loss"))
         print_row(name, f"`{model}`", *scores, f"{own['fit']['first']:.2f} s")

@@ -12,7 +12,7 @@ from jaxkt.simulation import GrowthStudents
 
 def main(arguments=None):
     options = paper.options_of(__doc__, arguments)
-    sizes = {"students": 40, "answers_a_step": 10, "items": 24} if options.quick else {}
+    sizes = {"students": 40, "answers_a_step": 10, "items": 48} if options.quick else {}
     sizes = {"students": 5000, "answers_a_step": 52, "items": 1000} | sizes
     data = GrowthStudents(steps=6, skills=6, correlation=0.8, adaptive=True, **sizes).simulate(seed=0).data
     train, test = data.split(0.2, seed=0)

@@ -42,7 +42,7 @@ def options_of(description, arguments):
 
 
 def cdm(quick):
-    return (CDM(students=40, steps=12, items=24) if quick else CDM()).simulate(seed=0)
+    return (CDM(students=40, steps=12, items=48) if quick else CDM()).simulate(seed=0)
 
 
 def fitted_models(name, train, options):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.stats import binom, norm
 
 import jaxkt
 from jaxkt.filtering import chains
@@ -12,7 +13,7 @@ from jaxkt.filtering.constraints import Interval
 from jaxkt.filtering.parametric import Minibatches
 from jaxkt.fitting import scoring
 from jaxkt.simulation import BKTStudents
-from tests.helpers import fit, learners, table
+from tests.helpers import fit, learners, sigmoid, table
 
 MODELS = ["elo", "bkt", "irt", "lens"]
 ONE_STUDENT = [
@@ -57,8 +58,8 @@ def test_blank_outcomes_do_not_enter_a_fit():
 
 
 def test_tied_times_give_finite_results():
-    data = learners(time=np.arange(1800) // 10 * 60.0)
-    assert np.isfinite(fit(jaxkt.LENS(uses_time=True, max_epochs=3), data).predict(data)).all()
+    data = learners(time=np.arange(1800) // 10 * 3600.0)
+    assert np.isfinite(fit("lens", data).predict(data)).all()
 
 
 def test_a_fit_that_runs_out_of_passes_says_so():
@@ -137,4 +138,11 @@ def test_a_learned_prior_finds_how_far_items_differ(spread):
     data = jaxkt.from_arrays(
         student=np.arange(30_000) // 30, item=item, correct=rng.logistic(size=30_000) < ease[item]
     )
-    assert fit(Items(), data).summary.prior_sds["ease"] == pytest.approx(spread, rel=0.15)
+    asked, right = np.bincount(item)[:, None], np.bincount(item, data.correct)[:, None]
+    points = norm.ppf((np.arange(200) + 0.5) / 200)
+
+    def marginal_likelihood(sd):
+        return np.log(binom.pmf(right, asked, sigmoid(sd * points)).mean(axis=1)).sum()
+
+    best = max(np.geomspace(0.1, 3, 100), key=marginal_likelihood)
+    assert fit(Items(), data).summary.prior_sds["ease"] == pytest.approx(best, rel=0.15)
