@@ -31,6 +31,7 @@ class Param:
             and unseen ids fall back on it.
         separate: hand over one value for each of the answer's skills, not their mean.
         jitter: the sd of noise added at the start, on the unconstrained scale, to break symmetry.
+        explains: for weights on `Query.features`, the parameter by item that their product is added to.
         labels: names for the entries of a vector, shown in place of the parameter's own.
     """
 
@@ -45,6 +46,7 @@ class Param:
     jitter: float = 0.0
     labels: tuple[str, ...] = ()
     learned_prior: bool = False
+    explains: str | None = None
 
     @property
     def table(self) -> str:

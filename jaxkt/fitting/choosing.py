@@ -21,6 +21,7 @@ from jaxkt.filtering.parametric import Parametric
 from jaxkt.filtering.params import ITEM, SKILL, Params, Space, float32, is_nested
 from jaxkt.filtering.running import cells_a_batch
 from jaxkt.filtering.sequences import SequenceModel
+from jaxkt.fitting.explained import shared_out
 from jaxkt.fitting.outcome import Outcome, Progress
 from jaxkt.fitting.scoring import RESTART_JITTER, fit_by_scoring
 
@@ -83,7 +84,10 @@ def fit_filter(
             outcome, space = fit_by_em(coding, space, events, job.counts[ITEM][:-1], seed, progress)
     if outcome is None:
         outcome, space = job.fit_skills_then_cells(space)
-    return Fit(coding, space.fitted(outcome.raw), job.outcomes, outcome, job.notes)
+    params = space.fitted(outcome.raw)
+    if coding.table.features is not None:
+        params = shared_out(params, space, coding.table.features)
+    return Fit(coding, params, job.outcomes, outcome, job.notes)
 
 
 @dataclass

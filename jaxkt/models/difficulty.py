@@ -11,7 +11,7 @@ from jaxkt.filtering.params import Param
 
 def difficulty_params(item_sd: float, features: int = 0, learned: bool = False) -> dict[str, Param]:
     """With `features`, an item's content adds an offset too. `learned` estimates the priors' widths."""
-    content = Param(np.zeros(features), prior_sd=1.0, learned_prior=True)
+    content = Param(np.zeros(features), prior_sd=1.0, learned_prior=True, explains="item_offset")
     return {
         "mean_difficulty": Param(0.0, prior_sd=3.0),
         "skill_offset": Param(0.0, prior_sd=1.0, axis="skill", learned_prior=learned),

@@ -1,9 +1,10 @@
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.linear_model import BayesianRidge
 
 import jaxkt
-from tests.helpers import fit, learners
+from tests.helpers import fit, learners, raw_parameters
 
 CONTENT = np.random.default_rng(0).normal(size=(80, 3))
 TABLE = pl.DataFrame({"item": np.arange(80), **dict(zip("abc", CONTENT.T, strict=True))})
@@ -64,3 +65,10 @@ def test_a_table_saved_another_way_is_the_same(tmp_path):
         ("size",),
         [[1.5], [2]],
     )
+
+
+def test_the_features_share_is_a_bayesian_regression_of_the_sums(fitted):
+    values, features = raw_parameters(fitted), fitted.coding.table.features[:60].astype(float)
+    sums = values["item_offset"][:60] + features @ values["feature_offset"]
+    peer = BayesianRidge(lambda_1=0, lambda_2=0, alpha_1=0, alpha_2=0).fit(features, sums)
+    np.testing.assert_allclose(values["feature_offset"], peer.coef_, atol=0.01)

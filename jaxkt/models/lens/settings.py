@@ -175,7 +175,7 @@ class Settings(Parametric):
             del params["skill_offset"]
         if features:
             params["feature_vector"] = Param(
-                np.zeros((features, form.item_size)), prior_sd=0.2, learned_prior=True
+                np.zeros((features, form.item_size)), prior_sd=0.2, learned_prior=True, explains="item_vector"
             )
         if self.source is not None:
             params["reliability"] = Param(1.0, Positive(), prior_sd=1.0, axis=self.source)
