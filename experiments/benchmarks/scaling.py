@@ -13,7 +13,8 @@ from harness import ours, print_header, print_row, timed
 
 import jaxkt
 
-MODELS = ("elo", "bkt", "irt", "lens")
+MODELS = ("elo", "bkt", "irt", "lens", "kalman")
+BY_EPOCHS = ("lens", "kalman")
 ITEMS = 10_000
 
 
@@ -35,7 +36,7 @@ def runs(tables):
         for table, path in zip(tables, paths, strict=True):
             table.write(path)
         for model in MODELS:
-            settings = {"max_epochs": 2} if model == "lens" else {}
+            settings = {"max_epochs": 2} if model in BY_EPOCHS else {}
             yield model, [ours(model=model, train=path, settings=settings, repeats=1) for path in paths]
 
 
@@ -61,7 +62,7 @@ def live():
     print_header("Model", "An update at first", "After 10,000 answers", "The same with 5,000 skills")
     tables = [students([100] * 500, skills) for skills in (50, 5000)]
     for model in MODELS:
-        settings = {"max_epochs": 1} if model == "lens" else {}
+        settings = {"max_epochs": 1} if model in BY_EPOCHS else {}
         few, many = (jaxkt.fit(model, table, progress=False, **settings) for table in tables)
         seconds = [*update_seconds(few, tables[0]), update_seconds(many, tables[1])[1]]
         print_row(f"`{model}`", *(f"{1e6 * each:.0f} µs" for each in seconds))

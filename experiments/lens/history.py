@@ -2,8 +2,8 @@
 
     python experiments/lens/history.py --out DIR [--quick]
 
-The target is the first answer of a CDM test student's last step. The figure shows the first test student,
-and beside them means over many. It uses the models of `cdm.py`, and fits any that are missing.
+The target is the first answer of a CDM test student's last step. The figure shows the student whose error
+is the median under our LENS, and means over many. It uses the models of `cdm.py`, and fits any it lacks.
 """
 
 import numpy as np
@@ -47,12 +47,12 @@ def posterior_of(fitted, test, target, length):
     return student.ask(decoded_draws, np.array([row]), np.array([combination]))[0]
 
 
-def draw(path, lengths, predicted, widths, truth, posteriors):
+def draw(path, lengths, predicted, widths, truth, student, posteriors):
     figure = Figure(figsize=(11, 6), layout="constrained")
     axes = figure.subplot_mosaic([["one", "density", "error"], ["one", "density", "width"]])
     for label, p in predicted.items():
         style = {"color": paper.COLOURS[label], "label": label}
-        axes["one"].plot(p[0], lengths, **style)
+        axes["one"].plot(p[student], lengths, **style)
         axes["error"].plot(lengths, np.sqrt(((p - truth[:, None]) ** 2).mean(axis=0)), **style)
     grid = np.linspace(0, 1, 300)
     for label in LENSES:
@@ -60,16 +60,14 @@ def draw(path, lengths, predicted, widths, truth, posteriors):
         for place, draws in enumerate(posteriors[label].values()):
             density = gaussian_kde(draws)(grid)
             top = place + 0.9 * density / density.max()
-            axes["density"].fill_between(
-                grid, place, top, color=paper.COLOURS[label], alpha=0.55, linewidth=0
-            )
+            axes["density"].fill_between(grid, place, top, color=paper.COLOURS[label], alpha=0.6, linewidth=0)
     shown = list(posteriors[paper.LENS])
     axes["density"].set(
         yticks=range(len(shown)), yticklabels=shown, title="The same student: LENS posteriors"
     )
     axes["one"].set(title="One simulated student: predictions", ylabel="Latest answers seen")
     for name in ("one", "density"):
-        axes[name].axvline(truth[0], color="grey", linestyle="--", label="True probability")
+        axes[name].axvline(truth[student], color="grey", linestyle="--", label="True probability")
         axes[name].set(xlim=(0, 1), xlabel="P(correct) on the target")
     axes["error"].set(title=f"Over {len(truth)} students", ylabel="RMSE from the true probability")
     axes["width"].set(xlabel="Latest answers seen", ylabel="Mean width of the 90% interval")
@@ -93,12 +91,13 @@ def main(arguments=None):
         trace = model.trace(data)[asked]
         predicted[label] = trace["p_correct"].to_numpy().reshape(len(targets), -1)
         widths[label] = (trace["upper"] - trace["lower"]).to_numpy().reshape(len(targets), -1)
+    student = np.argsort(np.abs(predicted[paper.LENS][:, -1] - truth))[len(truth) // 2]
     shown = [length for length in SHOWN if length in lengths]
     posteriors = {
-        label: {length: posterior_of(fitted[label], test, targets[0], length) for length in shown}
+        label: {length: posterior_of(fitted[label], test, targets[student], length) for length in shown}
         for label in LENSES
     }
-    draw(options.out / "history.png", lengths, predicted, widths, truth, posteriors)
+    draw(options.out / "history.png", lengths, predicted, widths, truth, student, posteriors)
     table = pl.DataFrame({"answers": lengths, **{label: widths[label].mean(axis=0) for label in LENSES}})
     print("Mean width of the 90% interval", table.filter(pl.col("answers").is_in(shown)), sep="\n")
     return table

@@ -3,7 +3,7 @@
     python experiments/lens/intervals.py --out DIR [--quick]
 
 The table gives how often the 90% interval holds the true P(correct). The figure shows the interval's width
-while a student practises one skill, and then after a break.
+as answers come in, and then after a break.
 """
 
 from dataclasses import replace

@@ -13,7 +13,7 @@ import jaxkt
 from jaxkt.simulation import CDM
 
 LENS, PAPER_LENS, EXACT = "LENS, our default", "LENS, paper preset", "Exact filter"
-COLOURS = {LENS: "#0072b2", PAPER_LENS: "#56b4e9", "DKT": "#e69f00", "SAINT": "#d55e00"}
+COLOURS = {LENS: "#0072b2", PAPER_LENS: "#8fd3f4", "DKT": "#e69f00", "SAINT": "#d55e00"}
 COLOURS |= {"Elo": "#009e73", "BKT": "#cc79a7", EXACT: "#333333"}
 
 

@@ -55,36 +55,34 @@ def held_out_predictions(model, data, fold_of, folds):
     return test, p
 
 
+def gain_from_text(plain, features, quick):
+    """The scores without and with the features, and the gain in log-loss with its 95% interval."""
+    rng, row, losses = np.random.default_rng(0), {}, []
+    fold_of = rng.permutation(len(plain.bank.items)) % 5
+    model, folds = (jaxkt.LENS(max_epochs=1), 1) if quick else (jaxkt.LENS(), 5)
+    for label, data in {"plain": plain, "text": jaxkt.read(plain, item_features=features)}.items():
+        test, p = held_out_predictions(model, data, fold_of, folds)
+        answers, p = test.take(~np.isnan(p)), p[~np.isnan(p)]
+        scores = jaxkt.compare([], answers, answers, predictions={label: p[answers.source_order]})
+        row |= {f"{label}_{name}": scores[name][0] for name in ("auc", "log_loss")}
+        _, item = np.unique(answers.item, return_inverse=True)
+        losses.append(np.bincount(item, surprise(answers.correct, p)))
+    # What varies from one bank to the next is the items, so the interval resamples those.
+    gains, counts = losses[0] - losses[1], np.bincount(item)
+    picks = rng.integers(len(gains), size=(2000, len(gains)))
+    lower, upper = np.quantile(gains[picks].sum(axis=1) / counts[picks].sum(axis=1), [0.025, 0.975])
+    return row | {"gain": gains.sum() / counts.sum(), "gain_lower": lower, "gain_upper": upper}
+
+
 def main(arguments=None):
     options = paper.options_of(__doc__, arguments)
     folder = Path(os.environ["JAXKT_DATA"]) / "dbe_kt22"
-    plain = jaxkt.read(folder / "responses.csv.gz")
-    described = jaxkt.read(plain, item_features=features_of(folder))
-    rng, items = np.random.default_rng(0), plain.bank.items
-    # Answers that name no item stay in training.
-    fold_of = np.where(
-        described.bank.item_features.items.codes(items) >= 0, rng.permutation(len(items)) % 5, -1
-    )
-    model, folds = (jaxkt.LENS(max_epochs=1), 1) if options.quick else (jaxkt.LENS(), 5)
-    losses, rows = {}, []
-    for label, data in {"ids and skills": plain, "with text": described}.items():
-        test, p = held_out_predictions(model, data, fold_of, folds)
-        scored = ~np.isnan(p)
-        answers, item = test.take(scored), test.item[scored]
-        (scores,) = jaxkt.compare(
-            [], answers, answers, predictions={label: p[scored][answers.source_order]}
-        ).to_dicts()
-        losses[label] = np.bincount(item, surprise(answers.correct, p[scored]))[np.unique(item)]
-        rows.append({name: scores[name] for name in ("model", "auc", "log_loss", "ece")})
-    # What varies from one bank to the next is the items, so the interval resamples those.
-    gains, counts = losses["ids and skills"] - losses["with text"], np.unique(item, return_counts=True)[1]
-    picks = rng.integers(len(gains), size=(2000, len(gains)))
-    lower, upper = np.quantile(gains[picks].sum(axis=1) / counts[picks].sum(axis=1), [0.025, 0.975])
-    table = pl.DataFrame(rows)
-    table.write_csv(options.out / "unseen_items.csv")
-    print(table)
-    print(f"Text lowers the log-loss by {gains.sum() / counts.sum():.4f} ({lower:.4f} to {upper:.4f}).")
-    return table
+    features, rows = features_of(folder), []
+    for skills in (False, True):
+        plain = jaxkt.read(folder / "responses.csv.gz", companions=skills)
+        rows.append({"skills": skills, **gain_from_text(plain, features, options.quick)})
+        print(rows[-1], flush=True)
+    pl.DataFrame(rows).write_csv(options.out / "unseen_items.csv")
 
 
 if __name__ == "__main__":
