@@ -50,6 +50,9 @@ def test_examples_run(page, tmp_path, monkeypatch, request):
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
+        assert target.is_file()
+        if not anchor:
+            continue
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
         slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
-        assert not anchor or anchor in slugs
+        assert anchor in slugs

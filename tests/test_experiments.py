@@ -33,3 +33,7 @@ def test_the_posterior_narrows_as_history_grows(run, out):
 def test_the_stand_in_says_that_it_is_simulated(run, capsys):
     assert run("interim_tests")["auc"].is_finite().all()
     assert "not real data" in capsys.readouterr().out
+
+
+def test_the_intervals_are_measured_and_drawn(run, out):
+    assert run("intervals")["kalman"].is_between(0.3, 1).all() and (out / "intervals.png").exists()

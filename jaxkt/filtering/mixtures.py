@@ -64,7 +64,7 @@ class Mixture(Filter):
     def minibatches(self) -> Minibatches | None:
         asked = [member.minibatches for member in self.members if member.minibatches]
         # One that stops early goes first, as it is the one that could overfit.
-        return min(asked, key=lambda settings: settings.epochs is not None, default=None)
+        return min(asked, key=lambda plan: (plan.epochs is not None, -plan.fewest_answers), default=None)
 
     def init_params(self, key: Any, bank: ItemBank) -> dict[str, Any]:
         def declared(index: int, member: Filter) -> Any:

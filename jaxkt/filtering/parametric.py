@@ -24,6 +24,7 @@ class Minibatches:
     Attributes:
         epochs: for a model that its priors keep from overfitting. It holds no students out, and trains for
             this many on 250,000 answers, and for half as many on eight times the data.
+        fewest_answers: on fewer than these, the priors do not suffice, and it stops early after all.
         curriculum: histories are at first cut into pieces this long, and the length doubles each epoch.
     """
 
@@ -34,6 +35,7 @@ class Minibatches:
     least_gain: float = 1e-4
     patience: int = 3
     epochs: float | None = None
+    fewest_answers: int = 0
     curriculum: int | None = None
 
 

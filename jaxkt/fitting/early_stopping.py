@@ -48,7 +48,7 @@ def fit_with_early_stopping(
 
     if valid is not None:
         return train_on(events, valid, settings.max_epochs)[0]
-    if settings.epochs is not None:
+    if settings.epochs is not None and len(train) >= settings.fewest_answers:
         planned = float(
             np.clip(settings.epochs * np.cbrt(USUAL_ANSWERS / len(train)), 1, MOST_PLANNED_EPOCHS)
         )

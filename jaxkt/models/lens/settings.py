@@ -119,7 +119,14 @@ class Settings(Parametric):
     @property
     def minibatches(self) -> Minibatches:
         # The ELBO treats a step as a whole, so its windows are long enough to hold a test.
-        return Minibatches(self.learning_rate, self.max_epochs, 64, epochs=14, curriculum=self.curriculum)
+        return Minibatches(
+            self.learning_rate,
+            self.max_epochs,
+            64,
+            epochs=14,
+            fewest_answers=10_000,
+            curriculum=self.curriculum,
+        )
 
     @property
     def sizes(self) -> tuple[int, int]:
