@@ -186,7 +186,7 @@ def test_a_forecast_of_draws_carries_a_belief_through_a_linear_network_exactly()
 
 
 def test_an_unreliable_source_gets_a_low_weight_and_a_weight_of_zero_leaves_no_trace():
-    rng, data = np.random.default_rng(0), learners(students=300)
+    rng, data = np.random.default_rng(0), learners(students=400)
     copied = rng.random(len(data)) < 0.5
     data = jaxkt.from_arrays(
         student=data.student,
