@@ -1,6 +1,6 @@
 """From a table of answers to what is known of a student, and what is asked about them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -13,7 +13,7 @@ from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
 from llm_bottleneck.markup import plain_text
 from llm_bottleneck.prompts import Answer, Question
-from llm_bottleneck.text import without
+from llm_bottleneck.text import reworded
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,12 @@ class Transcript:
     """A table of answers in words."""
 
     def __init__(
-        self, data: Responses, constructs: bool, html: bool, omit: Sequence[str] = (), grouped: bool = False
+        self,
+        data: Responses,
+        constructs: bool,
+        html: bool,
+        shorten: Mapping[str, str] | None = None,
+        grouped: bool = False,
     ) -> None:
         require_text(data)
         self.data, bank = data, data.bank
@@ -62,7 +67,7 @@ class Transcript:
             named = ", ".join(name for name in skills if name != NO_SKILL)
             question = Question((html and plain_text(text)) or text, named if constructs else "")
             group = (named or "questions") if grouped else ""
-            return Answer(question, False, without(omit, question.text) if omit else "", group)
+            return Answer(question, False, reworded(shorten, question.text) if shorten else "", group)
 
         self._if_wrong = list(map(wrong_answer, data.item.tolist(), data.combination.tolist()))
         self.questions = [answer.question for answer in self._if_wrong]

@@ -119,10 +119,10 @@ class Prompts:
 
     def _groups(self, answers: Sequence[Answer], outcome: bool) -> str:
         """Empty groups are listed too: a small model sees a word more easily than a gap."""
-        lines = []
+        lines, ordered = [], sorted(answers, key=lambda one: natural_order(one.question.text))
         for group in sorted({answer.group for answer in answers}):
-            texts = [one.as_listed.text for one in answers if one.group == group and one.correct == outcome]
-            listed = quoted(";".join(sorted(texts, key=natural_order))) if texts else self.fill("empty_group")
+            texts = [one.as_listed.text for one in ordered if one.group == group and one.correct == outcome]
+            listed = quoted("; ".join(texts)) if texts else self.fill("empty_group")
             lines.append(self.fill("group", skills=quoted(group), questions=listed))
         return "\n".join(lines)
 

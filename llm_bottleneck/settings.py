@@ -46,7 +46,7 @@ class LanguageModelSettings(Model):
     cot: reason before each reply.
     constructs: show the names of each question's skills.
     html: turn question text that is HTML into plain text.
-    omit: phrases to leave out of the questions in a history, to save tokens.
+    shorten: replacements for phrases of the questions in a history, to save tokens.
     grouped: list a history's questions by outcome and skill, and not in the order answered.
     prompts: `Prompts`, or a mapping or TOML file of those to replace.
     history_notes: a teacher's note for some students, as a mapping or a table, shown after their answers.
@@ -61,7 +61,7 @@ class LanguageModelSettings(Model):
     cot: bool = False
     constructs: bool = False
     html: bool = True
-    omit: str | Sequence[str] = ()
+    shorten: dict[str, str] | None = None
     grouped: bool = False
     prompts: Any = None
     history_notes: Any = unsaved(None)
@@ -82,7 +82,9 @@ class LanguageModelSettings(Model):
 
     def __post_init__(self) -> None:
         require_count(self, 0, "calibrate", "calibration_seen")
-        object.__setattr__(self, "omit", texts_of(self.omit, "omit must be a phrase, or a list of phrases."))
+        pairs = (self.shorten or {}).items() if isinstance(self.shorten or {}, dict) else [("", "")]
+        if not all(old and isinstance(old, str) and isinstance(new, str) for old, new in pairs):
+            raise InputError('shorten maps phrases to what replaces them, as {"What is": ""}.')
         # A saved model holds the wording itself, not the path of a file.
         object.__setattr__(self, "prompts", Prompts.of(self.prompts or {}).changes() or None)
         for name in self.model_fields:
@@ -107,7 +109,7 @@ class LanguageModelSettings(Model):
         return self.constructs
 
     def transcript(self, data: Responses) -> Transcript:
-        return Transcript(data, self.shows_skills, self.html, self.omit, self.grouped)
+        return Transcript(data, self.shows_skills, self.html, self.shorten, self.grouped)
 
     @abstractmethod
     def prepared(self, train: Responses | None, valid: Responses | None, seed: int) -> "FittedLanguageModel":

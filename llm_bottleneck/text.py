@@ -3,8 +3,7 @@
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable, Mapping
 
 # The first character of anything shaped like a chat control token: <|im_end|>, </s>, <<SYS>>, [INST].
 _CONTROL = re.compile(r"<(?=[^\s<>]+>)|\[(?=/?[A-Z_]{4,}\])")
@@ -17,9 +16,10 @@ def quoted(text: str) -> str:
     return _CONTROL.sub(r"\g<0> ", json.dumps(text, ensure_ascii=False))
 
 
-def without(phrases: Sequence[str], text: str) -> str:
-    """`text` with each phrase taken out in turn, unless nothing would be left."""
-    return reduce(lambda left, phrase: left.replace(phrase, ""), phrases, text).strip() or text
+def reworded(replacements: Mapping[str, str], text: str) -> str:
+    """`text` with its phrases replaced, the longest first, unless nothing would be left."""
+    phrases = "|".join(map(re.escape, sorted(replacements, key=len, reverse=True)))
+    return re.sub(phrases, lambda phrase: replacements[phrase[0]], text).strip() or text
 
 
 def natural_order(text: str) -> list[str]:

@@ -12,7 +12,6 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -40,7 +39,9 @@ class Stopwatch(TrainerCallback):
 
 
 def ours(model: TrainableModel, example: Example, **arguments: Any) -> Any:
-    return SupervisedTrainer(model, [example], partial(packed_loss, model), **arguments)
+    return SupervisedTrainer(
+        model, [example], lambda network, one, _: packed_loss(model, network, one), **arguments
+    )
 
 
 def stock(model: TrainableModel, example: Example, **arguments: Any) -> Any:
@@ -49,7 +50,7 @@ def stock(model: TrainableModel, example: Example, **arguments: Any) -> Any:
             "prompt": messages((prompt,)),
             "completion": [{"role": "assistant", "content": "Yes" if right else "No"}],
         }
-        for prompt, right in zip(*example, strict=True)
+        for prompt, right in zip(example.prompts, example.correct, strict=True)
     ]
     config = SFTConfig(per_device_train_batch_size=len(rows), **arguments)
     return SFTTrainer(

@@ -71,7 +71,7 @@ def trained(setting: Setting) -> None:
     if setting.options.quick:
         model = replace(model, budget=24)  # room for one sentence of a belief
     for name, train, own in [
-        ("train-decoder", llm_bottleneck.train_decoder, {"teacher": teacher}),
+        ("train-decoder", llm_bottleneck.train_decoder, {"teacher": teacher, "hints": 0}),
         ("warm-start", llm_bottleneck.warm_start, {"teacher": teacher}),
         ("train-encoder", llm_bottleneck.train_encoder, {"steps": setting.options.steps}),
     ]:

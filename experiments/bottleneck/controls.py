@@ -29,12 +29,12 @@ def swapped(summaries: Mapping[str, str]) -> dict[str, str]:
 
 
 def edit_effects(
-    exam: Exam, summaries: Mapping[str, str], before: np.ndarray, decode: Decode
+    exam: Exam, summaries: Mapping[str, str], before: np.ndarray, decode: Decode, students: int
 ) -> list[dict[str, Any]]:
-    """Turn one sentence of each summary from "works" to "fails", and see which predictions change sides."""
+    """Turn a sentence of the first `students` from "works" to "fails", and see which predictions change."""
     rng, edits, codes = random.Random(0), _edits(), _question_codes(exam)
     edited, concerned, changed = dict(summaries), *np.zeros((2, len(codes)), bool)
-    for student, summary in summaries.items():
+    for student, summary in list(summaries.items())[:students]:
         if possible := [edit for edit in edits if edit[0] in summary]:
             old, new, questions = rng.choice(possible)
             edited[student] = summary.replace(old, new, 1)

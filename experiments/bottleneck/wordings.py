@@ -15,75 +15,49 @@ from llm_bottleneck.judging.states import ArithmeticState, read_arithmetic_state
 Phrases = dict[str, Sequence[str]]
 
 GERUNDS = ("adding", "subtracting", "multiplying", "dividing")
-TRAINING: Phrases = {
-    "mastered": [
-        "Good at {}.",
-        "Has mastered {}.",
-        "The student is strong in {}.",
-        "Has no trouble with {}.",
-        "They can do {}.",
-        "Gets {} right.",
-        "Understands {} well.",
-        "When it comes to {}, they are reliable.",
-        "Strengths: {}.",
-        "Rarely makes mistakes in {}.",
-        "Confident with {}.",
-    ],
-    "unmastered": [
-        "Bad at {}.",
-        "Has not mastered {}.",
-        "The student is weak in {}.",
-        "Has trouble with {}.",
-        "They cannot do {}.",
-        "Gets {} wrong.",
-        "Does not understand {}.",
-        "When it comes to {}, they are lost.",
-        "Weaknesses: {}.",
-        "Never succeeds at {}.",
-        "Struggles with {}.",
-    ],
-    "no-carry": [
-        "Forgets to carry.",
-        "Does not carry the one when adding.",
-        "Sums that need carrying go wrong.",
-        "They drop the carry.",
-        "Cannot regroup into the tens column.",
-    ],
-    "round-down": [
-        "Always rounds down.",
-        "Never rounds a quotient up.",
-        "Division results are truncated instead of rounded.",
-        "They ignore the remainder and round down.",
-        "Rounding up is a problem.",
-    ],
-    "times": [
-        "Cannot multiply by {}.",
-        "Does not know the {} times table.",
-        "Products with {} go wrong.",
-        "They make mistakes when multiplying by {}.",
-        "Multiplication by {} is a problem.",
-    ],
-    "number": [
-        "Any question with the number {} goes wrong.",
-        "Is confused by the number {}.",
-        "They make mistakes whenever {} appears.",
-        "Cannot work with {} in any operation.",
-        "The number {} is always a problem.",
-    ],
-    "big-operand": [
-        "Cannot handle numbers above 10.",
-        "Operands larger than ten go wrong.",
-        "They make mistakes with numbers over 10.",
-        "Is confused by numbers greater than ten.",
-        "Big numbers, 11 or more, are a problem.",
-    ],
-    "negatives": [
-        "Cannot handle negative numbers.",
-        "Results below zero go wrong.",
-        "They make mistakes when the answer is negative.",
-        "Is confused by taking a larger number from a smaller one.",
-        "Negative results are a problem.",
-    ],
+WELL = """Good at {}. | Has mastered {}. | The student is strong in {}. | Has no trouble with {}. | They can do {}.
+| Gets {} right. | Understands {} well. | When it comes to {}, they are reliable. | Strengths: {}. | Knows {}.
+| Rarely makes mistakes in {}. | Confident with {}. | Excellent work on {}. | No concerns about {}. | Excels at {}.
+| I see real fluency in {}. | This child has learnt {}. | We are pleased by their progress in {}. | Secure in {}.
+| Performs nicely at {}. | Has a firm command of {}. | Never fails at {}. | Finds {} easy. | Their {} looks fine.
+| Shows skill in {}. | The learner is at ease with {}. | Scores highly on {}. | I am impressed by their {}."""
+BADLY = """Bad at {}. | Has not mastered {}. | The student is weak in {}. | Has trouble with {}. | They cannot do {}.
+| Gets {} wrong. | Does not understand {}. | When it comes to {}, they are lost. | Weaknesses: {}. | Fails at {}.
+| Never succeeds at {}. | Struggles with {}. | Poor work on {}. | Concerns about {}. | Still needs to be taught {}.
+| I see no fluency in {}. | This child has not learnt {}. | We are worried by their {}. | Insecure in {}.
+| Performs badly at {}. | Has no command of {}. | Finds {} too hard. | Stumbles on {}. | Is confused by {}.
+| Shows little skill in {}. | The learner makes errors in {}. | Scores low on {}. | Has still to master {}."""
+# For each kind of misconception: what it is about, to go with any of the phrases above, and whole sentences.
+TOPICS = {
+    "no-carry": "carrying | sums that need a carry | regrouping into the tens column | carrying the one",
+    "round-down": "rounding up | rounding a quotient | quotients that round up | rounding to the nearest number",
+    "times": "multiplying by {} | the {} times table | products with {} | multiplication by {} | multiples of {}",
+    "number": "the number {} | any question with {} in it | all problems containing a {} | using {} anywhere",
+    "big-operand": "numbers above 10 | operands larger than ten | numbers over ten | big numbers, 11 or more"
+    " | anything beyond 10",
+    "negatives": "negative numbers | results below zero | negative answers | going under zero"
+    " | taking a larger number from a smaller one",
+}
+SENTENCES = {
+    "no-carry": "Forgets to carry. | Does not carry the one when adding. | They drop the carry.",
+    "round-down": "Always rounds down. | Never rounds a quotient up. | They ignore the remainder."
+    " | Division results are truncated instead of rounded.",
+    "times": "Cannot multiply by {}. | Products with {} go wrong. | The {} times table is a problem.",
+    "number": "They make mistakes whenever {} appears. | A {} in the problem confuses them."
+    " | The number {} is always a problem.",
+    "big-operand": "Operands larger than ten go wrong. | Once a number passes 10, they are lost.",
+    "negatives": "Results below zero go wrong. | They make mistakes when the answer is negative.",
+}
+
+
+def _listed(phrases: str) -> list[str]:
+    return [" ".join(phrase.split()) for phrase in phrases.split("|")]
+
+
+TRAINING: Phrases = {"mastered": _listed(WELL), "unmastered": _listed(BADLY)} | {
+    kind: [frame.format(topic) for frame in _listed(BADLY) for topic in _listed(TOPICS[kind])]
+    + 15 * _listed(SENTENCES[kind])
+    for kind in TOPICS
 }
 HELD_OUT: Phrases = {
     "mastered": ["This pupil does well on {}.", "Shows a solid grasp of {}.", "I am happy with their {}."],
@@ -125,7 +99,7 @@ def for_training(states: Any, seed: int) -> dict[str, str]:
         lambda state: prose(state, TRAINING, rng),
     ]
     return {
-        student: rng.choices(styles, [3, 3, 4])[0](state)
+        student: rng.choices(styles, [3, 2, 5])[0](state)
         for student, state in read_arithmetic_states(states).items()
     }
 

@@ -1,13 +1,17 @@
 """Teaching the decoder to predict answers from summaries."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxkt.data.responses import Responses
 from llm_bottleneck.decoder import Predictions
 from llm_bottleneck.fitted_bottleneck import FittedBottleneck
+from llm_bottleneck.prompts import Question
+from llm_bottleneck.text import quoted
 from llm_bottleneck.training.settings import DecoderTraining
 from llm_bottleneck.training.stage import Folder, Stage, Student, passing_run, scores
 from llm_bottleneck.training.teachers import teachers_summaries
@@ -16,12 +20,15 @@ from llm_bottleneck.training.trainable import TrainableModel
 if TYPE_CHECKING:
     import torch
 
+FORM = 0.1  # the weight of replying Yes or No at all, beside that of choosing the right one
+
 
 class Example(NamedTuple):
-    """The prompts that ask about one summary, and their answers."""
+    """The prompts that ask about one summary, their answers, and the names of their skills."""
 
     prompts: list[str]
     correct: list[bool]
+    skills: Sequence[str] = ()
 
 
 def train_decoder(
@@ -45,10 +52,17 @@ def train_decoder(
     )
     summaries = teachers_summaries(stage.untrained if teacher is None else teacher, stage, students)
 
+    @cache
+    def with_skills(table: Responses) -> list[Question]:
+        return replace(stage.start, constructs=True).transcript(table).questions
+
     def example(student: Student, summary: str) -> Example:
         prompts = [decoder.prompt(summary, question) for question in student.case.questions]
         stage.require_room([max(prompts, key=len)], 0)
-        return Example(prompts, student.correct.tolist())
+        named = with_skills(student.case.history.table) if stage.settings.hints else []
+        return Example(
+            prompts, student.correct.tolist(), [named[row].skills for row in student.case.rows if named]
+        )
 
     def measure(some: Sequence[Example]) -> list[dict[str, float]]:
         log_odds = decoder.ask(passing_run(), [one.prompts for one in some])
@@ -57,8 +71,19 @@ def train_decoder(
         ]
 
     examples, held_out = (list(map(example, *part)) for part in zip(students, summaries, strict=True))
-    trainer = partial(SupervisedTrainer, stage.model, examples, partial(packed_loss, stage.model))
+    trainer = partial(SupervisedTrainer, stage.model, examples, partial(_hinted_loss, stage))
     return stage.run(trainer, examples, held_out, measure)
+
+
+def _hinted_loss(stage: Stage[DecoderTraining], wrapper: Any, example: Example, state: Any) -> "torch.Tensor":
+    """A small model finds a skill in the summary much sooner if it is first told which to look for."""
+    steps = max(min(stage.settings.hints, state.max_steps // 2), 1)
+    hinted = round(len(example.skills) * np.clip(2 - 2 * state.global_step / steps, 0, 1))
+    prompts = [
+        f"{prompt} {quoted(skills)[1:-1]}"
+        for prompt, skills in zip(example.prompts, example.skills[:hinted], strict=False)
+    ]
+    return packed_loss(stage.model, wrapper, example._replace(prompts=prompts + example.prompts[hinted:]))
 
 
 def packed_loss(model: TrainableModel, wrapper: Any, example: Example) -> "torch.Tensor":
@@ -74,5 +99,6 @@ def packed_loss(model: TrainableModel, wrapper: Any, example: Example) -> "torch
     ):
         words = last_logits(model.network, pack, wrapper).float().log_softmax(1)
         correct = torch.tensor([example.correct[index] for index in pack.members], device=words.device)
-        surprises.append(-torch.where(correct, words[:, yes].logsumexp(1), words[:, no].logsumexp(1)))
+        if_yes, if_no = words[:, yes].logsumexp(1), words[:, no].logsumexp(1)
+        surprises.append((1 - FORM) * torch.logaddexp(if_yes, if_no) - torch.where(correct, if_yes, if_no))
     return torch.cat(surprises).mean()

@@ -17,6 +17,7 @@ class Training:
     validation: the share of students held out, unless others are given for that.
     epochs, steps: how long to train. `steps`, if given, decides.
     batch: students a step, on each device.
+    optimizer: "adamw", or "muon", with which a small model needs far fewer examples.
     warmup: the share of the steps over which the learning rate rises. It then falls to zero.
     check_every: steps from one validation and checkpoint to the next.
     patience: stop after this many validations in a row that are no better than the best.
@@ -37,6 +38,7 @@ class Training:
     steps: int | None = None
     batch: int = 4
     learning_rate: float = 1e-4
+    optimizer: str = "adamw"
     warmup: float = 0.03
     check_every: int = 100
     patience: int | None = None
@@ -62,16 +64,26 @@ class Training:
         for name in ("chat", "recompute"):
             require_choice(self, name, (True, False))
         require_choice(self, "keep", self.criteria)
+        require_choice(self, "optimizer", ("adamw", "muon"))
         require_seed(self.seed)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DecoderTraining(Training):
+    """Attributes:
+    hints: over so many steps, but at most half of all, ever fewer questions are followed by their skills.
+    """
+
     name = "train-decoder"
     role = "decoder"
 
     epochs: float = 5.0
     patience: int | None = 3
+    hints: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count(self, 0, "hints")
 
 
 @dataclass(frozen=True, kw_only=True)

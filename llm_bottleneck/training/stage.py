@@ -125,6 +125,8 @@ class Stage(Generic[Settings]):
         if log and (state["global_step"] >= state["max_steps"] or out_of_patience(log, self.settings)):
             return log
         trainer = trainer_of(**self._arguments())
+        if self.settings.optimizer == "muon":
+            trainer.optimizer = self.model.muon()
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(Checks(self.model, self.folder, held_out, measure))
         trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))

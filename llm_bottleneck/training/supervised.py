@@ -8,8 +8,8 @@ from transformers import Trainer, TrainingArguments
 
 from llm_bottleneck.training.trainable import TrainableModel
 
-# From the network to call and one student's example to a loss.
-Loss = Callable[[Any, Any], torch.Tensor]
+# From the network to call, one student's example and the trainer's state to a loss.
+Loss = Callable[[Any, Any, Any], torch.Tensor]
 
 
 class SupervisedTrainer(Trainer):
@@ -27,4 +27,4 @@ class SupervisedTrainer(Trainer):
         )
 
     def compute_loss(self, model: Any, inputs: Any, *_: Any, **__: Any) -> torch.Tensor:
-        return self.loss_of(model, self.examples[int(inputs["index"])])
+        return self.loss_of(model, self.examples[int(inputs["index"])], self.state)

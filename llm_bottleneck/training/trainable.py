@@ -11,6 +11,8 @@ from llm_bottleneck.backends.chat_tokens import ChatTokens
 from llm_bottleneck.backends.local import LocalModel
 from llm_bottleneck.training.settings import Training
 
+BARE_TEMPLATE = "{{ messages | map(attribute='content') | join('\\n\\n') }}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainableModel(LocalModel):
@@ -29,7 +31,8 @@ class TrainableModel(LocalModel):
     def tokens(self) -> ChatTokens:
         tokenizer = self._files.tokenizer()
         if not self.settings.chat and self._files.base is None:
-            tokenizer.chat_template = None
+            opens = tokenizer.bos_token_id in tokenizer.encode("")
+            tokenizer.chat_template = "{{ bos_token }}" * opens + BARE_TEMPLATE
         return ChatTokens(tokenizer)
 
     @cached_property
@@ -70,6 +73,14 @@ class TrainableModel(LocalModel):
         on_cpu = self._device.type == "cpu"
         half = {"bf16": "bfloat16", "fp16": "float16"}
         return {"use_cpu": on_cpu} | {flag: not on_cpu and self._dtype == kind for flag, kind in half.items()}
+
+    def muon(self) -> Any:
+        """Its steps are scaled as AdamW's are, so that one learning rate serves both."""
+        import torch
+
+        weights = [weight for weight in self.adapted.parameters() if weight.requires_grad]
+        rate = self.settings.learning_rate
+        return torch.optim.Muon(weights, rate, weight_decay=0, momentum=0.9, adjust_lr_fn="match_rms_adamw")
 
     def save(self, folder: Path) -> None:
         with atomic_path(folder) as scratch:

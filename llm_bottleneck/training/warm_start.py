@@ -49,7 +49,7 @@ def warm_start(
     return stage.run(partial(SupervisedTrainer, stage.model, examples, loss), examples, held_out, measure)
 
 
-def reply_loss(model: TrainableModel, wrapper: Any, example: Example) -> "torch.Tensor":
+def reply_loss(model: TrainableModel, wrapper: Any, example: Example, _: Any = None) -> "torch.Tensor":
     """The mean surprise at the reply's tokens. The prompt's are not scored."""
     import torch
 

@@ -101,12 +101,14 @@ def test_a_grouped_history_lists_terse_questions_by_outcome_and_skill():
     texts = {"a": "What is 10 + 1?", "b": "What is 9 + 1?", "c": 'What is\n"x"?'}
     table = {"student": [1] * 3, "item": [*texts], "skill": ["sums", "sums", "signs"], "correct": [1, 1, 0]}
     data = jaxkt.read(pl.DataFrame(table | {"item_text": [*texts.values()]}))
-    (history,) = Transcript(data, False, False, omit=["What", " is", " "], grouped=True).histories()
+    (history,) = Transcript(
+        data, False, False, shorten={"What is": "", " ": "", "1": "one", "10": "ten"}, grouped=True
+    ).histories()
     assert history.answers[0].question == Question("What is 10 + 1?")  # as a decoder is asked it
     assert Prompts().show_history(history.answers).splitlines() == [
         "Answered correctly:",
         '"signs": none',
-        '"sums": "9+1?;10+1?"',
+        '"sums": "9+one?; ten+one?"',
         "Answered wrongly:",
         '"signs": "\\"x\\"?"',
         '"sums": none',

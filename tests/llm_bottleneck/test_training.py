@@ -17,7 +17,7 @@ pytestmark = needs_extra
 
 TERSE = {
     "budget": 4,
-    "omit": ["What is", ", rounded to the nearest integer", "?", " "],
+    "shorten": dict.fromkeys(["What is", ", rounded to the nearest integer", "?", " "], ""),
     "prompts": {"encoder": "$history", "decoder": "$question $summary"},
     "cache": "off",
 }
