@@ -29,6 +29,13 @@ def require_positive(model: object, *names: str) -> None:
     require_at_least(model, 0, *names, strictly=True)
 
 
+def require_share(model: object, *names: str) -> None:
+    require_positive(model, *names)
+    for name in names:
+        if (value := getattr(model, name)) >= 1:
+            raise InputError(f"{type(model).__name__}'s {name} must lie between 0 and 1, not {value!r}.")
+
+
 def require_choice(model: object, name: str, choices: Sequence[Any]) -> None:
     value = getattr(model, name)
     if value not in choices:

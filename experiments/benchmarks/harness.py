@@ -19,6 +19,7 @@ INSTALLS = {
     ],
     "pybkt-python": [PYBKT_NEEDS, ["--no-cache-dir", "pyBKT==1.4.3"]],
     "pykt": [["torch==2.13.0"], ["pykt-toolkit==0.0.38"]],
+    "catsim": [["catsim==0.21.0"]],
     "mirt": [["mirt==1.2.0"]],
 }
 

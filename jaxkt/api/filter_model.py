@@ -22,6 +22,7 @@ from jaxkt.filtering.interface import Filter
 from jaxkt.filtering.parametric import Parametric
 from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM
 from jaxkt.fitting.choosing import FitOptions, fit_filter
+from jaxkt.fitting.priors import Priors
 
 FEW_STUDENTS, FEW_ANSWERS = 10, 200
 
@@ -68,7 +69,7 @@ class FilterModel(Model):
     def fit(self, train: Responses, valid: Responses | None, seed: int) -> FittedParametric:
         train = _answered(train, "training")
         valid = None if valid is None else _answered(valid, "validation")
-        coding, params, counts, outcome, notes = fit_filter(
+        coding, params, counts, outcome, notes, priors = fit_filter(
             self.filter, train, valid, seed, report_progress, self.options
         )
         if not outcome.converged:
@@ -96,7 +97,14 @@ class FilterModel(Model):
         )
         errors = parameters.standard_errors(outcome.covariances, params, coding.sizes[ITEM])
         return self._fitted_class(
-            FilterModel(self.filter), coding, params, counts, *errors, TrainingStudents.of(train), summary
+            FilterModel(self.filter),
+            coding,
+            params,
+            counts,
+            *errors,
+            TrainingStudents.of(train),
+            summary,
+            priors,
         )
 
     def with_parameters(self, table: Any) -> FittedParametric:
@@ -129,7 +137,7 @@ class FilterModel(Model):
                 f"The saved parameters are not those that {type(self.filter).__name__} declares now. "
                 "Load with the code that it was fitted with, or fit it again."
             )
-        return self._fitted_class(
+        fitted = self._fitted_class(
             self,
             coding,
             start.with_values([values[name] for name in declared]),
@@ -138,7 +146,15 @@ class FilterModel(Model):
             arrays["item_covariance"],
             TrainingStudents(arrays["students"].copy),
             FitSummary(**details["summary"]),
+            Priors(group("prior_centre/"), group("prior_precision/")),
         )
+        if "posterior" not in details:
+            return fitted
+        from jaxkt.api.posteriors import Posterior
+        from jaxkt.fitting.posterior.drawing import Drawn
+
+        assert isinstance(fitted, FittedFilter)
+        return Posterior.around(fitted, Drawn(group("draws/"), group("statistics/"), details["posterior"]))
 
 
 def _answered(data: Responses, role: str) -> Responses:

@@ -28,6 +28,11 @@ if TYPE_CHECKING:
 class FittedFilter(FittedParametric):
     """A filter keeps a state for each student, which gives mastery, intervals and live use."""
 
+    @property
+    def point(self) -> "FittedFilter":
+        """The model at its fitted values, without any posterior around them."""
+        return self
+
     @cached_property
     def fingerprint(self) -> str:
         """Differs between any two models that could give a student different states."""
@@ -35,7 +40,7 @@ class FittedFilter(FittedParametric):
         values = {
             name: array
             for name, array in arrays.items()
-            if name.startswith(("params/", "cells/", "features"))
+            if name.startswith(("params/", "cells/", "features", "draws/"))
         }
         return digest([details["bank"], details["axes"]], values)
 
@@ -64,7 +69,9 @@ class FittedFilter(FittedParametric):
 
         p, parts = self._over(split, history, data)
         if not parts:
-            raise InputError(f"{type(self.filter).__name__} holds no belief. Choose a model such as kalman.")
+            raise InputError(
+                f"{type(self.model.filter).__name__} holds no belief. Choose a model such as kalman."
+            )
         return answer_table(data, {"p_correct": p, **parts})
 
     def simulate(
@@ -85,8 +92,28 @@ class FittedFilter(FittedParametric):
         )
         return answered_anew(self, asked, seed)
 
+    def predictive_check(
+        self, data: Any, statistics: Mapping[str, Any] | None = None, *, replicates: int = 100, seed: int = 0
+    ) -> "pl.DataFrame":
+        """Each statistic of `data`, beside its 95% range over answers that this model gives to the same questions.
+
+        Args:
+            statistics: by name, functions from `Responses` to a number.
+        """
+        from jaxkt.api.predictive_checks import check_table
+
+        return check_table(self, self.model.read(data), statistics, replicates, seed)
+
     def mastery(
-        self, data: Any, history: Any = None, *, every_step: bool = False, skills: Sequence[Any] | None = None
+        self,
+        data: Any,
+        history: Any = None,
+        *,
+        every_step: bool = False,
+        skills: Sequence[Any] | None = None,
+        smoothed: bool = False,
+        after_days: float = 0.0,
+        mastered_at: float | None = None,
     ) -> "pl.DataFrame":
         """What each student knows after their last answer: `student`, `skill`, `mean`, `lower`, `upper`.
 
@@ -95,8 +122,63 @@ class FittedFilter(FittedParametric):
         Args:
             every_step: one row a skill after each `step`, counted from 0, and not only after the last.
             skills: only these.
+            smoothed: judge each step by the student's later answers too.
+            after_days: forecast over a gap without practice.
+            mastered_at: for a model without a `p_mastered` of its own, add the chance that `mean` is this high.
         """
-        return mastery.mastery_table(self, *self.read(data, history), every_step, skills)
+        how = mastery.Mastery(skills, smoothed, after_days, mastered_at)
+        return mastery.mastery_table(self, *self.read(data, history), every_step, how)
+
+    def trajectories(
+        self,
+        data: Any,
+        history: Any = None,
+        *,
+        skills: Sequence[Any] | None = None,
+        smoothed: bool = False,
+        mastered_at: float | None = None,
+    ) -> "pl.DataFrame":
+        """After each answer, the `mastery` of its own skills alone. It is far smaller than every step's."""
+        how = mastery.Mastery(skills, smoothed, 0.0, mastered_at)
+        return mastery.trajectory_table(self, *self.read(data, history), how)
+
+    def practice_needed(
+        self, data: Any, *, skills: Sequence[Any] | None = None, **settings: Any
+    ) -> "pl.DataFrame":
+        """As for a live student, for each student and each of the `skills`; by default, those that they met."""
+        from jaxkt.api.forecasting import Forecast, cohort_practice_table
+
+        return cohort_practice_table(self, self.model.read(data), skills, Forecast(**settings))
+
+    def next_items(
+        self, data: Any = None, history: Any = None, *, seed: int = 0, **rules: Any
+    ) -> "pl.DataFrame":
+        """Each student's next `item`, or why their test has `stopped`. For the rules, see `AdaptiveTest`.
+
+        Args:
+            data: the answers of the test so far. With no answers at all, there is one row, for a new student.
+            history: earlier answers, such as homework. They count for neither length nor content.
+        """
+        from jaxkt.api.cohort_tests import next_items
+
+        answers, earlier = (None if part is None else self.model.read(part) for part in (data, history))
+        return next_items(self, answers, earlier, seed, rules)
+
+    def simulate_tests(
+        self, truth: Any = None, history: Any = None, *, students: Any = None, seed: int = 0, **rules: Any
+    ) -> "pl.DataFrame":
+        """A cohort's adaptive tests, of 30 items by default: a row a student before them and after each answer.
+
+        Args:
+            truth: an array of true chances, with a row for each of `students` and a column for each item of
+                `among`; or real answers to replay. Without it, students answer as the model expects.
+            students: their ids, or how many; by default those of `truth`, or of `history`, or else 1,000.
+        """
+        from jaxkt.api.cohort_tests import simulate_tests
+
+        return simulate_tests(
+            self, students, truth, None if history is None else self.model.read(history), seed, rules
+        )
 
     def abilities(self, data: Any, history: Any = None) -> "pl.DataFrame":
         """Each student's final `ability` and its `sd`, by `dimension` if there are several."""
@@ -106,13 +188,13 @@ class FittedFilter(FittedParametric):
         """Each item's P(correct) and Fisher information at each ability, by default from -4 to 4."""
         from jaxkt.api.psychometrics import information_table
 
-        return information_table(self, abilities, items, by_item=True)
+        return information_table(self.point, abilities, items, by_item=True)
 
     def test_information(self, abilities: Any = None, items: Any = None) -> "pl.DataFrame":
         """The expected score, information and standard error of a test of `items`, by default all."""
         from jaxkt.api.psychometrics import information_table
 
-        return information_table(self, abilities, items, by_item=False)
+        return information_table(self.point, abilities, items, by_item=False)
 
     def item_fit(self, data: Any) -> "pl.DataFrame":
         """Each item's `infit` and `outfit`, near 1 if it fits, and a chi-square test over groups of answers.
@@ -121,7 +203,7 @@ class FittedFilter(FittedParametric):
         """
         from jaxkt.api.psychometrics import item_fit_table
 
-        return item_fit_table(self, self.model.read(data))
+        return item_fit_table(self.point, self.model.read(data))
 
     def reliability(self, data: Any) -> Any:
         """The share of the variance in ability that the scores recover; by dimension if several."""

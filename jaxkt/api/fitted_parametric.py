@@ -19,6 +19,7 @@ from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding
 from jaxkt.filtering.params import ITEM, SKILL, Params, parts_of
 from jaxkt.filtering.running import probabilities
+from jaxkt.fitting.priors import Priors
 
 if TYPE_CHECKING:
     import polars as pl
@@ -47,6 +48,7 @@ class FittedParametric(FittedModel):
     item_covariance: np.ndarray
     training_students: TrainingStudents
     summary: FitSummary = dataclasses.field()
+    priors: Priors = dataclasses.field(default_factory=lambda: Priors({}, {}))
 
     def __repr__(self) -> str:
         return f"<{self.filter!r} fitted on {self.summary.answers:,} answers>"
@@ -77,7 +79,8 @@ class FittedParametric(FittedModel):
             "For mastery, live use, uncertainty or simulation, choose a filter such as kalman."
         )
 
-    start = restore = uncertainty = simulate = mastery
+    start = restore = uncertainty = simulate = predictive_check = mastery
+    trajectories = practice_needed = next_items = simulate_tests = mastery
 
     def unseen(self, data: Responses) -> dict[str, np.ndarray]:
         """Masks, in the order of `data`, of the answers with an item or a skill that training never met."""
@@ -97,7 +100,8 @@ class FittedParametric(FittedModel):
         Args:
             by: `"skill"`, `"item"` or a class, for one row an id and one column a parameter.
         """
-        return parameters.long_table(self) if by is None else parameters.wide_table(self, by)
+        table = parameters.long_table(self)
+        return table if by is None else parameters.wide_table(self, table, by)
 
     def export(self) -> Saved:
         details = {
@@ -108,6 +112,7 @@ class FittedParametric(FittedModel):
         }
         values = dict(zip(self.params.layout.names, self.params.values, strict=True))
         groups = {"params": values, "errors": self.errors, "counts": self.counts, "cells": self.coding.cells}
+        groups |= {"prior_centre": self.priors.centre, "prior_precision": self.priors.precision}
         arrays = {
             f"{group}/{name}": array for group, named in groups.items() for name, array in named.items()
         }

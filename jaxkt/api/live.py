@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxkt.adaptive.information import emit_information
 from jaxkt.api.live_inputs import as_list, outcome, seconds
-from jaxkt.api.mastery import skill_columns, skill_items
+from jaxkt.api.mastery import Mastery
+from jaxkt.api.sitting import Sitting
+from jaxkt.api.skill_items import skill_items
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.vocabulary import UNSEEN, id_text
 from jaxkt.errors import InputError
@@ -20,7 +21,7 @@ from jaxkt.filtering.driver import Carry, Emit, blank_lanes, emit_probability
 from jaxkt.filtering.lookup import Events
 from jaxkt.filtering.packing import padded
 from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM
-from jaxkt.filtering.probing import absorb, emit_mastery, probe
+from jaxkt.filtering.probing import absorb, probe
 from jaxkt.filtering.running import states_after
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ class Student:
         return int(self.carry.position)
 
     def __repr__(self) -> str:
-        return f"<Student after {self.answers:,} answers under {type(self.fitted.filter).__name__}>"
+        return f"<Student after {self.answers:,} answers under {type(self.fitted.model.filter).__name__}>"
 
     def update(
         self,
@@ -112,7 +113,7 @@ class Student:
             before = np.int32(previous.get(int(combination), coding.sizes[ITEM]))
             event = event._replace(classes={**event.classes, PREVIOUS_ITEM: before})
             previous = {**previous, int(combination): int(row)}
-        carry = absorb(model, self.fitted.device_params, coding.device_table, self._carry_for(coding), event)
+        carry = absorb(model, self.fitted.device_params, coding.device_table, self.carry_for(coding), event)
         code = coding.bank.items.code(item)
         answered = self.answered if code == UNSEEN else self.answered | 1 << code
         return Student(
@@ -132,44 +133,72 @@ class Student:
             questions.append(question)
         if not questions:
             return np.empty(0)
-        student = replace(self, coding=coding, carry=self._carry_for(coding))
+        student = replace(self, coding=coding, carry=self.carry_for(coding))
         rows, combinations = np.array(questions, np.int32).T
         p = student.ask(emit_probability, rows, combinations, self._context(time, step, columns)).astype(
             np.float64
         )
         return p[0] if np.isscalar(items) else p
 
-    def mastery(self, skills: Iterable[Any] | None = None) -> "pl.DataFrame":
+    def mastery(
+        self,
+        skills: Iterable[Any] | None = None,
+        *,
+        after_days: float = 0.0,
+        mastered_at: float | None = None,
+    ) -> "pl.DataFrame":
         """One row a skill, as in the model's `mastery`."""
         import polars as pl
 
-        chosen = skill_items(self.fitted, self.coding, None if skills is None else as_list(skills))
-        values = self.ask(emit_mastery, chosen.items, chosen.combinations)
+        how = Mastery(None if skills is None else as_list(skills), False, after_days, mastered_at)
+        chosen = skill_items(self.fitted, self.coding, how.skills)
+        context = how.later(self.coding, self._context(None, None, {}))
+        values = self.ask(how.emit, chosen.items, chosen.combinations, context)
         means = chosen.averaged({name: row[None] for name, row in values.items()})
-        return pl.DataFrame(skill_columns(self.coding, chosen, means))
+        return pl.DataFrame(how.columns(self.coding, chosen.skills, means))
 
-    def next_item(self, among: Iterable[Any] | None = None, exclude: Iterable[Any] = ()) -> Any:
-        """The id of the item whose answer should tell most about this student. Ties go to the first id.
+    def belief(self, skill: Any = None) -> dict[str, Any]:
+        """The belief before the next answer as distrax distributions: `shared`, and that of a `skill`."""
+        from jaxkt.api.distributions import distributions
+
+        return distributions(self, skill)
+
+    def forecast(
+        self, plan: Any, *, times: Any = None, skills: Any = None, columns: Any = None, **settings: Any
+    ) -> "pl.DataFrame":
+        """Mastery now and after each item of a `plan`, over many possible runs of answers.
+
+        `lower` and `upper` hold 90% of the runs' `mean`, and `p_correct` is the chance of the item itself.
 
         Args:
-            among: the items to choose from; by default those answered in training.
-            exclude: items not to choose, besides those that this student has answered.
+            times: when each item is asked; by default no time passes.
+            skills: those to show; by default, the plan's.
+            columns: by name, the controls and classes of the planned answers.
+            settings: `mastered_at`, `paths` and `seed`.
         """
-        items, coding = self.coding.bank.items, self.coding
-        allowed = coding.real_trained_items.copy()
-        if among is not None:
-            allowed = np.zeros(len(items), bool)
-            for item in as_list(among):
-                if items.code(item) == UNSEEN:
-                    raise InputError(f"The model does not know the item {item!r}. Leave it out of `among`.")
-                allowed[items.code(item)] = True
-        excluded = {items.code(item) for item in as_list(exclude)} - {UNSEEN}
-        allowed[[*self.answered_items(), *excluded]] = False
-        if not allowed.any():
-            raise InputError("No item is left to ask: each has been answered or excluded. End the test.")
-        # The whole bank is scored, so that a shrinking choice does not compile anew.
-        information = self.ask(emit_information, *coding.questions(np.arange(len(items))))
-        return items.ids.item(np.where(allowed, information, -np.inf).argmax())
+        from jaxkt.api.forecasting import Forecast, plan_table
+
+        return plan_table(self, plan, times, skills, columns or {}, Forecast(**settings))
+
+    def practice_needed(self, skills: Any = None, **settings: Any) -> "pl.DataFrame":
+        """For each skill, the median number of further answers until the model is sure that it is mastered.
+
+        Args:
+            settings: `mastered_at`; the `confidence` that counts as sure; the `most` answers to look ahead,
+                beyond which a number is null; `paths` and `seed`.
+        """
+        from jaxkt.api.forecasting import Forecast, practice_table
+
+        chosen = skill_items(self.fitted, self.coding, skills)
+        return practice_table(self, chosen, range(len(chosen.skills)), Forecast(**settings))
+
+    def begin_test(self, *, seed: int | None = None, **rules: Any) -> Sitting:
+        """An adaptive test that starts from this state. For the rules, see `AdaptiveTest`."""
+        return Sitting.begin(self, seed, rules)
+
+    def next_item(self, among: Iterable[Any] | None = None, exclude: Iterable[Any] = (), **rules: Any) -> Any:
+        """The id of the unanswered item that should tell most about this student: a test's first."""
+        return self.begin_test(among=among, exclude=exclude, **rules).next_item()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this state to one JSON file, for the same model's `restore`."""
@@ -219,7 +248,7 @@ class Student:
         }
         return {**self.last.classes, **rows}
 
-    def _carry_for(self, coding: Coding) -> Carry:
+    def carry_for(self, coding: Coding) -> Carry:
         """The carry, with room for any skills that `coding` adds."""
         if coding is self.coding:
             return self.carry
@@ -230,7 +259,9 @@ class Student:
 
 def empty_carry(fitted: "FittedFilter", coding: Coding) -> Carry:
     event = jax.tree.map(lambda leaf: np.asarray(leaf)[None, None], coding.blank_event())
-    return jax.tree.map(lambda leaf: leaf[0], blank_lanes(fitted.filter, fitted.params, coding.table, event))
+    return jax.tree.map(
+        lambda leaf: leaf[0], blank_lanes(fitted.filter, fitted.device_params, coding.table, event)
+    )
 
 
 def with_skill_rows(empty: Carry, source: Carry, slots: np.ndarray) -> Carry:

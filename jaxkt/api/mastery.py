@@ -1,121 +1,209 @@
 """What students know, skill by skill."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
 from jaxkt.api.model import number_series
+from jaxkt.api.skill_items import SkillItems, skill_items, with_chance
 from jaxkt.data.joining import join
-from jaxkt.data.responses import Responses
-from jaxkt.data.vocabulary import Vocabulary
+from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding
-from jaxkt.filtering.driver import Emit, emit_probability
+from jaxkt.filtering.driver import Carry, Emit
+from jaxkt.filtering.interface import DAY
 from jaxkt.filtering.lookup import Events
 from jaxkt.filtering.packing import gather, padded
-from jaxkt.filtering.params import ITEM
-from jaxkt.filtering.probing import emit_latent, emit_mastery, probe
+from jaxkt.filtering.probing import emit_latent, emit_mastery, emit_spread, probe
 from jaxkt.filtering.running import states_after
+from jaxkt.settings import require_at_least, require_share
 
 if TYPE_CHECKING:
     import polars as pl
 
     from jaxkt.api.fitted_filter import FittedFilter
 
-MOST_ITEMS_A_SKILL = 32
 MOST_ROWS = 100_000_000
+Values = dict[str, np.ndarray]
 
 
-class SkillItems(NamedTuple):
-    """The items that stand for each of `skills`, laid end to end from `starts`, and its place in each."""
+@dataclass(frozen=True)
+class Mastery:
+    """How mastery is asked for. See `FittedFilter.mastery`."""
 
-    skills: np.ndarray
-    starts: np.ndarray
-    items: np.ndarray
-    combinations: np.ndarray
-    places: np.ndarray
+    skills: Sequence[Any] | None = None
+    smoothed: bool = False
+    after_days: float = 0.0
+    mastered_at: float | None = None
 
-    def averaged(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """From `[students, items]` or `[students, items, their skills]` to `[students, skills]`."""
-        sizes, items, means = np.diff(self.starts, append=len(self.items)), np.arange(len(self.items)), {}
-        for name, value in values.items():
-            own = value[:, items, self.places] if value.ndim == 3 else value[:, : len(items)]
-            mean = np.add.reduceat(own, self.starts, axis=1, dtype=np.float64) / sizes
-            means[name] = mean == 1 if own.dtype == bool else mean.astype(np.float32)
-        return means
+    def __post_init__(self) -> None:
+        require_at_least(self, 0, "after_days")
+        require_share(self, *["mastered_at"] * (self.mastered_at is not None))
+
+    @property
+    def emit(self) -> Emit:
+        return emit_mastery if self.mastered_at is None else emit_spread
+
+    def later(self, coding: Coding, context: Events) -> Events:
+        if not self.after_days:
+            return context
+        if not coding.timed:
+            raise InputError(
+                "This model knows nothing of time, so a gap would change nothing. Fit kalman or lens on data "
+                "with times, or bkt with decays=true."
+            )
+        return context._replace(time=context.time + np.float32([0, self.after_days * DAY]))
+
+    def columns(self, coding: Coding, skills: np.ndarray, means: Values) -> list["pl.Series"]:
+        """Those that every mastery table ends with. `means` are flattened, and `skills` repeated to match."""
+        from jaxkt.data.writing import id_series
+
+        values = dict(with_chance(means, self.mastered_at))
+        if self.mastered_at is not None and "p_mastered" not in values:
+            raise InputError(
+                "This model holds no belief, so it has no chance of mastery. Use one such as kalman."
+            )
+        mean = values.pop("p_correct")
+        columns = {"mean": mean, "lower": mean * np.nan, "upper": mean * np.nan} | values
+        skill = id_series("skill", coding.bank.skills, np.resize(skills, mean.size))
+        return [skill, *(number_series(name, column.ravel()) for name, column in columns.items())]
 
 
-def skill_items(fitted: "FittedFilter", coding: Coding, skills: Sequence[Any] | None = None) -> SkillItems:
-    """A skill's trained items, or an unseen one if it has none. Of many, a sample spread over difficulty."""
-    bank, unseen = coding.bank, coding.sizes[ITEM]
-    item, combination = coding.questions(np.flatnonzero(coding.item_rows[:-1] < unseen))
-    ease = fitted.start().ask(emit_probability, item, combination)
-    every = np.arange(len(bank.combinations), dtype=np.int32)
-    item, combination = np.append(item, np.full_like(every, unseen)), np.append(combination, every)
-    candidate, place = np.nonzero(bank.combination_skills[combination] >= 0)
-    skill = bank.combination_skills[combination[candidate], place]
-    trained = item[candidate] != unseen
-    usable = trained | ~np.isin(skill, skill[trained])
-    if skills is not None:
-        usable &= np.isin(skill, _skill_codes(bank.skills, skills))
-    candidate, skill, place = candidate[usable], skill[usable], place[usable]
-    order = np.lexsort([np.append(ease, 0 * every)[candidate], skill])
-    listed, first, count = np.unique(skill[order], return_index=True, return_counts=True)
-    size = np.minimum(count, MOST_ITEMS_A_SKILL)
-    starts = np.cumsum(size) - size
-    rank = np.arange(size.sum()) - np.repeat(starts, size)
-    picked = order[np.repeat(first, size) + ((rank + 0.5) * np.repeat(count / size, size)).astype(int)]
-    return SkillItems(listed, starts, item[candidate[picked]], combination[candidate[picked]], place[picked])
+@dataclass(frozen=True)
+class _Histories:
+    fitted: "FittedFilter"
+    coding: Coding
+    events: Events
+    is_data: np.ndarray
+
+    @classmethod
+    def of(cls, fitted: "FittedFilter", data: Responses, history: Responses | None) -> "_Histories":
+        if not len(data):
+            raise InputError("The data holds no answers.")
+        both, is_data = join(history, data)
+        events, coding = fitted.coding.encode(both)
+        return cls(fitted, coding, events, is_data)
+
+    @property
+    def ends(self) -> np.ndarray:
+        return np.append(self.events.first[1:], True)
+
+    def states(
+        self, wanted: np.ndarray, how: Mastery, next_step: bool = True
+    ) -> Iterator[tuple[np.ndarray, Carry, Events]]:
+        """A row for each lane or -1, the lanes just after those rows, and the contexts in which to ask them."""
+        from jaxkt.filtering.smoothing import smoothed_after
+
+        fitted, after = self.fitted, smoothed_after if how.smoothed else states_after
+        for rows, carries in after(
+            fitted.filter, fitted.device_params, self.coding.device_table, self.events, wanted
+        ):
+            contexts = gather(self.events, rows)._replace(step=np.asarray(carries.step) + np.int32(next_step))
+            yield rows, carries, how.later(self.coding, contexts)
+
+    def ask(self, emit: Emit, real: np.ndarray, *lanes_and_questions: Any) -> Values:
+        fitted = self.fitted
+        emitted = probe(
+            fitted.filter, emit, fitted.device_params, self.coding.device_table, *lanes_and_questions
+        )
+        return {name: value[real] for name, value in jax.device_get(emitted).items()}
+
+    def asked_alike(
+        self,
+        states: Iterator[Any],
+        wanted: np.ndarray,
+        emit: Emit,
+        asked: Any,
+        reduce: Callable[[Values], Values],
+    ) -> Values:
+        """For each of the `wanted` rows, what `emit` says of the `asked` items, reduced."""
+        questions, place = jax.device_put(tuple(map(padded, asked))), np.cumsum(wanted) - 1
+        parts = (
+            (place[rows[rows >= 0]], reduce(self.ask(emit, rows >= 0, *lanes, *questions)))
+            for rows, *lanes in states
+        )
+        return _assembled(parts, place[-1] + 1)
+
+
+def _assembled(parts: Iterator[tuple[np.ndarray, Values]], count: int) -> Values:
+    results: Values = {}
+    for places, part in parts:
+        for name, values in part.items():
+            if name not in results:
+                results[name] = np.empty((count, *values.shape[1:]), values.dtype)
+            results[name][places] = values
+    return results
 
 
 def mastery_table(
-    fitted: "FittedFilter",
-    data: Responses,
-    history: Responses | None,
-    every_step: bool,
-    skills: Sequence[Any] | None,
+    fitted: "FittedFilter", data: Responses, history: Responses | None, every_step: bool, how: Mastery
 ) -> "pl.DataFrame":
     import polars as pl
 
     from jaxkt.data.writing import id_series
 
-    both, is_data = join(history, data)
-    events, coding = fitted.coding.encode(both)
-    ends = np.append(events.first[1:], True)
-    wanted = is_data & (ends | np.append(np.diff(events.step) != 0, True)) if every_step else ends
-    chosen = skill_items(fitted, coding, skills)
-    rows, count = np.flatnonzero(wanted[is_data]), len(chosen.skills)
+    if how.smoothed and not every_step:
+        raise InputError("Smoothing changes only earlier steps. Ask for every step, or for trajectories.")
+    run = _Histories.of(fitted, data, history)
+    wanted = (
+        run.is_data & (run.ends | np.append(np.diff(run.events.step) != 0, True)) if every_step else run.ends
+    )
+    chosen = skill_items(fitted, run.coding, how.skills)
+    rows, count = np.flatnonzero(wanted[run.is_data]), len(chosen.skills)
     if len(rows) * count > MOST_ROWS:
         raise InputError(
             f"That table would have {len(rows) * count:,} rows; the limit is {MOST_ROWS:,}. "
             "Ask for fewer students or skills at a time."
         )
-    values = _probed(
-        fitted,
-        coding,
-        events,
-        wanted,
-        emit_mastery,
-        (chosen.items, chosen.combinations),
-        chosen.averaged,
-        next_step=True,
-    )
+    asked = chosen.items, chosen.combinations
+    means = run.asked_alike(run.states(wanted, how), wanted, how.emit, asked, chosen.averaged)
     leading = [id_series("student", data.students, np.repeat(data.student[rows], count))]
     if every_step:
         leading.append(pl.Series("step", np.repeat(data.step[rows], count)))
-    return pl.DataFrame(leading + skill_columns(coding, chosen, values))
+    return pl.DataFrame(leading + how.columns(run.coding, chosen.skills, means))
 
 
-def skill_columns(coding: Coding, chosen: SkillItems, values: dict[str, np.ndarray]) -> list["pl.Series"]:
-    """From `[students, skills]` values to the columns that every mastery table ends with."""
+def trajectory_table(
+    fitted: "FittedFilter", data: Responses, history: Responses | None, how: Mastery
+) -> "pl.DataFrame":
+    import polars as pl
+
     from jaxkt.data.writing import id_series
 
-    mean = values.pop("p_correct")
-    columns = {"mean": mean, "lower": mean * np.nan, "upper": mean * np.nan} | values
-    skill = id_series("skill", coding.bank.skills, np.tile(chosen.skills, len(mean)))
-    return [skill, *(number_series(name, column.ravel()) for name, column in columns.items())]
+    run = _Histories.of(fitted, data, history)
+    chosen = skill_items(fitted, run.coding, how.skills)
+    listed = np.full(len(run.coding.bank.skills) + 1, -1)
+    listed[chosen.skills] = np.arange(len(chosen.skills))
+    skill = listed[run.coding.bank.combination_skills][run.events.combination]
+    skill[~run.is_data | (run.events.correct == BLANK)] = -1
+    if not (skill >= 0).any():
+        raise InputError("No answer with an outcome is on these skills, so there is no trajectory.")
+    means = _assembled(_own_skills(run, chosen, skill, how), np.count_nonzero(skill >= 0))
+    rows = np.nonzero(skill[run.is_data] >= 0)[0]
+    leading = [
+        id_series("student", data.students, data.student[rows]),
+        pl.Series("step", data.step[rows]),
+        pl.Series("source_row", data.source_row[rows], pl.Int64),
+        pl.Series("correct", data.correct[rows]),
+    ]
+    return pl.DataFrame(leading + how.columns(run.coding, chosen.skills[skill[skill >= 0]], means))
+
+
+def _own_skills(
+    run: _Histories, chosen: SkillItems, skill: np.ndarray, how: Mastery
+) -> Iterator[tuple[np.ndarray, Values]]:
+    """`skill` is `[answers, their skills]` places in `chosen`, or -1."""
+    place, items = np.cumsum(skill >= 0).reshape(skill.shape) - 1, chosen.rows()[0]
+    for rows, *lanes in run.states((skill >= 0).any(axis=1), how):
+        for own, places in zip(skill[rows].T, place[rows].T, strict=True):
+            if (real := (rows >= 0) & (own >= 0)).any():
+                values = run.ask(
+                    how.emit, real, *lanes, chosen.items[items[own]], chosen.combinations[items[own]]
+                )
+                yield places[real], chosen.by_row(own[real], values)
 
 
 def ability_table(fitted: "FittedFilter", data: Responses, history: Responses | None) -> "pl.DataFrame":
@@ -123,51 +211,19 @@ def ability_table(fitted: "FittedFilter", data: Responses, history: Responses | 
 
     from jaxkt.data.writing import id_series
 
-    events, coding = fitted.coding.encode(join(history, data)[0])
-    names, zero = fitted.filter.dimensions(coding.trained_bank), np.zeros(1, np.int32)
-    count, ends = max(len(names), 1), np.append(events.first[1:], True)
+    run = _Histories.of(fitted, data, history)
+    names, zero = fitted.filter.dimensions(run.coding.trained_bank), np.zeros(1, np.int32)
+    count = max(len(names), 1)
 
-    def of_first_item(values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def of_first_item(values: Values) -> Values:
         return {name: value[:, 0].reshape(len(value), -1)[:, :count] for name, value in values.items()}
 
-    values = _probed(fitted, coding, events, ends, emit_latent, (zero, zero), of_first_item, next_step=False)
+    states = run.states(run.ends, Mastery(), next_step=False)
+    values = run.asked_alike(states, run.ends, emit_latent, (zero, zero), of_first_item)
     if not values:
-        raise InputError(f"{type(fitted.filter).__name__} has no scale of ability. Use mastery instead.")
+        raise InputError(
+            f"{type(fitted.model.filter).__name__} has no scale of ability. Use mastery instead."
+        )
     leading = [id_series("student", data.students, np.repeat(data.student[data.starts], count))]
     leading += [pl.Series("dimension", names * data.n_students)] if names else []
     return pl.DataFrame([*leading, *(number_series(name, column.ravel()) for name, column in values.items())])
-
-
-def _probed(
-    fitted: "FittedFilter",
-    coding: Coding,
-    events: Events,
-    wanted: np.ndarray,
-    emit: Emit,
-    asked: tuple[np.ndarray, np.ndarray],
-    reduce: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]],
-    next_step: bool,
-) -> dict[str, np.ndarray]:
-    """For each of the `wanted` rows, what `emit` says of the `asked` items just after it, reduced."""
-    model, params, table = fitted.filter, fitted.device_params, coding.device_table
-    questions = jax.device_put(tuple(map(padded, asked)))
-    place = np.cumsum(wanted) - 1
-    results: dict[str, np.ndarray] = {}
-    for rows, carries in states_after(model, params, table, events, wanted):
-        contexts = gather(events, rows)._replace(step=np.asarray(carries.step) + np.int32(next_step))
-        emitted = jax.device_get(probe(model, emit, params, table, carries, contexts, *questions))
-        real = rows >= 0
-        for name, values in reduce({name: value[real] for name, value in emitted.items()}).items():
-            if name not in results:
-                results[name] = np.empty((place[-1] + 1, *values.shape[1:]), values.dtype)
-            results[name][place[rows[real]]] = values
-    return results
-
-
-def _skill_codes(known: Vocabulary, skills: Sequence[Any]) -> list[int]:
-    skills = [skills] if isinstance(skills, str | int) else list(skills)
-    codes = [known.code(skill) for skill in skills]
-    if not codes or min(codes) < 0:
-        missing = f"There is no skill {skills[codes.index(-1)]!r}" if codes else "No skill was named"
-        raise InputError(f"{missing}. The skills begin {', '.join(map(repr, known.texts[:8]))}.")
-    return codes

@@ -32,7 +32,7 @@ class _Column(NamedTuple):
     constraint: Constraint
 
 
-def _row_ids(coding: Coding, table: str) -> dict[str, np.ndarray]:
+def row_ids(coding: Coding, table: str) -> dict[str, np.ndarray]:
     """For each kind of id, its code in each row of `table` but the last; -1 where a row has none."""
     if not is_nested(table):
         return {axis: np.arange(coding.sizes[axis]) for axis in parts_of(table)}
@@ -65,7 +65,7 @@ def _flags(
     coding: Coding, params: Params, counts: Mapping[str, np.ndarray], table: str
 ) -> dict[str, np.ndarray]:
     wrong, right = counts[table][:-1].T
-    answers, ids = wrong + right, _row_ids(coding, table)
+    answers, ids = wrong + right, row_ids(coding, table)
     whole_skill = np.all([(codes >= 0) == (kind == SKILL) for kind, codes in ids.items()], axis=0)
     values = {label: column.values for label, column in _columns(params, {}, table).items()}
     return coding.model.flags(values) | {
@@ -79,7 +79,7 @@ def notes(coding: Coding, params: Params, counts: Mapping[str, np.ndarray]) -> l
     """The flagged skills by name, and the flagged items that have answers enough for it to matter."""
     flagged: dict[tuple[str, str], dict[int, None]] = {}
     for table in filter(None, coding.layout.tables):
-        ids, many = _row_ids(coding, table), counts[table][:-1].sum(axis=1) >= THIN
+        ids, many = row_ids(coding, table), counts[table][:-1].sum(axis=1) >= THIN
         for reason, mask in _flags(coding, params, counts, table).items():
             for kind in {SKILL, ITEM} & ids.keys():
                 alone = np.all([(codes >= 0) == (other == kind) for other, codes in ids.items()], axis=0)
@@ -112,10 +112,15 @@ def long_table(fitted: "FittedParametric") -> "pl.DataFrame":
     return table.select("parameter", *ids, pl.exclude("parameter", *ids)).drop_nulls("value")
 
 
-def wide_table(fitted: "FittedParametric", by: str) -> "pl.DataFrame":
+def listed_values(fitted: "FittedParametric") -> np.ndarray:
+    """The `value` column of the long table, without the cost of the others."""
+    values = np.concatenate([column.values for _, own in _tables(fitted) for column in own.values()])
+    return values[~np.isnan(values)].astype(np.float32)
+
+
+def wide_table(fitted: "FittedParametric", long: "pl.DataFrame", by: str) -> "pl.DataFrame":
     import polars as pl
 
-    long = long_table(fitted)
     kinds = [axis for axis in long.columns if axis in fitted.coding.axes]
     if by not in kinds:
         raise InputError(
@@ -134,20 +139,24 @@ def wide_table(fitted: "FittedParametric", by: str) -> "pl.DataFrame":
     return rows.group_by(ids, maintain_order=True).agg(*columns, *extras)
 
 
+def _tables(fitted: "FittedParametric") -> Iterator[tuple[str, dict[str, _Column]]]:
+    for table in sorted(fitted.coding.layout.tables, key=lambda table: (not table, ITEM in parts_of(table))):
+        columns = _columns(fitted.params, fitted.errors, table)
+        yield table, _with_derived(fitted, table, columns) if parts_of(table) == (ITEM,) else columns
+
+
 def _frames(fitted: "FittedParametric") -> Iterator["pl.DataFrame"]:
     import polars as pl
 
     from jaxkt.data.writing import id_series
 
     coding = fitted.coding
-    for table in sorted(coding.layout.tables, key=lambda table: (not table, ITEM in parts_of(table))):
-        ids, columns = _row_ids(coding, table), _columns(fitted.params, fitted.errors, table)
+    for table, columns in _tables(fitted):
+        ids = row_ids(coding, table)
         answers = fitted.counts[table].sum(axis=1)[: -1 if table else None]
         skills = []
-        if parts_of(table) == (ITEM,):
-            columns = _with_derived(fitted, table, columns)
-            if coding.trained_bank.has_skills:
-                skills = [pl.Series(ITEM_SKILLS, _skills_of(coding.trained_bank, ids[ITEM]), pl.String)]
+        if parts_of(table) == (ITEM,) and coding.trained_bank.has_skills:
+            skills = [pl.Series(ITEM_SKILLS, _skills_of(coding.trained_bank, ids[ITEM]), pl.String)]
         if not columns:
             continue
         flags = _flags(coding, fitted.params, fitted.counts, table) if table else {}

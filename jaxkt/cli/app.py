@@ -10,16 +10,28 @@ from platformdirs import user_cache_path
 
 import jaxkt
 from jaxkt.cli import (
+    adaptive_commands,
     data_commands,
     model_commands,
     psychometric_commands,
+    report_commands,
     scoring_commands,
     simulation_commands,
+    uncertainty_commands,
 )
 from jaxkt.errors import FitError, FitWarning, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (data_commands, model_commands, psychometric_commands, scoring_commands, simulation_commands):
+for commands in (
+    data_commands,
+    model_commands,
+    psychometric_commands,
+    scoring_commands,
+    uncertainty_commands,
+    adaptive_commands,
+    report_commands,
+    simulation_commands,
+):
     commands.register(app)
 
 

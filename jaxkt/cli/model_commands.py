@@ -11,7 +11,9 @@ from jaxkt.cli.model_options import (
     Data,
     Folder,
     History,
+    MasteredAt,
     ModelName,
+    Only,
     Out,
     OutFolder,
     OwnModel,
@@ -20,6 +22,7 @@ from jaxkt.cli.model_options import (
     Seed,
     Seen,
     Settings,
+    Smoothed,
     Targets,
     allow_local_modules,
     capability,
@@ -151,16 +154,20 @@ def mastery(
     every_step: Annotated[
         bool, typer.Option("--every-step", help="After each step, not only the last.")
     ] = False,
-    only: Annotated[
-        list[str] | None, typer.Option(metavar="SKILL", help="Only this skill; repeatable.")
-    ] = None,
+    only: Only = None,
+    smoothed: Smoothed = False,
+    after_days: Annotated[
+        float, typer.Option(metavar="DAYS", help="Forecast over a gap without practice.")
+    ] = 0,
+    mastered_at: MasteredAt = None,
     own_model: OwnModel = None,
 ) -> None:
     """Write what each student knows of each skill, with 90% intervals."""
     require_table_path(out, data, history)
     fitted = open_model(folder, own_model)
     answers, earlier = read_for(fitted, reader, data, history)
-    write(capability(fitted, "mastery")(answers, earlier, every_step=every_step, skills=only), out)
+    view = {"skills": only, "smoothed": smoothed, "after_days": after_days, "mastered_at": mastered_at}
+    write(capability(fitted, "mastery")(answers, earlier, every_step=every_step, **view), out)
     print_counts(fitted.audit(answers), scoring=False)
 
 

@@ -36,14 +36,24 @@ Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting; repeatable.")
 ]
+Only = Annotated[list[str] | None, typer.Option(metavar="SKILL", help="Only this skill; repeatable.")]
+Smoothed = Annotated[bool, typer.Option("--smoothed", help="Judge each step by later answers too.")]
+MasteredAt = Annotated[
+    float | None, typer.Option(metavar="P", help="The chance of a right answer that counts as mastery.")
+]
 
 
-def parse_settings(assignments: Sequence[str] | None) -> dict[str, str]:
+def given(**options: Any) -> dict[str, Any]:
+    """Those that the user set, so that the library's defaults hold for the rest."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def parse_settings(assignments: Sequence[str] | None, option: str = "--set") -> dict[str, str]:
     settings = {}
     for assignment in assignments or ():
         key, equals, value = assignment.partition("=")
         if not equals or not key.strip():
-            raise InputError(f"--set takes KEY=VALUE, not {assignment!r}.")
+            raise InputError(f"{option} takes KEY=VALUE, not {assignment!r}.")
         settings[key.strip()] = value.strip()
     return settings
 

@@ -88,6 +88,9 @@ def compare(
     style: Annotated[
         str, typer.Option("--table", metavar="NAME", help=f"One of {', '.join(FORMATS)}.")
     ] = "text",
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write the results as a page too.")
+    ] = None,
     history: History = None,
     protocol: ProtocolName = None,
     seen: Seen = None,
@@ -101,6 +104,10 @@ def compare(
     from jaxkt.simulation import CDM
 
     require_format(style)
+    if report:
+        from jaxkt.reporting import pages
+
+        pages.require_page_path(report)
     built = build_all(models, parse_settings(settings))
     columns = [name for model in built.values() for name in model.needed_columns]
     if data is None and (test or history):
@@ -120,6 +127,9 @@ def compare(
     )
     typer.echo(format_comparison(table, "json" if as_json else style))
     print_comparison_counts([row for row in table.to_dicts() if row["error"] is None])
+    if report:
+        pages.report_comparison(table, report)
+        typer.echo(f"Wrote the report to {report}.", err=True)
     if kinds := set(table["error_kind"].drop_nulls()):
         raise typer.Exit(2 if kinds == {InputError.__name__} else 1)
 

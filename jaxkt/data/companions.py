@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxkt.data.coding import recode
 from jaxkt.data.options import ReadOptions, option
 from jaxkt.data.q_matrix import read_q_matrix
@@ -15,7 +17,7 @@ from jaxkt.data.side_tables import add_answer_times, add_controls, open_side_tab
 from jaxkt.data.sources.cells import Cells
 from jaxkt.data.sources.opening import as_path
 from jaxkt.data.sources.table import listing, name_key
-from jaxkt.data.vocabulary import Categories
+from jaxkt.data.vocabulary import UNSEEN, Categories
 from jaxkt.errors import InputError
 
 # A file without skills may have its Q-matrix beside it, and then the texts that go with that.
@@ -96,6 +98,9 @@ def attach_side_tables(rows: Rows, path: Path | None, options: ReadOptions) -> N
     _attach_groups(
         rows, [*filter(None, [found.get("groups")]), *filter(is_table, _listed(options.groups))], options
     )
+    if report.format == "eedi" and "groups" in found and (gender := rows.groups.get("Gender")):
+        unspecified = gender.codes == gender.vocabulary.code(0)
+        rows.groups["Gender"] = Categories(np.where(unspecified, UNSEEN, gender.codes), gender.vocabulary)
     if options.controls is not None:
         add_controls(options.controls, options, rows)
         chosen["controls"] = options.controls

@@ -12,26 +12,31 @@ from jaxkt.errors import InputError
 LONGER_THAN_CHANCE = 100
 
 
-def join(history: Responses | None, later: Responses) -> tuple[Responses, np.ndarray]:
+def join(history: Responses | None, later: Responses, everyone: bool = False) -> tuple[Responses, np.ndarray]:
     """The answers of `later`, each student's led by their `history`, and a mask of the rows from `later`.
 
-    Those rows keep their order. They begin a new step, unless both tables were cut from one.
+    Those rows keep their order. They begin a new step, unless both tables were cut from one. With `everyone`,
+    students who have only a history are kept too.
     """
     if history is not None:
+        later = _knowing_students_of(history, later) if everyone else later
         student = later.students.codes(history.students)[history.student]
         known = np.isin(student, later.student[later.starts])
-    if history is None or not known.any():
+    if history is None or not (everyone or known.any()):
         return later, np.ones(len(later), bool)
-    history, student = history.take(known), student[known]
-    last = history.starts + history.lengths - 1
-    first = later.starts[np.searchsorted(later.student[later.starts], student[last])]
-    _require_earlier(history, later, last, first)
+    continued = history.take(known)
+    last = continued.starts + continued.lengths - 1
+    first = later.starts[np.searchsorted(later.student[later.starts], student[known][last])]
+    if known.any():
+        _require_earlier(continued, later, last, first)
 
     step = later.step
     if history.students is not later.students:
         offset = np.zeros(len(later.students), np.int32)
-        offset[student[last]] = history.step[last] + 1 - later.step[first]
+        offset[later.student[first]] = continued.step[last] + 1 - later.step[first]
         step = step + offset[later.student]
+    if not everyone:
+        history, student = continued, student[known]
     bank, items, combinations = later.bank.extended(history.bank)
     both = replace(
         later,
@@ -49,6 +54,15 @@ def join(history: Responses | None, later: Responses) -> tuple[Responses, np.nda
     )
     order = np.argsort(both.student, kind="stable")
     return both.take(order), order >= len(history)
+
+
+def _knowing_students_of(history: Responses, later: Responses) -> Responses:
+    students, codes = later.students.extended(history.students)
+    new, groups = codes >= len(later.students), {}
+    for name, group in later.groups.items():
+        theirs = history.groups.get(name, Categories(np.full(len(codes), UNSEEN), group.vocabulary))
+        groups[name] = _in_turn(group, theirs[new])
+    return replace(later, students=students, groups=groups)
 
 
 def _require_earlier(history: Responses, later: Responses, last: np.ndarray, first: np.ndarray) -> None:
@@ -81,15 +95,17 @@ def _same_answers(history: Responses, later: Responses) -> bool:
     )
 
 
+def _in_turn(first: Categories, second: Categories) -> Categories:
+    vocabulary, codes = second.vocabulary.extended(first.vocabulary)
+    return Categories(np.concatenate([np.append(codes, UNSEEN)[first.codes], second.codes]), vocabulary)
+
+
 def _joined_columns(earlier: Mapping[str, Column], later: Mapping[str, Column]) -> dict[str, Column]:
     joined: dict[str, Column] = {}
     for name in later.keys() & earlier.keys():
         old, new = earlier[name], later[name]
         if isinstance(old, Categories) and isinstance(new, Categories):
-            vocabulary, codes = new.vocabulary.extended(old.vocabulary)
-            joined[name] = Categories(
-                np.concatenate([np.append(codes, UNSEEN)[old.codes], new.codes]), vocabulary
-            )
+            joined[name] = _in_turn(old, new)
         elif isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
             joined[name] = np.concatenate([old, new])
     return joined

@@ -85,6 +85,12 @@ class Responses:
         return np.argsort(self.source_row, kind="stable")
 
     @property
+    def first_attempts(self) -> np.ndarray:
+        """The rows of each student's first answer to each item."""
+        pairs = self.student.astype(np.int64) * len(self.bank.items) + self.item
+        return np.sort(np.unique(pairs, return_index=True)[1])
+
+    @property
     def n_students(self) -> int:
         return len(self.starts)
 

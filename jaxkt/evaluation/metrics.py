@@ -25,6 +25,10 @@ def surprise(correct: np.ndarray, p: np.ndarray) -> np.ndarray:
     return -np.log(np.clip(np.where(correct > 0, p, 1 - p), EPSILON, 1))
 
 
+def equal_bins(p: np.ndarray, count: int) -> np.ndarray:
+    return np.minimum((p * count).astype(np.int64), count - 1)
+
+
 class Bootstrap:
     """One fixed set of resamples of the students. Models scored with the same one are paired."""
 
@@ -43,7 +47,7 @@ class Bootstrap:
         """For each metric, its value on the students as they are, followed by that on each resample."""
         right = self.correct > 0
         answers = self._totals(None)[:, 0]
-        calibration_bin = np.minimum((p * CALIBRATION_BINS).astype(np.int64), CALIBRATION_BINS - 1)
+        calibration_bin = equal_bins(p, CALIBRATION_BINS)
         return {
             "auc": self._auc(p),
             "log_loss": self._totals(surprise(self.correct, p))[:, 0] / answers,
@@ -51,6 +55,28 @@ class Bootstrap:
             "accuracy": self._totals((p >= 0.5) == right)[:, 0] / answers,
             "ece": np.abs(self._totals(p - right, calibration_bin, CALIBRATION_BINS)).sum(axis=1) / answers,
         }
+
+    def reliability(self, p: np.ndarray, bins: int) -> dict[str, np.ndarray]:
+        """For each bin of `p` that has answers, their mean prediction and outcome, and that one's interval."""
+        from scipy.special import betaincinv
+
+        answers, expected, right = (
+            self._totals(values, equal_bins(p, bins), bins) for values in (None, p, self.correct)
+        )
+        used, count = answers[0] > 0, answers[0][answers[0] > 0]
+        shares = np.divide(right, answers, out=np.full(right.shape, np.nan), where=answers > 0)[:, used]
+        lower, upper = np.nanquantile(shares, [0.025, 0.975], axis=0)
+        # Resampling finds no doubt in a bin whose few answers agree, so the exact binomial limits count too.
+        hits = right[0, used].round()
+        lower = np.fmin(lower, np.nan_to_num(betaincinv(hits, count - hits + 1, 0.025), nan=0))
+        upper = np.fmax(upper, np.nan_to_num(betaincinv(hits + 1, count - hits, 0.975), nan=1))
+        columns = {
+            "mean_p": expected[0, used] / count,
+            "share_right": shares[0],
+            "lower": lower,
+            "upper": upper,
+        }
+        return {"answers": count.astype(np.int64), **columns}
 
     def _totals(self, values: np.ndarray | None, bins: np.ndarray | int = 0, count: int = 1) -> np.ndarray:
         """`[1 + resamples, count]` sums of `values` in each bin."""

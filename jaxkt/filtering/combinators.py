@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxkt.data.bank import ItemBank
-from jaxkt.filtering.interface import Filter, Logit, Query, Scalar, SkillState, require_filter
+from jaxkt.filtering.interface import Filter, Logit, Query, Scalar, SkillState, require_filter, undelegated
 from jaxkt.filtering.params import SKILL, Param
 
 
@@ -84,6 +84,9 @@ class PerSkill(Filter):
     def explain(self, params: Any, state: SkillState, query: Query, correct: Scalar) -> dict[str, Scalar]:
         return self.chain.explain(params, *_in_chain(state, query), correct)
 
+    def beliefs(self, state: SkillState) -> SkillState:
+        return state._replace(skills=state.skills._replace(state=self.chain.beliefs(state.skills.state)))
+
     def anchors(self, bank: ItemBank) -> Any:
         return self.chain.anchors(bank)
 
@@ -95,6 +98,12 @@ def per_skill(chain: Filter) -> Filter:
     """A filter with one independent `chain` a skill. The chain is written as if only one skill existed."""
     require_filter(chain, "per_skill")
     return PerSkill(chain)
+
+
+def chain_of(model: Any) -> Filter | None:
+    """The filter of one skill, if the model's skills are independent."""
+    model = undelegated(model)
+    return model.chain if isinstance(model, PerSkill) and model.combines_skills else None
 
 
 def _in_chain(state: SkillState, query: Query) -> tuple[Any, Query]:

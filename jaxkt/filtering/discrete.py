@@ -1,6 +1,6 @@
 """An exact belief over finitely many states, and its updates."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,24 @@ from jaxtyping import Array
 
 from jaxkt.filtering.gaussian import mean_logit
 from jaxkt.filtering.interface import log_loss
+
+_LEAST = 1e-30
+
+
+class Binary(NamedTuple):
+    """The log-odds that something holds, such as mastery. Elementwise."""
+
+    log_odds: Array
+
+    def smoothed(self, slope: "Binary") -> "Binary":
+        """See `Discrete.smoothed`."""
+        holds, fails = (jax.nn.sigmoid(sign * self.log_odds) + sign * slope.log_odds for sign in (1, -1))
+        return Binary(jnp.log(jnp.maximum(holds, _LEAST)) - jnp.log(jnp.maximum(fails, _LEAST)))
+
+    def distribution(self) -> Any:
+        import distrax
+
+        return distrax.Bernoulli(logits=self.log_odds)
 
 
 class Discrete(NamedTuple):
@@ -41,6 +59,15 @@ class Discrete(NamedTuple):
     def faded(self, kept: Array, prior: "Discrete") -> "Discrete":
         """With the chance `1 - kept`, the state is drawn afresh from `prior`."""
         return Discrete(jnp.log(kept * self.probabilities + (1 - kept) * prior.probabilities + 1e-30))
+
+    def smoothed(self, slope: "Discrete") -> "Discrete":
+        """Given later answers too. `slope` is the gradient of their log-likelihood by this belief."""
+        return Discrete(jnp.log(jnp.maximum(jax.nn.softmax(self.log_weights) + slope.log_weights, _LEAST)))
+
+    def distribution(self) -> Any:
+        import distrax
+
+        return distrax.Categorical(logits=self.log_weights)
 
     def _levelled(self) -> "Discrete":
         return Discrete(self.log_weights - jax.lax.stop_gradient(self.log_weights.max()))

@@ -19,6 +19,7 @@ from jaxkt.filtering.params import Params
 from jaxkt.filtering.skill_rows import read_rows, write_rows
 
 FIXED_SEED = np.zeros(2, np.uint32)
+PRESET = -1  # the stamp of a row that stands in for the prior
 
 
 class Carry(NamedTuple):
@@ -119,7 +120,8 @@ def advance(
             skill_steps=jnp.where(practised, clock - stamp, 0).astype(jnp.float32),
             skill_elapsed=jnp.where(practised, (event.time[None] - stamp_time).sum(axis=1), 0.0),
         )
-        rows = _select(practised, stored["skills"], jax.tree.map(lambda row: row[None], rows))
+        known = practised | (stamp == PRESET)
+        rows = _select(known, stored["skills"], jax.tree.map(lambda row: row[None], rows))
         rows = _select(query.skill_steps > 0, model.recall(own, rows, query), rows)
 
     shared = _select(
@@ -148,6 +150,14 @@ def blank_lanes(model: Filter, params: Params, table: SkillTable, events: Events
     return jax.tree.map(lambda leaf: xp.zeros((lanes, *leaf.shape), leaf.dtype), shapes)
 
 
+def lane_size(model: Filter, params: Params, table: SkillTable, events: Events) -> int:
+    """How many numbers one lane's carry holds. `events` may have any shape."""
+    event = jax.tree.map(
+        lambda column: jax.ShapeDtypeStruct(column.shape[events.item.ndim :], column.dtype), events
+    )
+    return sum(leaf.size for leaf in jax.tree.leaves(_carry_shapes.eval_shape(model, params, table, event)))
+
+
 def scan_lanes(
     model: Filter,
     emit: Emit,
@@ -172,6 +182,8 @@ def scan_lanes(
 
     def step(seed: Any, lane: tuple[Carry, Any], turn: tuple[Inputs, Array]) -> tuple[Any, Any]:
         (carry, stored), (inputs, next_slots) = lane, turn
+        if model.copies > 1:  # the values of a whole batch would not fit in memory
+            inputs = look_up(params, table, inputs.event)
         if shift is not None:
             inputs = inputs._replace(values=tuple(map(jnp.add, inputs.values, shift)))
         carry, moment = advance(model, params, seed, carry, inputs, stored)

@@ -61,6 +61,10 @@ class WithForgetting(Wrapper):
         prior = self.prior(params, query.classes).skills
         return jax.vmap(faded, (0, 0, None))(self.inner.recall(params, skills, query), kept, prior)
 
+    def beliefs(self, state: Any) -> Any:
+        """Bare arrays fade linearly, which no longer follows the rules of a belief."""
+        return state
+
     def _kept(self, params: Any, steps: Array, seconds: Array) -> Array:
         gap = steps if self.unit == "steps" else jnp.maximum(seconds, 0) / DAY
         return jnp.exp(-np.log(2) * gap / params[self._name])

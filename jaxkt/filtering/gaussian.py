@@ -1,7 +1,7 @@
 """Gaussian beliefs and their updates."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,8 @@ from jaxtyping import Array
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(11)
 NODES, WEIGHTS = _NODES.astype(np.float32), (_WEIGHTS / _WEIGHTS.sum()).astype(np.float32)
+# A filter's updates are approximate, and so is the variance that its gradients imply. This bounds the harm.
+NARROWEST = 0.25
 
 
 class Evidence(NamedTuple):
@@ -81,6 +83,18 @@ class Gaussian(NamedTuple):
         mean = prior.mean + kept * (self.mean - prior.mean)
         return Gaussian(mean, kept**2 * self.variance + (1 - kept**2) * prior.variance)
 
+    def smoothed(self, slope: "Gaussian") -> "Gaussian":
+        """Given later answers too. `slope` is the gradient of their log-likelihood by this belief."""
+        narrowing = self.variance * (slope.mean**2 - 2 * slope.variance)
+        return Gaussian(
+            self.mean + self.variance * slope.mean, self.variance * jnp.clip(1 - narrowing, NARROWEST, 1)
+        )
+
+    def distribution(self) -> Any:
+        import distrax
+
+        return distrax.Normal(self.mean, jnp.sqrt(self.variance))
+
     def _flattening(self) -> Array:
         return jax.lax.rsqrt(1 + np.pi / 8 * self.variance)
 
@@ -108,6 +122,18 @@ class JointGaussian(NamedTuple):
         kept = jnp.broadcast_to(kept, self.mean.shape)
         both, mean = jnp.outer(kept, kept), prior.mean + kept * (self.mean - prior.mean)
         return JointGaussian(mean, both * self.covariance + (1 - both) * prior.covariance)
+
+    def smoothed(self, slope: "JointGaussian") -> "JointGaussian":
+        curvature = jnp.outer(slope.mean, slope.mean) - slope.covariance - slope.covariance.T
+        root = jnp.linalg.cholesky(self.covariance + 1e-7 * jnp.eye(len(self.mean)))
+        narrowing, directions = jnp.linalg.eigh(root.T @ curvature @ root)
+        narrowed = root @ directions * jnp.sqrt(jnp.clip(1 - narrowing, NARROWEST, 1))[None]
+        return JointGaussian(self.mean + self.covariance_with(slope.mean), narrowed @ narrowed.T)
+
+    def distribution(self) -> Any:
+        import distrax
+
+        return distrax.MultivariateNormalFullCovariance(self.mean, self.covariance)
 
 
 def mean_logit(logits: Array, weights: Array | np.ndarray) -> Array:

@@ -14,6 +14,9 @@ class GridFilter(Filter):
     def prior(self, params: Any, student: Any) -> Array:
         return self.population(params)[1]
 
+    def beliefs(self, state: Array) -> Discrete:
+        return Discrete(state)
+
     def logits(self, params: Any, query: Query) -> Array:
         return self.emission(params, self.population(params)[0], query)
 

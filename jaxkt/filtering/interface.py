@@ -124,6 +124,10 @@ class Filter(Parametric):
         """Columns for the abilities table: each one value, or one for each of the `dimensions`."""
         return {}
 
+    def beliefs(self, state: Any) -> Any:
+        """`state`, with each bare array that is a belief wrapped in its class from `jaxkt.beliefs`."""
+        return state
+
     def dimensions(self, bank: ItemBank) -> list[str]:
         return []
 
@@ -149,6 +153,7 @@ class Filter(Parametric):
         """One answer's share of the training loss."""
         return log_loss(beliefs.logit, correct)
 
+    copies = 1  # of the state, for an `Ensemble`
     is_static = False  # if so, answers are independent given one of `population`'s points, and EM fits it
     has_one_ability = False  # if so, `emission` takes abilities on one scale
     population_params = ()  # type: tuple[str, ...]  # those that `repopulate` sets
@@ -184,6 +189,11 @@ class Delegate(Wrapper):
 def require_filter(model: Any, user: str) -> None:
     if not isinstance(model, Filter):
         raise InputError(f"{user} takes filters, such as jaxkt.Elo(); {model!r} is not one.")
+
+
+def is_belief(part: Any) -> bool:
+    """Whether a part of a state is one of the classes in `jaxkt.beliefs`."""
+    return hasattr(part, "smoothed")
 
 
 def undelegated(model: Filter) -> Filter:

@@ -130,6 +130,9 @@ class Mixture(Filter):
     def latent(self, params: Any, state: SkillState) -> dict[str, Array]:
         return {"probability": state.shared.membership.probabilities}
 
+    def beliefs(self, state: SkillState) -> Discrete:
+        return state.shared.membership
+
     def dimensions(self, bank: ItemBank) -> list[str]:
         return [str(index) for index in range(len(self.members))]
 

@@ -45,15 +45,20 @@ def tiers(lengths: np.ndarray) -> Iterator[np.ndarray]:
         remaining = remaining[~chosen]
 
 
-def pack(events: Events, cells: int = CELLS_A_BATCH) -> Iterator[Batch]:
+def pack(
+    events: Events, cells: int = CELLS_A_BATCH, most_lanes: int | None = None, fewest_steps: int = 64
+) -> Iterator[Batch]:
     """Batches of about `cells` cells that hold each of the flat `events` once, and each history whole."""
     starts = np.flatnonzero(events.first)
     lengths = np.diff(starts, append=len(events.first))
     for tier in tiers(lengths):
         tier = tier[np.argsort(-lengths[tier], kind="stable")]
         longest = int(lengths[tier[0]])
-        steps = round_up(max(longest, min(int(lengths[tier].sum()), cells) // WIDE_ENOUGH), least=64)
-        for rows in batches_of_rows(starts[tier], lengths[tier], steps, cells):
+        steps = round_up(
+            max(longest, min(int(lengths[tier].sum()), cells) // WIDE_ENOUGH), least=fewest_steps
+        )
+        size = cells if most_lanes is None else min(cells, most_lanes * steps)
+        for rows in batches_of_rows(starts[tier], lengths[tier], steps, size):
             yield Batch(gather(events, rows), rows)
 
 

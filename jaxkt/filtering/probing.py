@@ -1,11 +1,13 @@
 """Questions put to a state without changing it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from scipy.special import ndtr
 
 from jaxkt.data.responses import BLANK
 from jaxkt.filtering.compiling import compiled
@@ -15,13 +17,42 @@ from jaxkt.filtering.lookup import Events, SkillTable, look_up
 from jaxkt.filtering.params import Params
 
 INTERVAL = {"lower": 0.05, "upper": 0.95}
+DEVIATES = np.linspace(-2.4, 2.4, 7)
 PROBES_AT_ONCE = 4096
 
 
-@compiled()
-def absorb(model: Filter, params: Params, table: SkillTable, carry: Carry, event: Events) -> Carry:
+def answered(model: Filter, params: Params, table: SkillTable, carry: Carry, event: Events) -> Carry:
     """One lane after one more answer."""
     return advance(model, params, FIXED_SEED, carry, look_up(params, table, event))[0]
+
+
+absorb = compiled()(answered)
+
+
+def ask(
+    model: Filter,
+    emit: Emit,
+    params: Params,
+    table: SkillTable,
+    carry: Carry,
+    context: Events,
+    *questions: Any,
+) -> Any:
+    """What `emit` says of each of the items and combinations in `questions`, put to one lane."""
+
+    def one(question: tuple[Array, Array]) -> Any:
+        item, combination = question
+        event = context._replace(first=np.False_, item=item, combination=combination, correct=np.int8(BLANK))
+        return emit(model, advance(model, params, FIXED_SEED, carry, look_up(params, table, event))[1])
+
+    if model.copies == 1:
+        return jax.vmap(one)(questions)
+    return jax.lax.map(one, questions, batch_size=_power_of_two(PROBES_AT_ONCE // model.copies))
+
+
+def over_lanes(model: Filter, function: Callable[[Any], Any], lanes: Any, items: int) -> Any:
+    """`function` of each lane, in which it asks about so many `items`, for as many at once as fit a cache."""
+    return jax.lax.map(function, lanes, batch_size=_power_of_two(PROBES_AT_ONCE // (items * model.copies)))
 
 
 @compiled(static=2)
@@ -35,17 +66,26 @@ def probe(
     items: Array,
     combinations: Array,
 ) -> Any:
-    """`[lanes, items]` of what `emit` says of each item, put to each lane in place of its context's item."""
+    """`[lanes, items]` of what `emit` says of each item, put to each lane in place of its context's item.
 
-    def ask(carry: Carry, context: Events, item: Array, combination: Array) -> Any:
-        event = context._replace(first=np.False_, item=item, combination=combination, correct=np.int8(BLANK))
-        return emit(model, advance(model, params, FIXED_SEED, carry, look_up(params, table, event))[1])
+    `items` and `combinations` are the same for all lanes, or have a row for each.
+    """
+    own, common = ((items, combinations), ()) if items.ndim == 2 else ((), (items, combinations))
+    return over_lanes(
+        model,
+        lambda lane: ask(model, emit, params, table, *lane, *common),
+        (carries, contexts, *own),
+        items.shape[-1],
+    )
 
-    def lane(carry_and_context: tuple[Carry, Events]) -> Any:
-        return jax.vmap(ask, in_axes=(None, None, 0, 0))(*carry_and_context, items, combinations)
 
-    together = 1 << max(PROBES_AT_ONCE // len(items), 1).bit_length() - 1
-    return jax.lax.map(lane, (carries, contexts), batch_size=together)
+def _power_of_two(most: int) -> int:
+    return 1 << max(most, 1).bit_length() - 1
+
+
+def quantiles(model: Filter, moment: Moment, levels: np.ndarray) -> Array | None:
+    """Of the belief about the answer's log-odds; None without a belief."""
+    return jax.vmap(lambda level: model.quantile(moment.params, moment.before, moment.query, level))(levels)
 
 
 def emit_interval(model: Filter, moment: Moment) -> dict[str, Array]:
@@ -73,6 +113,15 @@ def emit_trace(model: Filter, moment: Moment) -> tuple[dict[str, Array], list[di
 
 def emit_mastery(model: Filter, moment: Moment) -> dict[str, Array]:
     return emit_interval(model, moment) | model.describe(moment.params, moment.before, moment.query)
+
+
+def emit_spread(model: Filter, moment: Moment) -> dict[str, Array]:
+    """As `emit_mastery`. A belief without a chance of mastery adds its quantiles at `DEVIATES`, by number."""
+    values = emit_mastery(model, moment)
+    if "p_mastered" in values or "lower" not in values:
+        return values
+    logits = quantiles(model, moment, ndtr(DEVIATES).astype(np.float32))
+    return values | {str(number): p for number, p in enumerate(probability(jnp.asarray(logits)))}
 
 
 def emit_latent(model: Filter, moment: Moment) -> dict[str, Array]:

@@ -9,7 +9,16 @@ import numpy as np
 
 from jaxkt.data.responses import Responses
 from jaxkt.filtering.compiling import compiled
-from jaxkt.filtering.driver import Carry, Emit, Moment, blank_lanes, emit_probability, probability, scan_lanes
+from jaxkt.filtering.driver import (
+    Carry,
+    Emit,
+    Moment,
+    blank_lanes,
+    emit_probability,
+    lane_size,
+    probability,
+    scan_lanes,
+)
 from jaxkt.filtering.interface import Filter
 from jaxkt.filtering.lookup import Events, SkillTable
 from jaxkt.filtering.packing import CELLS_A_BATCH, Batch, gather, pack, round_up
@@ -17,8 +26,9 @@ from jaxkt.filtering.params import Params
 from jaxkt.filtering.sequences import SequenceModel, lane_logits
 from jaxkt.filtering.threads import map_batches
 
-STUDENTS_AT_ONCE = 64
+STUDENTS_AT_ONCE = STRIDE = 64
 STATE_VALUES_A_BATCH = 1 << 23
+COPIES_AT_ONCE = 1 << 12  # of an ensemble's state, over all lanes
 
 
 @compiled(static=2)
@@ -32,7 +42,7 @@ def _looked_back(model: SequenceModel, params: Params, table: SkillTable, events
 
 
 @compiled()
-def _carried(model: Filter, params: Params, table: SkillTable, events: Events, carry: Carry) -> Carry:
+def carried(model: Filter, params: Params, table: SkillTable, events: Events, carry: Carry) -> Carry:
     return scan_lanes(model, _nothing, params, table, events, carry)[0]
 
 
@@ -48,11 +58,24 @@ def cells_a_batch(model: Filter, params: Params, table: SkillTable, events: Even
     )
 
 
+def lanes_that_fit(
+    model: Filter, params: Params, table: SkillTable, events: Events, wanted: int, kept: int = 1
+) -> int:
+    """At most `wanted`, and so few that `kept` carries of each take little memory. A power of two."""
+    room = 4 * STATE_VALUES_A_BATCH // (kept * lane_size(model, params, table, events))
+    return 1 << max(min(round_up(wanted), room), 1).bit_length() - 1
+
+
 def run(model: Filter, emit: Emit, params: Params, table: SkillTable, events: Events) -> Any:
     """What `emit` makes of each of the flat `events`, of which there is at least one."""
 
     width = 1 if table.features is None else table.features.shape[1]
-    batches = pack(events, min(CELLS_A_BATCH, STATE_VALUES_A_BATCH // width))
+    lanes = (
+        None
+        if model.copies == 1
+        else lanes_that_fit(model, params, table, events, COPIES_AT_ONCE // model.copies)
+    )
+    batches = pack(events, min(CELLS_A_BATCH, STATE_VALUES_A_BATCH // width), lanes)
     return _by_row(partial(_emitted, model, emit, params, table), batches, len(events.first))
 
 
@@ -79,24 +102,27 @@ def _by_row(function: Callable[[Events], Any], batches: Iterable[Batch], count: 
 def states_after(
     model: Filter, params: Params, table: SkillTable, events: Events, wanted: np.ndarray
 ) -> Iterator[tuple[np.ndarray, Carry]]:
-    """The carries just after the flat `events` marked in `wanted`: a row for each lane, or -1, and the lanes.
+    """The carries just after the flat `events` marked in `wanted`: a row for each lane, or -1, and the lanes."""
+    lanes = lanes_that_fit(model, params, table, events, min(int(events.first.sum()), STUDENTS_AT_ONCE))
+    only_ends = not (wanted[:-1] & ~events.first[1:]).any()
+    empty = blank_lanes(model, params, table, gather(events, np.zeros((1, lanes), int)))
+    for group in side_by_side(events, lanes, STRIDE if only_ends else 1):
+        carry = empty
+        for piece, rows in enumerate(group, 1):
+            carry = carried(model, params, table, gather(events, rows), carry)
+            # Padding leaves a state as it is, so a group's final states are all there at its end.
+            latest = group.max(axis=(0, 1)) if only_ends and piece == len(group) else rows.max(axis=0)
+            latest[~wanted[latest]] = -1
+            if latest.max() >= 0 and (piece == len(group) or not only_ends):
+                yield latest, carry
 
-    Each student has a lane here, among others of about the same length.
-    """
+
+def side_by_side(events: Events, lanes: int, stride: int) -> Iterator[np.ndarray]:
+    """`[pieces, stride, lanes]` rows, padded with -1. Each student has a lane among others of like length."""
     starts = np.flatnonzero(events.first)
     stops = np.append(starts[1:], len(events.first))
-    lanes = round_up(min(len(starts), STUDENTS_AT_ONCE))
-    stride = 64 if wanted.sum() == wanted[stops - 1].sum() else 1
     order = np.argsort(stops - starts, kind="stable")
-    empty = blank_lanes(model, params, table, gather(events, np.zeros((1, lanes), int)))
     for group in np.split(order, range(lanes, len(order), lanes)):
         start, stop = (np.pad(ends[group], (0, lanes - len(group))) for ends in (starts, stops))
-        carry = empty
-        for offset in range(0, int((stop - start).max()), stride):
-            rows = start + offset + np.arange(stride)[:, None]
-            rows[rows >= stop] = -1
-            carry = _carried(model, params, table, gather(events, rows), carry)
-            latest = rows.max(axis=0)
-            latest[~wanted[latest]] = -1
-            if latest.max() >= 0:
-                yield latest, carry
+        rows = start + np.arange(-(-(stop - start).max() // stride) * stride)[:, None]
+        yield np.where(rows < stop, rows, -1).reshape(-1, stride, lanes)

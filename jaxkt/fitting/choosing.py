@@ -11,7 +11,7 @@ from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
 from jaxkt.filtering.chains import Chains
 from jaxkt.filtering.coding import Coding
-from jaxkt.filtering.combinators import PerSkill
+from jaxkt.filtering.combinators import chain_of
 from jaxkt.filtering.given import Given, placed, with_values
 from jaxkt.filtering.interface import Filter, undelegated
 from jaxkt.filtering.lookup import Events, rows_of, skill_matrix
@@ -23,6 +23,7 @@ from jaxkt.filtering.running import cells_a_batch
 from jaxkt.filtering.sequences import SequenceModel
 from jaxkt.fitting.explained import shared_out
 from jaxkt.fitting.outcome import Outcome, Progress
+from jaxkt.fitting.priors import Priors
 from jaxkt.fitting.scoring import RESTART_JITTER, fit_by_scoring
 
 MOST_SCORED_PARAMETERS = 12  # a skill; the information matrix grows with the square
@@ -51,6 +52,7 @@ class Fit(NamedTuple):
     counts: dict[str, np.ndarray]
     outcome: Outcome
     notes: list[str]
+    priors: Priors
 
 
 def fit_filter(
@@ -87,7 +89,7 @@ def fit_filter(
     params = space.fitted(outcome.raw)
     if coding.table.features is not None:
         params = shared_out(params, space, coding.table.features)
-    return Fit(coding, params, job.outcomes, outcome, job.notes)
+    return Fit(coding, params, job.outcomes, outcome, job.notes, Priors.of(coding, space, outcome.prior_sds))
 
 
 @dataclass
@@ -110,11 +112,8 @@ class _Job:
 
     @cached_property
     def chain(self) -> Filter | None:
-        """The filter of one skill, if skills are independent."""
-        model = undelegated(self.coding.model)
-        if not isinstance(model, PerSkill) or not model.combines_skills:
-            return None
-        return model.chain if type(undelegated(model.chain)).loss is Filter.loss else None
+        chain = chain_of(self.coding.model)
+        return chain if chain is not None and type(undelegated(chain)).loss is Filter.loss else None
 
     @cached_property
     def chains(self) -> Chains:

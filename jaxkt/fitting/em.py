@@ -49,7 +49,7 @@ def suits_em(coding: Coding, space: Space) -> bool:
 def fit_by_em(
     coding: Coding, space: Space, events: Events, answers: np.ndarray, seed: int, progress: Progress
 ) -> tuple[Outcome, Space]:
-    """`answers` counts each item's. Also gives the space, as EM sets the population even where it is held."""
+    """`answers` counts each item's. Also gives the space, as EM sets the population and the items' prior."""
     em = _EM(coding, space, events, answers)
     raw = space.first_point(seed)
     state = State(em.items.stack(raw), em.shared.stack(raw), em.population.stack(raw), np.log(em.declared_sd))
@@ -75,7 +75,7 @@ def fit_by_em(
         )
     errors = em.covariances(state, variances)
     outcome = Outcome(em.raw(state), "EM", passes, bool(converged), -log_likelihood, log_likelihood, errors)
-    return outcome, em.space
+    return outcome, em.final_space(state)
 
 
 @dataclass
@@ -167,6 +167,18 @@ class _EM:
 
     def precision(self, state: State) -> np.ndarray:
         return np.broadcast_to(self.shrinks * np.exp(-2 * state.log_sd), (self.count, self.items.size))
+
+    def final_space(self, state: State) -> Space:
+        centre, precision = state.items.copy(), np.zeros_like(state.items)
+        centre[: self.count] = self.to_skills.T @ state.items[self.count :]
+        precision[: self.count] = self.precision(state)
+        # The population's estimate rests on no Gaussian prior.
+        others = self.population.into(self.space.precision, np.zeros_like(state.population))
+        return replace(
+            self.space,
+            centre=self.items.into(self.space.centre, centre),
+            precision=self.items.into(others, precision),
+        )
 
     def _items_step(
         self, state: State, gradient: np.ndarray, information: np.ndarray

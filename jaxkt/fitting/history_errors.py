@@ -23,8 +23,19 @@ MOST_JOINT = 3000  # parameters inverted together; beyond it, each row is invert
 
 
 @compiled(static=2)
-def _slopes(model: Filter, shared: tuple[int, ...], params: Params, table: SkillTable, events: Events) -> Any:
-    """The log-loss's gradient with respect to each answer's own copy of its parameters."""
+def answer_slopes(
+    model: Filter,
+    shared: tuple[int, ...],
+    params: Params,
+    table: SkillTable,
+    events: Events,
+    signs: Any = None,
+) -> Any:
+    """The log-loss's gradient with respect to each answer's own copy of its parameters.
+
+    With random `signs`, each residual is its standard deviation times its sign. The expected outer product
+    of the gradient is then the Fisher information.
+    """
     inputs = look_up(params, table, events)
     values = list(inputs.values)
     for index in shared:
@@ -36,7 +47,10 @@ def _slopes(model: Filter, shared: tuple[int, ...], params: Params, table: Skill
         logits = scan_lanes(
             model, emit_logit, params, table, events, inputs=inputs._replace(values=tuple(values))
         )[1]
-        return jnp.where(events.correct >= 0, log_loss(logits, events.correct), 0).sum()
+        if signs is None:
+            return jnp.where(events.correct >= 0, log_loss(logits, events.correct), 0).sum()
+        spread = jax.lax.stop_gradient(0.5 / jnp.cosh(0.5 * logits))
+        return jnp.where(events.correct >= 0, signs * spread * logits, 0).sum()
 
     return jax.grad(loss)(values)
 
@@ -52,16 +66,17 @@ def history_covariances(
     shared, params = blocks[SHARED].members if SHARED in blocks else (), space.params(raw)
     parts = []
     for events, _ in batches:
-        slopes = jax.device_get(_slopes(model, shared, params, coding.table, events))
+        slopes = jax.device_get(answer_slopes(model, shared, params, coding.table, events))
         parts.append(
             sparse.hstack(
                 [
-                    _scores(name, block, rules[name], slopes, coding.table, events)
+                    history_scores(name, block, rules[name], slopes, coding.table, events)
                     for name, block in blocks.items()
                 ]
             )
         )
     scores = sparse.vstack(parts).tocsc()
+    scores.eliminate_zeros()
     precision = np.concatenate([block.stack(space.precision).ravel() for block in blocks.values()])
 
     ends = np.cumsum([point.size for point in points.values()])
@@ -76,8 +91,10 @@ def history_covariances(
     ]
 
 
-def _scores(name: str, block: Block, rule: np.ndarray, slopes: Any, table: SkillTable, events: Events) -> Any:
-    """`[histories, rows * size]` gradients on the unconstrained scale."""
+def history_scores(
+    name: str, block: Block, rule: np.ndarray, slopes: Any, table: SkillTable, events: Events
+) -> Any:
+    """`[histories, rows * size]` gradients on the unconstrained scale, stored as one block a row."""
     real = events.correct >= 0
     history = (np.cumsum(events.first.T).reshape(real.T.shape).T - 1)[real]
     rows = rows_of(name, table, events)[real] if name else np.zeros((len(history), 1), int)
@@ -91,13 +108,15 @@ def _scores(name: str, block: Block, rule: np.ndarray, slopes: Any, table: Skill
         if separate and rows.shape[1] == 1:
             slope = slope.sum(axis=1, keepdims=True)
         columns.append(slope if separate else shares[..., None] * slope)
-    values = (rule[rows] @ np.concatenate(columns, axis=2)[..., None])[..., 0]
-    places = rows[..., None] * block.size + np.arange(block.size)
-    owners = np.broadcast_to(history[:, None, None], places.shape)
-    shape = history.max() + 1, len(rule) * block.size
-    scores = sparse.csr_array((values.ravel(), (owners.ravel(), places.ravel())), shape)
-    scores.eliminate_zeros()
-    return scores
+    pairs, pair = np.unique(history[:, None] * len(rule) + rows, return_inverse=True)
+    adder = sparse.csr_array((np.ones(pair.size, np.float32), (pair.ravel(), np.arange(pair.size))))
+    sums, (owners, places) = (
+        adder @ np.concatenate(columns, axis=2).reshape(pair.size, -1),
+        np.divmod(pairs, len(rule)),
+    )
+    values = sums @ rule[0].T if len(rule) == 1 else (rule[places] @ sums[..., None])[..., 0]
+    starts = owners.searchsorted(np.arange(history.max() + 2))
+    return sparse.bsr_array((values[:, None], places, starts), (len(starts) - 1, len(rule) * block.size))
 
 
 def _inverted(scores: Any, precision: np.ndarray, places: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

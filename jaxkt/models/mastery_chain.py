@@ -11,6 +11,7 @@ from jaxtyping import Array
 from jaxkt.data.bank import ItemBank
 from jaxkt.filtering.combinators import PerSkill
 from jaxkt.filtering.constraints import Interval, Positive, SumBelow
+from jaxkt.filtering.discrete import Binary
 from jaxkt.filtering.interface import DAY, Filter, Logit, Query, Scalar, SkillState
 from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM, SKILL, Param
 
@@ -88,6 +89,9 @@ class MasteryChain(Filter):
 
     def prior(self, params: Any, student: Any) -> Array:
         return jnp.log(params["prior"] / (1 - params["prior"]))
+
+    def beliefs(self, state: Array) -> Binary:
+        return Binary(state)
 
     def forecast(self, params: Any, state: Array, query: Query) -> Array:
         return self.decayed(params, state, query.elapsed) if self.settings.decays else state
@@ -180,6 +184,10 @@ class Conjunctive(PerSkill):
 
     def prior(self, params: Any, student: Any) -> SkillState:
         return SkillState((), _Row(0.0, False))
+
+    def beliefs(self, state: SkillState) -> SkillState:
+        """A row holds no belief until its skill has been practised."""
+        return state
 
     def _odds(self, params: Any, rows: _Row) -> Array:
         return jnp.where(rows.practised, rows.odds, self.chain.prior(params, {}))

@@ -28,9 +28,13 @@ def format_comparison(comparison: Any, format: str = "text") -> str:
     results = comparison.to_dicts()
     if format == "json":
         return json.dumps(results, indent=2)
+    return "\n\n".join(laid_out(cells, format) for cells in comparison_cells(results))
+
+
+def comparison_cells(results: Sequence[Scores]) -> list[Cells]:
+    """The scores, and then any differences from the best model."""
     scored = [row for row in results if row["error"] is None]
-    tables = [_scores(results, _references(scored[0])), *([_gaps(scored)] if len(scored) > 1 else [])]
-    return "\n\n".join(laid_out(cells, format) for cells in tables)
+    return [_scores(results, _references(scored[0])), *([_gaps(scored)] if len(scored) > 1 else [])]
 
 
 def format_evaluation(result: Scores) -> str:

@@ -37,6 +37,23 @@ job = json.loads(sys.argv[1])
 # Only the C++ build has this module.
 assert bool(importlib.util.find_spec("pyBKT.fit.E_step")) != sys.prefix.endswith("-python"), "the wrong build"
 train = table(job["train"])
+if "draws" in job:
+    model, seconds = Model(seed=0, num_fits=1), []
+    model.fit(data=train.head(20_000))
+    for draw in job["draws"]:
+        for skill, own in model.fit_model.items():
+            own |= {
+                name: value if name == "prior" else np.array([value]) for name, value in draw[skill].items()
+            }
+            learn, prior = own["learns"][0], own["prior"]
+            own |= {"As": np.array([[[1 - learn, 0], [learn, 1]]]), "pi_0": np.array([[1 - prior], [prior]])}
+        start = time.perf_counter()
+        predicted = model.predict(data=train)
+        seconds.append(time.perf_counter() - start)
+    print(
+        json.dumps({"seconds": seconds, "first": predicted.sort_index().correct_predictions[:1000].tolist()})
+    )
+    sys.exit()
 model, fit_seconds = timed(fitted)
 predicted, predict_seconds = timed(lambda: model.predict(data=train))
 predicted = predicted.sort_index()

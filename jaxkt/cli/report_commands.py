@@ -1,0 +1,133 @@
+"""Commands that audit a model, and the report."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxkt.cli.data_options import Reader, with_data_options
+from jaxkt.cli.model_options import (
+    Data,
+    Folder,
+    History,
+    MasteredAt,
+    Out,
+    OwnModel,
+    Seed,
+    given,
+    open_model,
+    read_for,
+    require_table_path,
+    write,
+)
+
+By = Annotated[str, typer.Option(metavar="GROUP", help="A student group, such as gender.")]
+Reference = Annotated[
+    str | None, typer.Option(metavar="VALUE", help="The group to compare with: the largest.")
+]
+Unknown = Annotated[
+    list[str] | None, typer.Option(metavar="VALUE", help="A value that stands for no group; repeatable.")
+]
+
+
+def register(app: typer.Typer) -> None:
+    for command in (report, fairness, calibration, dif):
+        app.command()(command)
+
+
+@with_data_options
+def report(
+    folder: Folder,
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="FILE.html", help="Where to write the page.")],
+    reader: Reader,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="GROUP", help="Check fairness by this; repeatable.")
+    ] = None,
+    unknown: Unknown = None,
+    mastered_at: MasteredAt = None,
+    title: Annotated[str | None, typer.Option(metavar="TEXT", help="The page's heading.")] = None,
+    own_model: OwnModel = None,
+) -> None:
+    """Write a page for teachers: who knows what, who needs help, the items, and how far to trust the model."""
+    from jaxkt.reporting import pages
+
+    pages.require_page_path(out)
+    fitted = open_model(folder, own_model)
+    (answers,) = read_for(fitted, reader, data)
+    pages.report(fitted, answers, out, **given(by=by, unknown=unknown, mastered_at=mastered_at, title=title))
+    typer.echo(f"Wrote the report to {out}.", err=True)
+
+
+@with_data_options
+def fairness(
+    folder: Folder,
+    data: Data,
+    by: By,
+    out: Out,
+    reader: Reader,
+    reference: Reference = None,
+    unknown: Unknown = None,
+    permutations: Annotated[int, typer.Option(metavar="N", help="Reshuffles of the students.")] = 999,
+    history: History = None,
+    seed: Seed = 0,
+    own_model: OwnModel = None,
+) -> None:
+    """Write each group's scores, and its ABROCA and MADD beside those of chance."""
+    from jaxkt.api import auditing
+
+    require_table_path(out, data, history)
+    fitted = open_model(folder, own_model)
+    test, earlier = read_for(fitted, reader, data, history)
+    groups = given(reference=reference, unknown=unknown)
+    _write_by_group(
+        auditing.fairness(fitted, test, by, permutations=permutations, seed=seed, history=earlier, **groups),
+        out,
+    )
+
+
+@with_data_options
+def calibration(
+    folder: Folder,
+    data: Data,
+    out: Out,
+    reader: Reader,
+    by: Annotated[str | None, typer.Option(metavar="GROUP", help="One curve for each of its values.")] = None,
+    unknown: Unknown = None,
+    bins: Annotated[int, typer.Option(metavar="N", help="Of P(correct).")] = 10,
+    history: History = None,
+    own_model: OwnModel = None,
+) -> None:
+    """Write a reliability curve: the share of right answers at each predicted chance."""
+    from jaxkt.api import auditing
+
+    require_table_path(out, data, history)
+    fitted = open_model(folder, own_model)
+    test, earlier = read_for(fitted, reader, data, history)
+    table = auditing.calibration(fitted, test, by, bins=bins, unknown=unknown or (), history=earlier)
+    (write if by is None else _write_by_group)(table, out)
+
+
+@with_data_options
+def dif(
+    data: Data, by: By, out: Out, reader: Reader, reference: Reference = None, unknown: Unknown = None
+) -> None:
+    """Write which items go differently for equally able students of two groups."""
+    from jaxkt.api import auditing
+
+    require_table_path(out, data)
+    table = auditing.dif(reader(data), by, reference=reference, unknown=unknown or ())
+    _write_by_group(table, out)
+    typer.echo(
+        f"Flagged {table['flagged'].sum():,} of {table['flagged'].count():,} tests; chance alone flags about 5%."
+    )
+
+
+def _write_by_group(table: Any, out: Path) -> None:
+    write(table, out)
+    if count := table["unknown_students"][0]:
+        typer.echo(f"{count:,} student(s) of no known group were left out.", err=True)
+    for group, note, rows in (
+        table.drop_nulls("note").group_by("group", "note", maintain_order=True).len().rows()
+    ):
+        typer.echo(f"{rows:,} row(s) of the group {group!r} have no figures: {note}.", err=True)

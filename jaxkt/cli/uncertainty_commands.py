@@ -1,0 +1,148 @@
+"""Commands for a posterior, and for what it and a fit say of the past and the future."""
+
+from typing import Annotated, Any
+
+import typer
+
+from jaxkt.cli.data_options import Reader, with_data_options
+from jaxkt.cli.model_options import (
+    Data,
+    Folder,
+    History,
+    MasteredAt,
+    Only,
+    Out,
+    OutFolder,
+    OwnModel,
+    Quiet,
+    Seed,
+    Smoothed,
+    capability,
+    given,
+    open_model,
+    parse_settings,
+    read_for,
+    require_table_path,
+    write,
+)
+from jaxkt.errors import InputError
+
+
+def register(app: typer.Typer) -> None:
+    for command in (posterior, check, trajectories, practice):
+        app.command()(command)
+
+
+@with_data_options
+def posterior(
+    folder: Folder,
+    data: Data,
+    out: OutFolder,
+    reader: Reader,
+    method: Annotated[str, typer.Option(metavar="NAME", help="laplace, svi or nuts.")] = "laplace",
+    parameters: Annotated[str | None, typer.Option(metavar="A,B", help="Draw only these.")] = None,
+    prior: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=MEDIAN,SD", help="In place of the fit's; repeatable.")
+    ] = None,
+    draws: Annotated[int | None, typer.Option(metavar="N", help="In all: 200, or 1,000 for nuts.")] = None,
+    chains: Annotated[int | None, typer.Option(metavar="N", help="For nuts: 4.")] = None,
+    warmup: Annotated[int | None, typer.Option(metavar="N", help="For nuts: 200.")] = None,
+    acceptance: Annotated[float | None, typer.Option(metavar="P", help="For nuts: 0.9.")] = None,
+    steps: Annotated[int | None, typer.Option(metavar="N", help="For svi: 500.")] = None,
+    seed: Seed = 0,
+    quiet: Quiet = False,
+    own_model: OwnModel = None,
+) -> None:
+    """Draw a model's parameters given its training data. The result serves wherever a saved model does."""
+    from jaxkt.api import posteriors, storage
+
+    storage.require_model_folder(out)
+    priors = {name: _numbers(pair) for name, pair in parse_settings(prior, "--prior").items()}
+    settings = given(
+        parameters=parameters, draws=draws, chains=chains, warmup=warmup, acceptance=acceptance, steps=steps
+    )
+    fitted = open_model(folder, own_model)
+    (train,) = read_for(fitted, reader, data)
+    result = posteriors.posterior(
+        fitted, train, method, priors=priors, seed=seed, progress=not quiet, **settings
+    )
+    result.save(out)
+    for name, value in result.diagnostics.items():
+        typer.echo(f"{name.replace('_', ' ')}: {round(value, 3) if isinstance(value, float) else value}")
+
+
+def _numbers(text: str) -> Any:
+    try:
+        return tuple(map(float, text.split(",")))
+    except ValueError:
+        raise InputError(f"--prior takes a median and an sd, as learn=0.1,1, not {text!r}.") from None
+
+
+@with_data_options
+def check(
+    folder: Folder,
+    data: Data,
+    out: Out,
+    reader: Reader,
+    replicates: Annotated[int, typer.Option(metavar="N", help="How often to simulate the data.")] = 100,
+    seed: Seed = 0,
+    own_model: OwnModel = None,
+) -> None:
+    """Write statistics of the answers, beside those of answers simulated from the model."""
+    require_table_path(out, data)
+    fitted = open_model(folder, own_model)
+    write(
+        capability(fitted, "predictive_check")(
+            *read_for(fitted, reader, data), replicates=replicates, seed=seed
+        ),
+        out,
+    )
+
+
+@with_data_options
+def trajectories(
+    folder: Folder,
+    data: Data,
+    out: Out,
+    reader: Reader,
+    history: History = None,
+    only: Only = None,
+    smoothed: Smoothed = False,
+    mastered_at: MasteredAt = None,
+    own_model: OwnModel = None,
+) -> None:
+    """Write the mastery of each answer's own skills, just after it."""
+    require_table_path(out, data, history)
+    fitted = open_model(folder, own_model)
+    answers = read_for(fitted, reader, data, history)
+    write(
+        capability(fitted, "trajectories")(*answers, skills=only, smoothed=smoothed, mastered_at=mastered_at),
+        out,
+    )
+
+
+@with_data_options
+def practice(
+    folder: Folder,
+    data: Data,
+    out: Out,
+    reader: Reader,
+    only: Only = None,
+    mastered_at: MasteredAt = None,
+    confidence: Annotated[float | None, typer.Option(metavar="P", help="What counts as sure: 0.9.")] = None,
+    most: Annotated[int | None, typer.Option(metavar="N", help="Answers to look ahead: 30.")] = None,
+    seed: Seed = 0,
+    own_model: OwnModel = None,
+) -> None:
+    """Write how many more answers each student needs until each skill is surely mastered."""
+    require_table_path(out, data)
+    fitted, settings = (
+        open_model(folder, own_model),
+        given(mastered_at=mastered_at, confidence=confidence, most=most),
+    )
+    write(
+        capability(fitted, "practice_needed")(
+            *read_for(fitted, reader, data), skills=only, seed=seed, **settings
+        ),
+        out,
+    )

@@ -1,0 +1,91 @@
+"""Differential item functioning, by the test of Mantel and Haenszel."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtrc
+from scipy.stats import false_discovery_control
+
+from jaxkt.data.responses import Responses
+from jaxkt.evaluation.groups import FEWEST_STUDENTS, Groups
+
+LEVEL = 0.05
+MOST_STRATA, STUDENTS_A_STRATUM, FEWEST_STRATA = 64, 20, 5
+LEAST_VARIANCE = 1.0  # below it, the statistic is not near its chi-square
+ETS_SCALE = -2.35
+
+
+def matching_scores(data: Responses) -> np.ndarray:
+    """For each answer, its student's mean lead over the items' usual outcomes. On one test, the total score."""
+    usual = np.bincount(data.item, data.correct)[data.item] / np.bincount(data.item)[data.item]
+    lead = np.add.reduceat(data.correct - usual, data.starts) / data.lengths
+    return np.repeat(lead.round(9), data.lengths)
+
+
+def bias_columns(data: Responses, scores: np.ndarray, groups: Groups) -> Iterator[dict[str, Any]]:
+    """For each group but the reference, columns with one entry an item. `data` has only first attempts."""
+    groups.require_comparable(data.correct)
+    items, item = np.unique(data.item, return_inverse=True)
+    for place in range(1, len(groups.names)):
+        both = (groups.of_answer == 0) | (groups.of_answer == place)
+        strata = _strata(item[both], scores[both])
+        cell = (
+            (item[both] * MOST_STRATA + strata) * 2 + (groups.of_answer[both] == place)
+        ) * 2 + data.correct[both]
+        tables = np.bincount(cell, minlength=len(items) * MOST_STRATA * 4).reshape(len(items), -1, 2, 2)
+        students, fault = tables.sum(axis=(1, 3)), groups.fault(place, data.correct)
+        figures, variance = _mantel_haenszel(tables.astype(float))
+        usable = (variance >= LEAST_VARIANCE) & (students.min(axis=1) >= FEWEST_STUDENTS) & (not fault)
+        figures = {name: np.where(usable, values, np.nan) for name, values in figures.items()}
+        q_value, flagged, size = (
+            np.full(len(items), np.nan),
+            figures["p_value"] < LEVEL,
+            np.abs(figures["delta"]),
+        )
+        q_value[usable] = false_discovery_control(figures["p_value"][usable])
+        large = (size >= 1.5) & (size - 1.645 * figures["delta_se"] > 1)
+        yield {
+            "item": items,
+            "group": [groups.names[place]] * len(items),
+            "reference": [groups.names[0]] * len(items),
+            "students": students[:, 1],
+            "reference_students": students[:, 0],
+            **figures,
+            "q_value": q_value,
+            "flagged": np.where(usable, flagged.astype(object), None).tolist(),
+            "size": np.where(
+                usable, np.select([large, flagged & (size >= 1)], ["C", "B"], "A").astype(object), None
+            ).tolist(),
+            "note": [None if own else fault or "too few comparable answers" for own in usable],
+            "unknown_students": np.full(len(items), groups.unknown_students),
+        }
+
+
+def _strata(item: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Each distinct score, where there are few; else each item's students in equal parts. Ties stay together."""
+    levels, level = np.unique(scores, return_inverse=True)
+    if len(levels) <= MOST_STRATA:
+        return level
+    keys, counts = item * len(levels) + level, np.bincount(item)
+    rank = np.sort(keys).searchsorted(keys) - (np.cumsum(counts) - counts)[item]
+    return rank * np.clip(counts // STUDENTS_A_STRATUM, FEWEST_STRATA, MOST_STRATA)[item] // counts[item]
+
+
+def _mantel_haenszel(tables: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """From `[items, strata, group, outcome]`. The odds ratio's error is that of Robins, Breslow and Greenland."""
+    (b, a), (d, c) = tables.transpose(2, 3, 0, 1)
+    total = np.maximum(a + b + c + d, 2)
+    variance = ((a + b) * (c + d) * (a + c) * (b + d) / (total**2 * (total - 1))).sum(axis=1)
+    pro, con, agreeing = a * d / total, b * c / total, (a + d) / total
+    r, s = pro.sum(axis=1), con.sum(axis=1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistic = (r - s) ** 2 / variance
+        spread = (agreeing * pro / r[:, None] ** 2 + (1 - agreeing) * con / s[:, None] ** 2).sum(axis=1)
+        spread += (agreeing * con + (1 - agreeing) * pro).sum(axis=1) / (r * s)
+        figures = {
+            "odds_ratio": r / s,
+            "delta": ETS_SCALE * np.log(r / s),
+            "delta_se": -ETS_SCALE * np.sqrt(spread / 2),
+        }
+    return figures | {"chi_square": statistic, "p_value": chdtrc(1, statistic)}, variance

@@ -1,0 +1,30 @@
+"""The prior that a fit ended with, including whatever part of it the fit estimated."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxkt.filtering.coding import Coding
+from jaxkt.filtering.params import Space
+
+
+class Priors(NamedTuple):
+    """By parameter, a Gaussian for each value on the unconstrained scale.
+
+    The precision is 0 for a value without a prior, and infinite for one that is taken as known: what was
+    held, and the rows that unseen ids fall back on.
+    """
+
+    centre: Mapping[str, np.ndarray]
+    precision: Mapping[str, np.ndarray]
+
+    @classmethod
+    def of(cls, coding: Coding, space: Space, learned_sds: Mapping[str, float]) -> "Priors":
+        precisions = {}
+        for spec, name, held, declared in space.each(coding.layout.names, space.held, space.precision):
+            precision = learned_sds[name] ** -2 if name in learned_sds else declared
+            precisions[name] = np.where(np.isnan(held), precision, np.inf).astype(np.float32)
+            if spec.table:
+                precisions[name][len(coding.cells.get(spec.table, ())) or -1 :] = np.inf
+        return cls(dict(zip(precisions, space.centre, strict=True)), precisions)

@@ -1,0 +1,224 @@
+"""What the class report says, section by section."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from jaxkt.api import auditing
+from jaxkt.api.fitted_filter import FittedFilter
+from jaxkt.api.live_inputs import as_list
+from jaxkt.api.model import FittedModel
+from jaxkt.api.registry import display_name
+from jaxkt.data.bank import NO_SKILL, SKILL_SEPARATOR
+from jaxkt.data.responses import BLANK, PERSON, Responses
+from jaxkt.data.vocabulary import id_text
+from jaxkt.errors import InputError
+from jaxkt.evaluation.groups import Groups
+from jaxkt.evaluation.metrics import Bootstrap
+from jaxkt.reporting import findings
+from jaxkt.settings import require_share
+
+MOST_STUDENTS, MOST_STANDINGS, MOST_POINTS = 100_000, 200_000, 400_000
+MOST_GROUPINGS, MOST_GROUPS, MOST_LISTED = 4, 12, 30
+LEVEL = 0.05
+
+
+@dataclass(frozen=True)
+class ClassReport:
+    model: FittedModel
+    data: Responses
+    by: Any
+    unknown: Any
+    mastered_at: float
+
+    rules = findings
+    most_listed = MOST_LISTED
+
+    def __post_init__(self) -> None:
+        require_share(self, "mastered_at")
+        if self.data.n_students > MOST_STUDENTS:
+            raise InputError(f"A report holds at most {MOST_STUDENTS:,} students. Write one for each part.")
+        for name in () if self.by is None else as_list(self.by):
+            self._groups(name, self.data)
+        values = {text for group in self.data.groups.values() for text in group.vocabulary.texts}
+        if strangers := [value for value in as_list(self.unknown) if id_text(value) not in values]:
+            raise InputError(f"No group has the value {strangers[0]!r}, so it cannot stand for unknown.")
+
+    @property
+    def model_name(self) -> str:
+        return display_name(self.model.model)
+
+    @cached_property
+    def scored(self) -> tuple[Responses, np.ndarray]:
+        return auditing.scored(self.model, self.data)
+
+    @cached_property
+    def counts(self) -> dict[str, Any]:
+        blank = int((self.data.correct == BLANK).sum())
+        return {"students_also_in_train": 0, "unseen_item_answers": 0, "blank": blank} | self.model.audit(
+            self.scored[0]
+        )
+
+    @cached_property
+    def has_order(self) -> bool:
+        return bool(((np.diff(self.data.step) != 0) & (np.diff(self.data.student) == 0)).any())
+
+    @cached_property
+    def standings(self) -> pl.DataFrame | None:
+        if not isinstance(self.model, FittedFilter):
+            return None
+        return self._named(findings.standings(self.model, self.data, self.mastered_at))
+
+    @cached_property
+    def skills(self) -> pl.DataFrame:
+        assert self.standings is not None
+        return findings.class_by_skill(self.standings)
+
+    @cached_property
+    def mastery_kind(self) -> str:
+        return findings.mastery_kind(self.model)
+
+    @cached_property
+    def students(self) -> pl.DataFrame:
+        """Those with most skills that need help come first."""
+        assert self.standings is not None
+        counts = {name: (pl.col("standing") == name).sum() for name in findings.STANDINGS}
+        table = self.standings.group_by("student", maintain_order=True).agg(
+            skills=pl.len(), answers=pl.col("answers").sum(), mean=pl.col("mean").mean(), **counts
+        )
+        return table.sort(findings.HELP, "mean", descending=[True, False], maintain_order=True)
+
+    @cached_property
+    def listed(self) -> dict[str, Any]:
+        """For the page's script. The limits keep the file small, and favour those who need help."""
+        assert self.standings is not None
+        shown = self.students.filter(pl.col("skills").cum_sum() <= MOST_STANDINGS)
+        traced = shown.filter((pl.col("answers").cum_sum() <= MOST_POINTS) & self.has_order)["student"]
+        rows = self.standings.join(
+            self._paths(traced), on=["student", "skill"], how="left", maintain_order="left"
+        )
+        places = {name: place for place, name in enumerate(self.skills["skill"])}
+        cells = pl.struct(
+            pl.col("skill").replace_strict(places, return_dtype=pl.Int64),
+            pl.col("standing").replace_strict(
+                {name: place for place, name in enumerate(findings.STANDINGS)}, return_dtype=pl.Int64
+            ),
+            "answers",
+            "right",
+            *(_percent(name) for name in ("mean", "lower", "upper")),
+            "path",
+        )
+        by_student = (
+            rows.sort("mean", maintain_order=True).with_columns(cells=cells).group_by("student").agg("cells")
+        )
+        students = shown.select("student").join(by_student, on="student", maintain_order="left").rows()
+        return {
+            "skills": list(places),
+            "standings": findings.STANDINGS,
+            "students": [[str(name), [list(cell.values()) for cell in own]] for name, own in students],
+            "traced": len(traced),
+        }
+
+    def _paths(self, students: pl.Series) -> pl.DataFrame:
+        """For each student and skill, four numbers an answer: the outcome, and the mean and band after it."""
+        assert isinstance(self.model, FittedFilter)
+        if students.is_empty():
+            return pl.DataFrame(
+                schema={"student": students.dtype, "skill": pl.String, "path": pl.List(pl.Int64)}
+            )
+        chosen = np.isin(self.data.student, list(map(self.data.students.code, students)))
+        table = self._named(self.model.trajectories(self.data.take(chosen)))
+        numbers = pl.concat_list(pl.col("correct").cast(pl.Int64), *map(_percent, ("mean", "lower", "upper")))
+        return table.with_columns(path=numbers).explode("path").group_by("student", "skill").agg("path")
+
+    @cached_property
+    def items(self) -> pl.DataFrame | None:
+        return findings.item_quality(self.data) if self.data.bank.has_items else None
+
+    @cached_property
+    def flagged_items(self) -> list[dict[str, Any]]:
+        assert self.items is not None
+        return self.items.drop_nulls("flag").sort("correlation", nulls_last=True).to_dicts()
+
+    def item_text(self, item: Any) -> str:
+        return self.data.bank.item_text.get(str(item), "")
+
+    @cached_property
+    def curves(self) -> pl.DataFrame:
+        return self._named(findings.curves_of(*self.scored))
+
+    @cached_property
+    def calibration(self) -> pl.DataFrame:
+        return auditing.calibration_table(*self.scored)
+
+    @cached_property
+    def scores(self) -> dict[str, float]:
+        data, p = self.scored
+        metrics, share = Bootstrap(data.student, data.correct).metrics(p), float(data.correct.mean())
+        return {name: float(values[0]) for name, values in metrics.items()} | {
+            "majority": max(share, 1 - share)
+        }
+
+    @cached_property
+    def fairness(self) -> list[dict[str, Any]]:
+        """For each grouping, its tables, or the `fault` for which there are none."""
+        few = [
+            name
+            for name, group in self.data.groups.items()
+            if name != PERSON and 1 < len(group.vocabulary) <= MOST_GROUPS
+        ]
+        sections = []
+        for name in few[:MOST_GROUPINGS] if self.by is None else as_list(self.by):
+            try:
+                sections.append({"name": name, "fault": None, **self._audited(name)})
+            except InputError as error:
+                sections.append({"name": name, "fault": str(error)})
+        return sections
+
+    def _audited(self, name: str) -> dict[str, Any]:
+        data, p = self.scored
+        table = auditing.fairness_table(data, p, self._groups(name, data))
+        items = []
+        if data.bank.has_items:
+            tested = auditing.dif(
+                self.data, name, reference=table["group"][0], unknown=self._unknown_of(name)
+            )
+            items = tested.filter(pl.col("q_value") < LEVEL, pl.col("size") != "A").sort("q_value").to_dicts()
+        # Each of several groups is one more chance of a false alarm.
+        return {"table": table, "items": items, "level": LEVEL / table["abroca"].count()}
+
+    def _unknown_of(self, name: str) -> list[Any]:
+        groups = [group for own, group in self.data.groups.items() if own.casefold() == str(name).casefold()]
+        return [
+            value
+            for value in as_list(self.unknown)
+            if any(id_text(value) in own.vocabulary.texts for own in groups)
+        ]
+
+    def _groups(self, name: str, data: Responses) -> Groups:
+        return Groups.of(data, name, None, self._unknown_of(name))
+
+    def _named(self, table: pl.DataFrame) -> pl.DataFrame:
+        """With each skill under its name, where the data has one, and its id too where two share a name."""
+        texts = {
+            NO_SKILL: "All questions" if not self.data.bank.has_skills else "Questions without a skill",
+            **self.data.bank.skill_text,
+        }
+        shared = {text for text, count in pl.Series(list(texts.values())).value_counts().rows() if count > 1}
+
+        def name(skill: str) -> str:
+            return f"{texts[skill]} ({skill})" if texts.get(skill) in shared else texts.get(skill, skill)
+
+        ids = table["skill"].cast(pl.String)
+        names = {own: " + ".join(map(name, own.split(SKILL_SEPARATOR))) for own in ids.unique()}
+        if len(set(names.values())) < len(names):
+            names = {own: f"{text} ({own})" for own, text in names.items()}
+        return table.with_columns(ids.replace(names))
+
+
+def _percent(name: str) -> pl.Expr:
+    """-1 where there is none."""
+    return (pl.col(name) * 100).round().cast(pl.Int64).fill_null(-1)

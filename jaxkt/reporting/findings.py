@@ -1,0 +1,132 @@
+"""The tables behind the report, which its plots take too."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from jaxkt.api.auditing import scored
+from jaxkt.api.forecasting import MASTERED_AT
+from jaxkt.data.bank import ItemBank
+from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.writing import id_series
+from jaxkt.filtering.packing import runs
+from jaxkt.filtering.probing import emit_mastery
+
+HELP, BORDERLINE, THIN, SECURE = STANDINGS = ("needs help", "borderline", "too little evidence", "secure")
+FEWEST_ANSWERS, MANY_ANSWERS, SURE, NARROW = 3, 10, 0.8, 0.3
+ANSWERS_WITHOUT_BELIEF, MARGIN = 6, 0.1
+STUDENTS_TO_JUDGE_AN_ITEM, STUDENTS_A_POINT, LONGEST_CURVE = 20, 10, 20
+ROWS_AT_ONCE = 2_000_000
+
+
+def _by_skill(data: Responses, bank: ItemBank, combination: np.ndarray) -> pl.DataFrame:
+    """One row for each answer and each skill of its `combination` in `bank`, with the answer's `row` in `data`."""
+    members = bank.combination_skills[combination]
+    row, place = np.nonzero(members >= 0)
+    ids = [
+        id_series("student", data.students, data.student[row]),
+        id_series("skill", bank.skills, members[row, place]),
+    ]
+    return pl.DataFrame([*ids, pl.Series("row", row), pl.Series("correct", data.correct[row], pl.Int32)])
+
+
+def mastery_kind(model: Any) -> str:
+    """Whether a model has its "own" notion of mastery, or a belief by which to judge a "level", or "none"."""
+    student = model.start()
+    described = student.ask(emit_mastery, *np.zeros((2, 1), np.int32))
+    return "own" if "p_mastered" in described else "level" if "lower" in described else "none"
+
+
+def standings(model: Any, data: Any, mastered_at: float = MASTERED_AT) -> pl.DataFrame:
+    """`mastery` for each student and each skill that they met, with their `answers`, `right` and `standing`."""
+    data = model.model.read(data)
+    data = data.take(data.correct != BLANK)
+    kind = mastery_kind(model)
+    events, coding = model.coding.encode(data)
+    met = (
+        _by_skill(data, coding.bank, events.combination)
+        .group_by("student", "skill")
+        .agg(answers=pl.len(), right=pl.col("correct").sum())
+    )
+    skills, parts = met["skill"].unique().to_list(), []
+    together = max(ROWS_AT_ONCE // len(skills), 1)
+    for first in range(0, data.n_students, together):
+        some = data.take(runs(data.starts[first : first + together], data.lengths[first : first + together]))
+        mastery = model.mastery(some, skills=skills, mastered_at=mastered_at if kind == "level" else None)
+        parts.append(mastery.join(met, on=["student", "skill"], maintain_order="left"))
+    return pl.concat(parts).with_columns(standing=_standing(kind, mastered_at))
+
+
+def _standing(kind: str, level: float) -> pl.Expr:
+    if kind != "none":
+        chance, enough = pl.col("p_mastered"), pl.col("answers") >= FEWEST_ANSWERS
+        # Such a model never falls below the chance of learning from the last answer, however many are wrong.
+        low, high = chance < 0.5 if kind == "own" else chance <= 1 - SURE, chance >= SURE
+        narrow = (pl.col("upper") - pl.col("lower") <= NARROW) | (pl.col("answers") >= MANY_ANSWERS)
+    else:
+        low, high, narrow = pl.col("mean") < level - MARGIN, pl.col("mean") > level + MARGIN, pl.lit(True)
+        enough = pl.col("answers") >= ANSWERS_WITHOUT_BELIEF
+    standing: Any = pl.when(~enough).then(pl.lit(THIN))
+    for sign, name in (low, HELP), (high, SECURE), (narrow, BORDERLINE):
+        standing = standing.when(sign).then(pl.lit(name))
+    return standing.otherwise(pl.lit(THIN))
+
+
+def class_by_skill(standings: pl.DataFrame) -> pl.DataFrame:
+    """How many students have each standing. The skills with most who need help come first."""
+    counts = {name: (pl.col("standing") == name).sum() for name in STANDINGS}
+    table = standings.group_by("skill").agg(students=pl.len(), mean=pl.col("mean").mean(), **counts)
+    return table.sort(HELP, "students", "skill", descending=[True, True, False])
+
+
+def item_quality(data: Responses) -> pl.DataFrame:
+    """On first attempts, each item's `share_right`, its correlation with the student's other answers, and a `flag`."""
+    data = data.take(data.correct != BLANK)
+    data = data.take(data.first_attempts)
+    frame = pl.DataFrame([id_series("item", data.bank.items, data.item)]).with_columns(
+        student=data.student, correct=data.correct.astype(float)
+    )
+    lead = pl.col("correct") - pl.col("correct").mean().over("item")
+    others = (pl.col("lead").sum().over("student") - pl.col("lead")) / (pl.len().over("student") - 1)
+    table = (
+        frame.with_columns(lead=lead)
+        .with_columns(others=others.fill_nan(None))
+        .group_by("item", maintain_order=True)
+        .agg(
+            students=pl.len(),
+            share_right=pl.col("correct").mean(),
+            correlation=pl.corr("correct", "others").fill_nan(None),
+        )
+    )
+    judged, share, link = (
+        pl.col("students") >= STUDENTS_TO_JUDGE_AN_ITEM,
+        pl.col("share_right"),
+        pl.col("correlation"),
+    )
+    error = pl.col("students") ** -0.5
+    signs = {
+        "Stronger students do worse on it. Check its answer key.": link + 2.5 * error < 0,
+        "Almost nobody gets it right.": share <= 0.1,
+        "It hardly tells stronger students from weaker ones.": (link + 2 * error < 0.15) & (share < 0.9),
+        "Almost everybody gets it right.": share >= 0.98,
+    }
+    flags = (pl.when(judged & sign).then(pl.lit(words)) for words, sign in signs.items())
+    return table.with_columns(correlation=pl.when(judged).then(link), flag=pl.coalesce(flags))
+
+
+def learning_curves(model: Any, data: Any) -> pl.DataFrame:
+    """For each skill's first, second, ... answer, the `share_right` and what the model `expected`."""
+    return curves_of(*scored(model, data))
+
+
+def curves_of(data: Responses, p: np.ndarray) -> pl.DataFrame:
+    frame = _by_skill(data, data.bank, data.combination)
+    return (
+        frame.with_columns(p=p[frame["row"]], answer=pl.int_range(1, pl.len() + 1).over("student", "skill"))
+        .filter(pl.col("answer") <= LONGEST_CURVE)
+        .group_by("skill", "answer")
+        .agg(students=pl.len(), share_right=pl.col("correct").mean(), expected=pl.col("p").mean())
+        .filter(pl.col("students") >= STUDENTS_A_POINT)
+        .sort("skill", "answer")
+    )
