@@ -48,8 +48,8 @@ class Scores:
         bottleneck, summaries = self.recipe.bottleneck("warm"), found["warm"]["summaries"]
         longest = max(map(bottleneck.backends["decoder"].count_tokens, summaries.values()))
         print(
-            f"\nThe bottleneck is built on {bottleneck.model}. Its longest summary has {longest} tokens, and its "
-            f"teacher is the exact Bayes posterior in words. It is scored on {exam.data.n_students} "
+            f"\nThe bottleneck is built on {bottleneck.model}. Its longest summary has {longest} tokens, "
+            f"and its teacher is the exact Bayes posterior in words. It is scored on {exam.data.n_students} "
             f"{self.group} students, with {SEEN} answers seen and {TARGETS} targets each."
         )
         show(folder, "accuracy", exam.rows(p, "predicted_from"))

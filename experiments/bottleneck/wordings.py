@@ -15,23 +15,31 @@ from llm_bottleneck.judging.states import ArithmeticState, read_arithmetic_state
 Phrases = dict[str, Sequence[str]]
 
 GERUNDS = ("adding", "subtracting", "multiplying", "dividing")
-WELL = """Good at {}. | Has mastered {}. | The student is strong in {}. | Has no trouble with {}. | They can do {}.
-| Gets {} right. | Understands {} well. | When it comes to {}, they are reliable. | Strengths: {}. | Knows {}.
-| Rarely makes mistakes in {}. | Confident with {}. | Excellent work on {}. | No concerns about {}. | Excels at {}.
-| I see real fluency in {}. | This child has learnt {}. | We are pleased by their progress in {}. | Secure in {}.
-| Performs nicely at {}. | Has a firm command of {}. | Never fails at {}. | Finds {} easy. | Their {} looks fine.
-| Shows skill in {}. | The learner is at ease with {}. | Scores highly on {}. | I am impressed by their {}."""
-BADLY = """Bad at {}. | Has not mastered {}. | The student is weak in {}. | Has trouble with {}. | They cannot do {}.
-| Gets {} wrong. | Does not understand {}. | When it comes to {}, they are lost. | Weaknesses: {}. | Fails at {}.
-| Never succeeds at {}. | Struggles with {}. | Poor work on {}. | Concerns about {}. | Still needs to be taught {}.
-| I see no fluency in {}. | This child has not learnt {}. | We are worried by their {}. | Insecure in {}.
-| Performs badly at {}. | Has no command of {}. | Finds {} too hard. | Stumbles on {}. | Is confused by {}.
-| Shows little skill in {}. | The learner makes errors in {}. | Scores low on {}. | Has still to master {}."""
+WELL = """
+Good at {}. | Has mastered {}. | The student is strong in {}. | Has no trouble with {}. | They can do {}. |
+Gets {} right. | Understands {} well. | When it comes to {}, they are reliable. | Strengths: {}. | Knows {}.
+| Rarely makes mistakes in {}. | Confident with {}. | Excellent work on {}. | No concerns about {}. | Excels
+at {}. | I see real fluency in {}. | This child has learnt {}. | We are pleased by their progress in {}. |
+Secure in {}. | Performs nicely at {}. | Has a firm command of {}. | Never fails at {}. | Finds {} easy. |
+Their {} looks fine. | Shows skill in {}. | The learner is at ease with {}. | Scores highly on {}. | I am
+impressed by their {}.
+"""
+BADLY = """
+Bad at {}. | Has not mastered {}. | The student is weak in {}. | Has trouble with {}. | They cannot do {}. |
+Gets {} wrong. | Does not understand {}. | When it comes to {}, they are lost. | Weaknesses: {}. | Fails at
+{}. | Never succeeds at {}. | Struggles with {}. | Poor work on {}. | Concerns about {}. | Still needs to be
+taught {}. | I see no fluency in {}. | This child has not learnt {}. | We are worried by their {}. |
+Insecure in {}. | Performs badly at {}. | Has no command of {}. | Finds {} too hard. | Stumbles on {}. | Is
+confused by {}. | Shows little skill in {}. | The learner makes errors in {}. | Scores low on {}. | Has
+still to master {}.
+"""
 # For each kind of misconception: what it is about, to go with any of the phrases above, and whole sentences.
 TOPICS = {
     "no-carry": "carrying | sums that need a carry | regrouping into the tens column | carrying the one",
-    "round-down": "rounding up | rounding a quotient | quotients that round up | rounding to the nearest number",
-    "times": "multiplying by {} | the {} times table | products with {} | multiplication by {} | multiples of {}",
+    "round-down": "rounding up | rounding a quotient | quotients that round up"
+    " | rounding to the nearest number",
+    "times": "multiplying by {} | the {} times table | products with {} | multiplication by {}"
+    " | multiples of {}",
     "number": "the number {} | any question with {} in it | all problems containing a {} | using {} anywhere",
     "big-operand": "numbers above 10 | operands larger than ten | numbers over ten | big numbers, 11 or more"
     " | anything beyond 10",

@@ -2,8 +2,8 @@
 
     python experiments/uncertainty/adaptive.py --out DIR [--models irt kalman lens]
 
-Each model is fitted on 3,000 other students with 100 random items each. The error is the RMSE of its P(correct)
-from the true one, over the whole bank and all students. Homework is ten random items.
+Each model is fitted on 3,000 other students with 100 random items each. The error is the RMSE of its
+P(correct) from the true one, over the whole bank and all students. Homework is ten random items.
 """
 
 import argparse
@@ -36,7 +36,9 @@ def curves(model, truth, homework, by_discrimination):
 
     return {
         "random items": errors(top=ITEMS, criterion="success"),
-        "the most discriminating": {n: errors(exclude=by_discrimination[n:])[n] for n in FIXED_LENGTHS},
+        "the most discriminating": {
+            n: errors(exclude=by_discrimination[n:], criterion="success")[n] for n in FIXED_LENGTHS
+        },
         "adaptive": errors(),
         "adaptive, after homework": errors(homework),
     }
@@ -68,7 +70,7 @@ def main(arguments=None):
         for label, curve in found.items():
             needed = next((n for n, error in curve.items() if error <= goal), None)
             print(
-                f"{name}, {label}: {curve[15]:.4f} at 15 items, {curve[LENGTH]:.4f} at 40; {needed} items to {goal:.4f}",
+                f"{name}, {label}: {curve[15]:.4f} at 15, {curve[LENGTH]:.4f} at 40; {needed} to {goal:.4f}",
                 flush=True,
             )
             axes.plot(list(curve), list(curve.values()), label=label)

@@ -2,8 +2,8 @@
 
     python experiments/uncertainty/ranks.py --out DIR [--replicates 200] [--methods nuts laplace]
 
-Parameters come from the prior, and answers from them, in plain NumPy. If the posterior is right, the rank of each
-true value among its draws is uniform. No replicate is left out, whatever its diagnostics.
+Parameters come from the prior, and answers from them, in plain NumPy. If the posterior is right, the rank of
+each true value among its draws is uniform. No replicate is left out, whatever its diagnostics.
 """
 
 import argparse
@@ -80,7 +80,7 @@ def main(arguments=None):
                 counts = np.bincount([one[name] * BINS // (KEPT + 1) for one in ranks], minlength=BINS)
                 p_value, axes = chisquare(counts).pvalue, next(panels)
                 print(
-                    f"{method} {simulator.__name__} {name}: {counts}, p = {p_value:.2f}; {sum(refused)} refused",
+                    f"{method}, {name}: {counts}, p = {p_value:.2f}; {sum(refused)} refused",
                     flush=True,
                 )
                 axes.axhspan(*binom.interval(0.99, options.replicates, 1 / BINS), color="#e2e4e9")

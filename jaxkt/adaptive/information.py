@@ -31,7 +31,7 @@ def emit_information(model: Filter, moment: Moment) -> Array:
 
 
 def emit_fisher(model: Filter, moment: Moment) -> Array:
-    """At the belief's mean, in units of its variance: for the 2PL, `a² p (1 - p)` times that of the ability."""
+    """At the belief's mean, in units of its variance. For the 2PL, `a² p (1 - p)` times that variance."""
     logits = jnp.asarray(quantiles(model, moment, LEVELS))
     return _variance(logits) * jax.nn.sigmoid(_mean(logits)) * jax.nn.sigmoid(-_mean(logits))
 

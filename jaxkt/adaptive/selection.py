@@ -35,7 +35,7 @@ class Pool(NamedTuple):
 
 
 class Takers(NamedTuple):
-    """Students side by side. `counts` are their answers in this test by area, and `reason` indexes `REASONS`."""
+    """Students side by side. `counts` are this test's answers by area; `reason` indexes `REASONS`."""
 
     carry: Carry
     last: Events
@@ -56,7 +56,10 @@ class Decision(NamedTuple):
 
 
 def _assess(rules: AdaptiveTest, model: Filter, moment: Moment) -> dict[str, Array]:
-    p, bounds = emit_probability(model, moment), np.float32([1 - rules.confidence, rules.confidence])
+    p, bounds = (
+        emit_probability(model, moment),
+        np.array([1 - rules.confidence, rules.confidence], np.float32),
+    )
     ends = quantiles(model, moment, bounds)
     if ends is None:
         if (

@@ -1,5 +1,6 @@
 """`fairness`, `dif` and `calibration`."""
 
+import math
 import numbers
 from collections.abc import Mapping
 from typing import Any
@@ -38,8 +39,8 @@ def fairness(
 ) -> pl.DataFrame:
     """One row a group: the metrics of `evaluate`, and its ABROCA and MADD from the reference group.
 
-    Each gap has a p-value from reshuffling the students, and the size that it stays below `by_chance` 19 times
-    in 20. A group that is too small, or has one outcome only, has a `note` in place of figures.
+    Reshuffling the students gives each gap a p-value, and `by_chance`, which 95% of the reshuffles stay
+    below. A group that is too small, or has one outcome only, has a `note` in place of figures.
 
     Args:
         model: a fitted model, or predictions of `test` as `compare` takes them.
@@ -107,8 +108,8 @@ def dif(data: Any, by: str, *, reference: Any = None, unknown: Any = (), match: 
     """Differential item functioning: items that go differently for equally able students of two groups.
 
     One row for each item and each group but the reference, by the Mantel-Haenszel test on first attempts.
-    `flagged` is `p_value` below 0.05, and `q_value` allows for testing many items. `delta` is negative where the
-    item is harder for the group, and `size` is its ETS class: A negligible, B moderate, C large.
+    `flagged` is `p_value` below 0.05, and `q_value` allows for testing many items. `delta` is negative
+    where the item is harder for the group, and `size` is its ETS class: A negligible, B moderate, C large.
 
     Args:
         match: a score for each student, as a mapping or as the table of `abilities`. By default, their mean
@@ -167,7 +168,7 @@ def _given_scores(data: Responses, match: Any) -> np.ndarray:
         )
     given, names = {id_text(name): score for name, score in match.items()}, data.students.texts
     for code in (students := data.student[data.starts].tolist()):
-        if not isinstance(score := given.get(names[code]), numbers.Real) or not np.isfinite(score):
+        if not isinstance(score := given.get(names[code]), numbers.Real) or not math.isfinite(score):
             raise InputError(f"match has no number for the student {names[code]!r}. Give everyone a score.")
     return np.repeat([given[names[code]] for code in students], data.lengths)
 

@@ -107,7 +107,7 @@ class _Cohort:
         return who, Takers(carry, last, unasked, counts, length, over)
 
     def run(self, program: Callable[..., Any], inputs: Callable[[np.ndarray, Takers], Any]) -> Iterator[Any]:
-        """Each wave's students, with what `program` gives for the takers and other `inputs` made from them."""
+        """Each wave's students, with what `program` gives for the `inputs` made from them."""
         fitted, rules = self.fitted, self.rules
         constants = (
             fitted.filter,

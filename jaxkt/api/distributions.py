@@ -27,7 +27,7 @@ def distributions(student: "Student", skill: Any) -> dict[str, Any]:
     own = _named("skill", jax.tree.map(lambda leaf: leaf[chosen.places[0]], rows))
     if not found and not own:
         raise InputError(
-            "This model's state is not a discrete or Gaussian belief. For a posterior, start a student from its "
+            "This model's state is not a discrete or Gaussian belief. For a posterior, start from its "
             "`point`, or from one draw with `at`."
         )
     if not found and skill is None:

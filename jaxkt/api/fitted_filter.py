@@ -95,7 +95,7 @@ class FittedFilter(FittedParametric):
     def predictive_check(
         self, data: Any, statistics: Mapping[str, Any] | None = None, *, replicates: int = 100, seed: int = 0
     ) -> "pl.DataFrame":
-        """Each statistic of `data`, beside its 95% range over answers that this model gives to the same questions.
+        """Each statistic of `data`, beside its 95% range over the model's own answers to the same questions.
 
         Args:
             statistics: by name, functions from `Responses` to a number.
@@ -124,7 +124,7 @@ class FittedFilter(FittedParametric):
             skills: only these.
             smoothed: judge each step by the student's later answers too.
             after_days: forecast over a gap without practice.
-            mastered_at: for a model without a `p_mastered` of its own, add the chance that `mean` is this high.
+            mastered_at: add `p_mastered`, the chance that `mean` is this high, unless the model has its own.
         """
         how = mastery.Mastery(skills, smoothed, after_days, mastered_at)
         return mastery.mastery_table(self, *self.read(data, history), every_step, how)
@@ -139,13 +139,15 @@ class FittedFilter(FittedParametric):
         mastered_at: float | None = None,
     ) -> "pl.DataFrame":
         """After each answer, the `mastery` of its own skills alone. It is far smaller than every step's."""
+        from jaxkt.api.practised import trajectory_table
+
         how = mastery.Mastery(skills, smoothed, 0.0, mastered_at)
-        return mastery.trajectory_table(self, *self.read(data, history), how)
+        return trajectory_table(self, *self.read(data, history), how)
 
     def practice_needed(
         self, data: Any, *, skills: Sequence[Any] | None = None, **settings: Any
     ) -> "pl.DataFrame":
-        """As for a live student, for each student and each of the `skills`; by default, those that they met."""
+        """As for a live student, for everyone and each of the `skills`; by default, those that they met."""
         from jaxkt.api.forecasting import Forecast, cohort_practice_table
 
         return cohort_practice_table(self, self.model.read(data), skills, Forecast(**settings))
@@ -167,7 +169,7 @@ class FittedFilter(FittedParametric):
     def simulate_tests(
         self, truth: Any = None, history: Any = None, *, students: Any = None, seed: int = 0, **rules: Any
     ) -> "pl.DataFrame":
-        """A cohort's adaptive tests, of 30 items by default: a row a student before them and after each answer.
+        """A cohort's adaptive tests, of 30 items by default. A student has a first row, and one an answer.
 
         Args:
             truth: an array of true chances, with a row for each of `students` and a column for each item of

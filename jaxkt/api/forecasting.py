@@ -12,7 +12,7 @@ from scipy.stats import qmc
 from jaxkt.adaptive.planning import futures
 from jaxkt.api.live_inputs import as_list
 from jaxkt.api.model import number_series
-from jaxkt.api.skill_items import SkillItems, skill_items, with_chance
+from jaxkt.api.skill_items import FEW_ITEMS_A_SKILL, SkillItems, skill_items, with_chance
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.writing import id_series
 from jaxkt.errors import InputError
@@ -156,7 +156,7 @@ def cohort_practice_table(
     if not (data.correct != BLANK).any():
         raise InputError("The data holds no answer with an outcome.")
     coding, _, combinations = fitted.coding.covering(data.bank)
-    chosen, tables = skill_items(fitted, coding, skills), []
+    chosen, tables = skill_items(fitted, coding, skills, FEW_ITEMS_A_SKILL), []
     for start, length in zip(data.starts, data.lengths, strict=True):
         own = data.take(np.arange(start, start + length))
         if not (own.correct != BLANK).any():

@@ -12,7 +12,7 @@ import numpy as np
 from jaxkt.api.live_inputs import as_list, outcome, seconds
 from jaxkt.api.mastery import Mastery
 from jaxkt.api.sitting import Sitting
-from jaxkt.api.skill_items import skill_items
+from jaxkt.api.skill_items import FEW_ITEMS_A_SKILL, skill_items
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.vocabulary import UNSEEN, id_text
 from jaxkt.errors import InputError
@@ -189,7 +189,7 @@ class Student:
         """
         from jaxkt.api.forecasting import Forecast, practice_table
 
-        chosen = skill_items(self.fitted, self.coding, skills)
+        chosen = skill_items(self.fitted, self.coding, skills, FEW_ITEMS_A_SKILL)
         return practice_table(self, chosen, range(len(chosen.skills)), Forecast(**settings))
 
     def begin_test(self, *, seed: int | None = None, **rules: Any) -> Sitting:

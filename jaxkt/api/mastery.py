@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from jaxkt.api.model import number_series
-from jaxkt.api.skill_items import SkillItems, skill_items, with_chance
+from jaxkt.api.skill_items import MOST_ITEMS_A_SKILL, skill_items, with_chance
 from jaxkt.data.joining import join
-from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding
 from jaxkt.filtering.driver import Carry, Emit
@@ -38,6 +38,7 @@ class Mastery:
     smoothed: bool = False
     after_days: float = 0.0
     mastered_at: float | None = None
+    most_items: int = MOST_ITEMS_A_SKILL
 
     def __post_init__(self) -> None:
         require_at_least(self, 0, "after_days")
@@ -55,7 +56,7 @@ class Mastery:
                 "This model knows nothing of time, so a gap would change nothing. Fit kalman or lens on data "
                 "with times, or bkt with decays=true."
             )
-        return context._replace(time=context.time + np.float32([0, self.after_days * DAY]))
+        return context._replace(time=context.time + np.array([0, self.after_days * DAY], np.float32))
 
     def columns(self, coding: Coding, skills: np.ndarray, means: Values) -> list["pl.Series"]:
         """Those that every mastery table ends with. `means` are flattened, and `skills` repeated to match."""
@@ -73,14 +74,14 @@ class Mastery:
 
 
 @dataclass(frozen=True)
-class _Histories:
+class Histories:
     fitted: "FittedFilter"
     coding: Coding
     events: Events
     is_data: np.ndarray
 
     @classmethod
-    def of(cls, fitted: "FittedFilter", data: Responses, history: Responses | None) -> "_Histories":
+    def of(cls, fitted: "FittedFilter", data: Responses, history: Responses | None) -> "Histories":
         if not len(data):
             raise InputError("The data holds no answers.")
         both, is_data = join(history, data)
@@ -94,7 +95,7 @@ class _Histories:
     def states(
         self, wanted: np.ndarray, how: Mastery, next_step: bool = True
     ) -> Iterator[tuple[np.ndarray, Carry, Events]]:
-        """A row for each lane or -1, the lanes just after those rows, and the contexts in which to ask them."""
+        """A row for each lane or -1, the lanes just after those rows, and the contexts for asking them."""
         from jaxkt.filtering.smoothing import smoothed_after
 
         fitted, after = self.fitted, smoothed_after if how.smoothed else states_after
@@ -125,10 +126,10 @@ class _Histories:
             (place[rows[rows >= 0]], reduce(self.ask(emit, rows >= 0, *lanes, *questions)))
             for rows, *lanes in states
         )
-        return _assembled(parts, place[-1] + 1)
+        return assembled(parts, place[-1] + 1)
 
 
-def _assembled(parts: Iterator[tuple[np.ndarray, Values]], count: int) -> Values:
+def assembled(parts: Iterator[tuple[np.ndarray, Values]], count: int) -> Values:
     results: Values = {}
     for places, part in parts:
         for name, values in part.items():
@@ -147,11 +148,11 @@ def mastery_table(
 
     if how.smoothed and not every_step:
         raise InputError("Smoothing changes only earlier steps. Ask for every step, or for trajectories.")
-    run = _Histories.of(fitted, data, history)
+    run = Histories.of(fitted, data, history)
     wanted = (
         run.is_data & (run.ends | np.append(np.diff(run.events.step) != 0, True)) if every_step else run.ends
     )
-    chosen = skill_items(fitted, run.coding, how.skills)
+    chosen = skill_items(fitted, run.coding, how.skills, how.most_items)
     rows, count = np.flatnonzero(wanted[run.is_data]), len(chosen.skills)
     if len(rows) * count > MOST_ROWS:
         raise InputError(
@@ -166,52 +167,12 @@ def mastery_table(
     return pl.DataFrame(leading + how.columns(run.coding, chosen.skills, means))
 
 
-def trajectory_table(
-    fitted: "FittedFilter", data: Responses, history: Responses | None, how: Mastery
-) -> "pl.DataFrame":
-    import polars as pl
-
-    from jaxkt.data.writing import id_series
-
-    run = _Histories.of(fitted, data, history)
-    chosen = skill_items(fitted, run.coding, how.skills)
-    listed = np.full(len(run.coding.bank.skills) + 1, -1)
-    listed[chosen.skills] = np.arange(len(chosen.skills))
-    skill = listed[run.coding.bank.combination_skills][run.events.combination]
-    skill[~run.is_data | (run.events.correct == BLANK)] = -1
-    if not (skill >= 0).any():
-        raise InputError("No answer with an outcome is on these skills, so there is no trajectory.")
-    means = _assembled(_own_skills(run, chosen, skill, how), np.count_nonzero(skill >= 0))
-    rows = np.nonzero(skill[run.is_data] >= 0)[0]
-    leading = [
-        id_series("student", data.students, data.student[rows]),
-        pl.Series("step", data.step[rows]),
-        pl.Series("source_row", data.source_row[rows], pl.Int64),
-        pl.Series("correct", data.correct[rows]),
-    ]
-    return pl.DataFrame(leading + how.columns(run.coding, chosen.skills[skill[skill >= 0]], means))
-
-
-def _own_skills(
-    run: _Histories, chosen: SkillItems, skill: np.ndarray, how: Mastery
-) -> Iterator[tuple[np.ndarray, Values]]:
-    """`skill` is `[answers, their skills]` places in `chosen`, or -1."""
-    place, items = np.cumsum(skill >= 0).reshape(skill.shape) - 1, chosen.rows()[0]
-    for rows, *lanes in run.states((skill >= 0).any(axis=1), how):
-        for own, places in zip(skill[rows].T, place[rows].T, strict=True):
-            if (real := (rows >= 0) & (own >= 0)).any():
-                values = run.ask(
-                    how.emit, real, *lanes, chosen.items[items[own]], chosen.combinations[items[own]]
-                )
-                yield places[real], chosen.by_row(own[real], values)
-
-
 def ability_table(fitted: "FittedFilter", data: Responses, history: Responses | None) -> "pl.DataFrame":
     import polars as pl
 
     from jaxkt.data.writing import id_series
 
-    run = _Histories.of(fitted, data, history)
+    run = Histories.of(fitted, data, history)
     names, zero = fitted.filter.dimensions(run.coding.trained_bank), np.zeros(1, np.int32)
     count = max(len(names), 1)
 

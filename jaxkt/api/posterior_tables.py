@@ -57,7 +57,7 @@ def to_arviz(posterior: "Posterior") -> Any:
             zip(spec.labels, np.moveaxis(own, -1, 0), strict=True) if spec.labels else [(name, own)]
         ):
             values[label], dimensions[label] = part, [axis] if spec.table else []
-    groups = {"posterior": values, "sample_stats": dict(posterior.drawn.statistics)}
+    groups: dict[str, Any] = {"posterior": values, "sample_stats": dict(posterior.drawn.statistics)}
     groups = {group: content for group, content in groups.items() if content}
     if arviz.__version__.startswith("0."):  # the latest for Python 3.11
         return arviz.from_dict(**groups, coords=coordinates, dims=dimensions)

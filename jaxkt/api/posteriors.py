@@ -104,7 +104,7 @@ class Posterior(FittedFilter):
     @cached_property
     def filter(self) -> Ensemble:  # type: ignore[override]
         drawn = tuple(name in self.draws for name in self.params.layout.names)
-        return Ensemble(self.model.filter, drawn, len(next(iter(self.draws.values()))))
+        return Ensemble(self.point.filter, drawn, len(next(iter(self.draws.values()))))
 
     @cached_property
     def device_params(self) -> Params:
@@ -144,7 +144,7 @@ class Posterior(FittedFilter):
         return self._over(drawn, history, data)[data.source_order].T
 
     def parameters(self, by: str | None = None) -> "pl.DataFrame":
-        """As for the fit, with the draws' mean, sd and 95% interval; and for NUTS, `r_hat` and `effective_draws`."""
+        """As for the fit, with the draws' mean, sd and 95% interval, and any chains' diagnostics."""
         return posterior_tables.summary(self, by)
 
     def to_arviz(self) -> Any:

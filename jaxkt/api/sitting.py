@@ -64,7 +64,7 @@ class Sitting:
         return self.student.coding.bank.items.ids.item(self.items.codes[self._decision.choice])
 
     def scores(self) -> "pl.DataFrame":
-        """Every item of the bank, with its `p_correct`, its `score` by the criterion, and whether it is `unasked`."""
+        """Each item's `p_correct`, its `score` by the criterion, and whether it is `unasked`."""
         import polars as pl
 
         from jaxkt.data.writing import id_series

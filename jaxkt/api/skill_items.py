@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from jaxkt.api.fitted_filter import FittedFilter
 
 MOST_ITEMS_A_SKILL = 32
+FEW_ITEMS_A_SKILL = 8  # where each is asked about very many times
 
 
 class SkillItems(NamedTuple):
@@ -59,7 +60,12 @@ class SkillItems(NamedTuple):
         return means
 
 
-def skill_items(fitted: "FittedFilter", coding: Coding, skills: Sequence[Any] | None = None) -> SkillItems:
+def skill_items(
+    fitted: "FittedFilter",
+    coding: Coding,
+    skills: Sequence[Any] | None = None,
+    most: int = MOST_ITEMS_A_SKILL,
+) -> SkillItems:
     """A skill's trained items, or an unseen one if it has none. Of many, a sample spread over difficulty."""
     bank, unseen = coding.bank, coding.sizes[ITEM]
     item, combination = coding.questions(np.flatnonzero(coding.item_rows[:-1] < unseen))
@@ -75,7 +81,8 @@ def skill_items(fitted: "FittedFilter", coding: Coding, skills: Sequence[Any] | 
     candidate, skill, place = candidate[usable], skill[usable], place[usable]
     order = np.lexsort([np.append(ease, 0 * every)[candidate], skill])
     listed, first, count = np.unique(skill[order], return_index=True, return_counts=True)
-    size = np.minimum(count, MOST_ITEMS_A_SKILL)
+    alike = fitted.filter.combines_skills and not fitted.values_an_item and coding.table.features is None
+    size = np.minimum(count, 1 if alike else most)
     starts = np.cumsum(size) - size
     rank = np.arange(size.sum()) - np.repeat(starts, size)
     picked = order[np.repeat(first, size) + ((rank + 0.5) * np.repeat(count / size, size)).astype(int)]
@@ -83,7 +90,7 @@ def skill_items(fitted: "FittedFilter", coding: Coding, skills: Sequence[Any] | 
 
 
 def with_chance(means: dict[str, np.ndarray], mastered_at: float | None) -> dict[str, np.ndarray]:
-    """The means of `emit_spread`, with its quantiles turned into the chance that the skill's level is reached."""
+    """The means of `emit_spread`, with its quantiles turned into the chance of reaching that level."""
     if "0" not in means:
         return means
     names = list(map(str, range(len(DEVIATES))))

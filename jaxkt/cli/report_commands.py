@@ -49,7 +49,7 @@ def report(
     title: Annotated[str | None, typer.Option(metavar="TEXT", help="The page's heading.")] = None,
     own_model: OwnModel = None,
 ) -> None:
-    """Write a page for teachers: who knows what, who needs help, the items, and how far to trust the model."""
+    """Write a page for teachers: who knows what, who needs help, and how far to trust the model."""
     from jaxkt.reporting import pages
 
     pages.require_page_path(out)
@@ -118,9 +118,7 @@ def dif(
     require_table_path(out, data)
     table = auditing.dif(reader(data), by, reference=reference, unknown=unknown or ())
     _write_by_group(table, out)
-    typer.echo(
-        f"Flagged {table['flagged'].sum():,} of {table['flagged'].count():,} tests; chance alone flags about 5%."
-    )
+    typer.echo(f"Flagged {table['flagged'].sum():,} of {table['flagged'].count():,}; chance alone flags 5%.")
 
 
 def _write_by_group(table: Any, out: Path) -> None:

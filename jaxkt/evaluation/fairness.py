@@ -16,7 +16,7 @@ CELLS_AT_ONCE = 1 << 22
 
 
 def abroca(first: np.ndarray, second: np.ndarray, rates: np.ndarray = FALSE_POSITIVE_RATES) -> float:
-    """The area between two ROC curves, each given as `[thresholds, 2]` wrong and right answers, rising in p."""
+    """The area between two ROC curves, each given as `[rising p, 2]` wrong and right answers."""
     curves = []
     for counts in first, second:
         above = np.cumsum(np.concatenate([counts[:1] * 0, counts[::-1]]), axis=0)
@@ -72,10 +72,10 @@ def _gaps(
     theirs = by_student.sum(axis=1) - ours
     curves = zip(*(part[:, MADD_BINS:].reshape(len(ours), -1, 2) for part in (ours, theirs)), strict=True)
     found = {
-        "abroca": np.array([abroca(*pair, FALSE_POSITIVE_RATES[5::10]) for pair in curves]),
+        "abroca": np.array([abroca(a, b, FALSE_POSITIVE_RATES[5::10]) for a, b in curves]),
         "madd": madd(ours[:, :MADD_BINS], theirs[:, :MADD_BINS]),
     }
-    row = {}
+    row: dict[str, Any] = {}
     for name, values in found.items():
         null = values[1:][np.isfinite(values[1:])]
         beyond = (1 + (null >= values[0] - 1e-12).sum()) / (1 + len(null))

@@ -45,7 +45,7 @@ class Groups(NamedTuple):
         sizes = np.bincount(codes[data.starts][codes[data.starts] != UNSEEN], minlength=len(texts))
         real = [
             code
-            for code in np.flatnonzero(sizes)
+            for code in np.flatnonzero(sizes).tolist()
             if texts[code] not in listed and texts[code].strip().casefold() not in UNKNOWN
         ]
         if not 2 <= len(real) <= MOST_GROUPS:

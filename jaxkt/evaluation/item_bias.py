@@ -17,7 +17,7 @@ ETS_SCALE = -2.35
 
 
 def matching_scores(data: Responses) -> np.ndarray:
-    """For each answer, its student's mean lead over the items' usual outcomes. On one test, the total score."""
+    """By answer, its student's mean lead over the items' usual outcomes. On one test, the total score."""
     usual = np.bincount(data.item, data.correct)[data.item] / np.bincount(data.item)[data.item]
     lead = np.add.reduceat(data.correct - usual, data.starts) / data.lengths
     return np.repeat(lead.round(9), data.lengths)
@@ -53,17 +53,19 @@ def bias_columns(data: Responses, scores: np.ndarray, groups: Groups) -> Iterato
             "reference_students": students[:, 0],
             **figures,
             "q_value": q_value,
-            "flagged": np.where(usable, flagged.astype(object), None).tolist(),
-            "size": np.where(
-                usable, np.select([large, flagged & (size >= 1)], ["C", "B"], "A").astype(object), None
-            ).tolist(),
+            "flagged": _where_usable(flagged, usable),
+            "size": _where_usable(np.select([large, flagged & (size >= 1)], ["C", "B"], "A"), usable),
             "note": [None if own else fault or "too few comparable answers" for own in usable],
             "unknown_students": np.full(len(items), groups.unknown_students),
         }
 
 
+def _where_usable(values: np.ndarray, usable: np.ndarray) -> list[Any]:
+    return [value if own else None for value, own in zip(values.tolist(), usable, strict=True)]
+
+
 def _strata(item: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Each distinct score, where there are few; else each item's students in equal parts. Ties stay together."""
+    """Each distinct score if there are few, or else equal parts of an item's students, with ties together."""
     levels, level = np.unique(scores, return_inverse=True)
     if len(levels) <= MOST_STRATA:
         return level
@@ -73,7 +75,7 @@ def _strata(item: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def _mantel_haenszel(tables: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """From `[items, strata, group, outcome]`. The odds ratio's error is that of Robins, Breslow and Greenland."""
+    """From `[items, strata, group, outcome]`. The error is that of Robins, Breslow and Greenland."""
     (b, a), (d, c) = tables.transpose(2, 3, 0, 1)
     total = np.maximum(a + b + c + d, 2)
     variance = ((a + b) * (c + d) * (a + c) * (b + d) / (total**2 * (total - 1))).sum(axis=1)

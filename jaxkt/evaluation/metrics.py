@@ -57,7 +57,7 @@ class Bootstrap:
         }
 
     def reliability(self, p: np.ndarray, bins: int) -> dict[str, np.ndarray]:
-        """For each bin of `p` that has answers, their mean prediction and outcome, and that one's interval."""
+        """For each bin of `p` in use, the mean prediction, and the mean outcome with its interval."""
         from scipy.special import betaincinv
 
         answers, expected, right = (

@@ -57,7 +57,7 @@ class Ensemble(Wrapper):
         return self._each(self.inner.predict, params, state, query)
 
     def predict(self, params: Any, state: Any, query: Query) -> Logit:
-        return mean_logit(self.logits(params, state, query), np.float32(1 / self.draws))
+        return mean_logit(self.logits(params, state, query), np.array(1 / self.draws, np.float32))
 
     def quantile(self, params: Any, state: Any, query: Query, level: Scalar) -> Logit | None:
         """Each draw gives one point of its belief, at a level of its own. Together they cover both doubts."""

@@ -102,7 +102,7 @@ def _by_row(function: Callable[[Events], Any], batches: Iterable[Batch], count: 
 def states_after(
     model: Filter, params: Params, table: SkillTable, events: Events, wanted: np.ndarray
 ) -> Iterator[tuple[np.ndarray, Carry]]:
-    """The carries just after the flat `events` marked in `wanted`: a row for each lane, or -1, and the lanes."""
+    """The carries just after the `wanted` flat `events`: a row for each lane, or -1, and the lanes."""
     lanes = lanes_that_fit(model, params, table, events, min(int(events.first.sum()), STUDENTS_AT_ONCE))
     only_ends = not (wanted[:-1] & ~events.first[1:]).any()
     empty = blank_lanes(model, params, table, gather(events, np.zeros((1, lanes), int)))

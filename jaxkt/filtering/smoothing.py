@@ -53,8 +53,8 @@ def _require_beliefs(model: Filter, state: Any) -> None:
     whole = len(jax.tree.leaves(typed)) == len(jax.tree.leaves(state))
     if not whole or not any(map(is_belief, jax.tree.leaves(typed, is_belief))):
         raise InputError(
-            "Smoothing needs a state that is one discrete or Gaussian belief, as in bkt, irt, dina, kalman or "
-            "lens, and this model's is not. For a posterior, use its `point`."
+            "Smoothing needs a state that is one discrete or Gaussian belief, as in bkt, irt, dina, "
+            "kalman or lens, and this model's is not. For a posterior, use its `point`."
         )
 
 

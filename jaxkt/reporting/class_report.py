@@ -10,8 +10,11 @@ import polars as pl
 from jaxkt.api import auditing
 from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.live_inputs import as_list
+from jaxkt.api.mastery import Mastery
 from jaxkt.api.model import FittedModel
+from jaxkt.api.practised import trajectory_table
 from jaxkt.api.registry import display_name
+from jaxkt.api.skill_items import FEW_ITEMS_A_SKILL
 from jaxkt.data.bank import NO_SKILL, SKILL_SEPARATOR
 from jaxkt.data.responses import BLANK, PERSON, Responses
 from jaxkt.data.vocabulary import id_text
@@ -130,7 +133,9 @@ class ClassReport:
                 schema={"student": students.dtype, "skill": pl.String, "path": pl.List(pl.Int64)}
             )
         chosen = np.isin(self.data.student, list(map(self.data.students.code, students)))
-        table = self._named(self.model.trajectories(self.data.take(chosen)))
+        table = self._named(
+            trajectory_table(self.model, self.data.take(chosen), None, Mastery(most_items=FEW_ITEMS_A_SKILL))
+        )
         numbers = pl.concat_list(pl.col("correct").cast(pl.Int64), *map(_percent, ("mean", "lower", "upper")))
         return table.with_columns(path=numbers).explode("path").group_by("student", "skill").agg("path")
 
@@ -210,7 +215,8 @@ class ClassReport:
         shared = {text for text, count in pl.Series(list(texts.values())).value_counts().rows() if count > 1}
 
         def name(skill: str) -> str:
-            return f"{texts[skill]} ({skill})" if texts.get(skill) in shared else texts.get(skill, skill)
+            text = texts.get(skill, f"Skill {skill}" if skill.isdigit() else skill)
+            return f"{text} ({skill})" if text in shared else text
 
         ids = table["skill"].cast(pl.String)
         names = {own: " + ".join(map(name, own.split(SKILL_SEPARATOR))) for own in ids.unique()}

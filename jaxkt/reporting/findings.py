@@ -7,28 +7,16 @@ import polars as pl
 
 from jaxkt.api.auditing import scored
 from jaxkt.api.forecasting import MASTERED_AT
-from jaxkt.data.bank import ItemBank
+from jaxkt.api.mastery import Mastery
+from jaxkt.api.practised import final_table
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.writing import id_series
-from jaxkt.filtering.packing import runs
 from jaxkt.filtering.probing import emit_mastery
 
 HELP, BORDERLINE, THIN, SECURE = STANDINGS = ("needs help", "borderline", "too little evidence", "secure")
 FEWEST_ANSWERS, MANY_ANSWERS, SURE, NARROW = 3, 10, 0.8, 0.3
 ANSWERS_WITHOUT_BELIEF, MARGIN = 6, 0.1
 STUDENTS_TO_JUDGE_AN_ITEM, STUDENTS_A_POINT, LONGEST_CURVE = 20, 10, 20
-ROWS_AT_ONCE = 2_000_000
-
-
-def _by_skill(data: Responses, bank: ItemBank, combination: np.ndarray) -> pl.DataFrame:
-    """One row for each answer and each skill of its `combination` in `bank`, with the answer's `row` in `data`."""
-    members = bank.combination_skills[combination]
-    row, place = np.nonzero(members >= 0)
-    ids = [
-        id_series("student", data.students, data.student[row]),
-        id_series("skill", bank.skills, members[row, place]),
-    ]
-    return pl.DataFrame([*ids, pl.Series("row", row), pl.Series("correct", data.correct[row], pl.Int32)])
 
 
 def mastery_kind(model: Any) -> str:
@@ -39,23 +27,12 @@ def mastery_kind(model: Any) -> str:
 
 
 def standings(model: Any, data: Any, mastered_at: float = MASTERED_AT) -> pl.DataFrame:
-    """`mastery` for each student and each skill that they met, with their `answers`, `right` and `standing`."""
-    data = model.model.read(data)
-    data = data.take(data.correct != BLANK)
+    """`mastery` of each skill that each student met, with their `answers`, `right` and `standing`."""
     kind = mastery_kind(model)
-    events, coding = model.coding.encode(data)
-    met = (
-        _by_skill(data, coding.bank, events.combination)
-        .group_by("student", "skill")
-        .agg(answers=pl.len(), right=pl.col("correct").sum())
+    table = final_table(
+        model, model.model.read(data), Mastery(mastered_at=mastered_at if kind == "level" else None)
     )
-    skills, parts = met["skill"].unique().to_list(), []
-    together = max(ROWS_AT_ONCE // len(skills), 1)
-    for first in range(0, data.n_students, together):
-        some = data.take(runs(data.starts[first : first + together], data.lengths[first : first + together]))
-        mastery = model.mastery(some, skills=skills, mastered_at=mastered_at if kind == "level" else None)
-        parts.append(mastery.join(met, on=["student", "skill"], maintain_order="left"))
-    return pl.concat(parts).with_columns(standing=_standing(kind, mastered_at))
+    return table.with_columns(standing=_standing(kind, mastered_at))
 
 
 def _standing(kind: str, level: float) -> pl.Expr:
@@ -81,7 +58,7 @@ def class_by_skill(standings: pl.DataFrame) -> pl.DataFrame:
 
 
 def item_quality(data: Responses) -> pl.DataFrame:
-    """On first attempts, each item's `share_right`, its correlation with the student's other answers, and a `flag`."""
+    """On first attempts: each item's `share_right`, its correlation with the other answers, and a `flag`."""
     data = data.take(data.correct != BLANK)
     data = data.take(data.first_attempts)
     frame = pl.DataFrame([id_series("item", data.bank.items, data.item)]).with_columns(
@@ -121,9 +98,13 @@ def learning_curves(model: Any, data: Any) -> pl.DataFrame:
 
 
 def curves_of(data: Responses, p: np.ndarray) -> pl.DataFrame:
-    frame = _by_skill(data, data.bank, data.combination)
+    members = data.bank.combination_skills[data.combination]
+    row, skill = np.nonzero(members >= 0)[0], id_series("skill", data.bank.skills, members[members >= 0])
+    frame = pl.DataFrame(
+        {"skill": skill, "student": data.student[row], "correct": data.correct[row], "p": p[row]}
+    )
     return (
-        frame.with_columns(p=p[frame["row"]], answer=pl.int_range(1, pl.len() + 1).over("student", "skill"))
+        frame.with_columns(answer=pl.int_range(1, pl.len() + 1).over("student", "skill"))
         .filter(pl.col("answer") <= LONGEST_CURVE)
         .group_by("skill", "answer")
         .agg(students=pl.len(), share_right=pl.col("correct").mean(), expected=pl.col("p").mean())

@@ -100,7 +100,7 @@ def _write(template: str, out: Destination, **content: Any) -> None:
 
 
 def _picture(figure: Figure) -> str:
-    """As an image, an SVG runs no script. Its text is left to the browser, which has fonts for any language."""
+    """As an image, an SVG runs no script. Its text is left to the browser, which has more fonts."""
     drawn = io.BytesIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "jaxkt"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")

@@ -189,9 +189,7 @@ def _panels(
     parts = {str(skill): rows for (skill,), rows in table.partition_by("skill", as_dict=True).items()}
     names = list(parts)[:MOST_PANELS] if skills is None else list(map(id_text, skills))
     if not names or not parts.keys() >= set(names):
-        raise InputError(
-            f"There is nothing to plot for these skills. The table has {', '.join(list(parts)[:8]) or 'none'}."
-        )
+        raise InputError(f"Cannot plot these skills. The table has {', '.join(list(parts)[:8]) or 'none'}.")
     rows, columns = -(-len(names) // PANELS_A_ROW), min(len(names), PANELS_A_ROW)
     figure, panels = _figure(0.9 + 1.7 * rows, rows, columns, min(WIDTH, 2 + 2.5 * columns), sharey=True)
     for axes, name in zip(panels, names, strict=False):
@@ -223,6 +221,6 @@ def _reach(table: pl.DataFrame, name: str, prefix: str | None = None) -> np.ndar
     """How far each interval reaches below and above its value."""
     prefix = f"{name}_" if prefix is None else prefix
     return np.abs(
-        table.select(f"{prefix}lower", f"{prefix}upper").cast(float).to_numpy().T
+        table.select(f"{prefix}lower", f"{prefix}upper").cast(pl.Float64).to_numpy().T
         - table[name].cast(float).to_numpy()
     )

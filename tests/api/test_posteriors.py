@@ -60,9 +60,7 @@ def test_nuts_agrees_with_a_grid_and_exports_its_chains(model, data, grid):
     assert log_odds(chains).std(axis=1) == pytest.approx(grid[1], rel=0.06)
     assert chains.diagnostics["divergences"] == 0 and chains.parameters()["r_hat"].max() < 1.01
     exported = chains.to_arviz()
-    assert (
-        exported.posterior["learn"].shape == exported.sample_stats["diverging"].shape + (1,) == (4, 1000, 1)
-    )
+    assert exported.posterior["learn"].shape == (*exported.sample_stats["diverging"].shape, 1) == (4, 1000, 1)
     assert exported.posterior["skill"].values.tolist() == ["0"]
 
 

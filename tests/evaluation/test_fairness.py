@@ -87,7 +87,7 @@ def test_groups_that_cannot_be_judged_get_no_figures():
         jaxkt.fairness(p, replace(data, correct=np.where(data.student >= 12, 1, data.correct)), "side")
     with pytest.raises(InputError, match="1 known group"):
         jaxkt.fairness(p, data, "side", unknown="b")
-    with pytest.raises(InputError, match="no student group 'age'. It has side"):
+    with pytest.raises(InputError, match="no student group 'age'"):
         jaxkt.calibration(p, data, "age")
 
 

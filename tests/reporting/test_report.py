@@ -96,7 +96,7 @@ def test_a_browser_lists_the_students_and_draws_their_bands(page, tmp_path):
 
     everyone = listed("")
     assert (
-        everyone.count('class="name"') == 20
+        everyone.count('class="name"') == 15
         and "<img" not in everyone
         and STRUGGLER in html.unescape(everyone)
     )
@@ -122,5 +122,5 @@ def test_a_comparison_is_a_page_too(model, data, tmp_path):
     jaxkt.report_comparison(table, page := tmp_path / "models.html")
     assert f"{table['auc'][0]:.4f}" in page.read_text() and SCRIPT not in page.read_text()
     assert MATHS in texts_in_pictures(page)
-    with pytest.raises(InputError, match="End the name with .html"):
+    with pytest.raises(InputError, match="a web page"):
         jaxkt.report(model, data, tmp_path / "answers.csv")

@@ -77,7 +77,7 @@ def draw(
     centre, free = unknowns.fitted_point(), len(unknowns.free)
     if len(centre) * how.count > MOST_VALUES:
         raise InputError(
-            f"{how.count:,} draws of {len(centre):,} values are more than the limit of {MOST_VALUES:,} in all. "
+            f"{how.count:,} draws of {len(centre):,} values pass the limit of {MOST_VALUES:,} in all. "
             "Lower draws, or name fewer parameters."
         )
     gaussian = laplace(coding, events, unknowns, centre, how.seed)

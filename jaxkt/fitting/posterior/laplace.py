@@ -18,7 +18,7 @@ from jaxkt.fitting.posterior.unknowns import Unknowns
 
 MOST_JOINT = 1500  # values; beyond it, each row of each table is independent of the others
 MOST_IN_A_ROW = 256  # beyond it, as in a network, each value is
-# The information is a mean over random signs. It takes enough for a joint inverse, and more if they are cheap.
+# The information is a mean over random signs. It takes enough to invert it, and more if they are cheap.
 SCORES_A_VALUE, SIGNS_IN_ALL, PROBES = 20, 1_000_000, (4, 32, 256)
 DENSE_ABOVE = 0.05
 
@@ -57,7 +57,7 @@ def laplace(coding: Coding, events: Events, unknowns: Unknowns, centre: np.ndarr
     rng, totals = np.random.default_rng([seed, 2]), [0.0] * (1 if joint else len(blocks))
     for batch, _ in batches:
         for _ in range(probes):
-            signs = rng.choice(np.float32([-1, 1]), batch.item.shape)
+            signs = rng.choice(np.array([-1, 1], np.float32), batch.item.shape)
             slopes = jax.device_get(answer_slopes(model, shared, params, coding.table, batch, signs))
             scores = [
                 history_scores(*own, slopes, coding.table, batch)
@@ -91,7 +91,7 @@ def _block_products(scores: Any, size: int) -> np.ndarray:
 
 
 def _root(information: Any, prior: np.ndarray) -> np.ndarray:
-    """A value that is held has no prior and no information, and gets an identity that its zero noise passes."""
+    """A value that is held has no prior and no information, and gets a row of the identity."""
     require_finite(information, "the information", "at the fit")
     prior = prior.reshape(information.shape[:2])
     free, identity = prior > 0, np.eye(prior.shape[1])

@@ -1,4 +1,4 @@
-"""NumPyro's NUTS and SVI on a `Target`. Each runs in short stretches, to show progress and to be stoppable."""
+"""NumPyro's NUTS and SVI on a `Target`. They run in short stretches, to show progress and be stoppable."""
 
 from typing import Any
 
@@ -42,7 +42,7 @@ def _kernel(warmup: int, acceptance: float, loss: Any, key: Any, start: Any) -> 
 
 @compiled(static=2)
 def _begun(warmup: int, acceptance: float, keys: Any, starts: Any) -> Any:
-    """From a high, flat stand-in for the loss, which the first step leaves. That saves compiling the real one."""
+    """From a high, flat stand-in for the loss, which the first step leaves. That saves one compilation."""
     return jax.vmap(lambda *own: _kernel(warmup, acceptance, lambda noise: 1e9 + 0 * noise.sum(), *own)[1])(
         keys, starts
     )

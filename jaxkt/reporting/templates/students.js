@@ -1,6 +1,6 @@
 "use strict";
 // Only what is on show is drawn, so the page opens as quickly for thousands of students as for thirty.
-const PAGE = 20, NAMED = 4, [HELP, THIN, SECURE] = [0, 2, 3];
+const PAGE = 15, NAMED = 4, [HELP, THIN, SECURE] = [0, 2, 3];
 const { skills, standings, students } = JSON.parse(document.getElementById("listed").textContent);
 const [search, skillChoice, standingChoice, more, shown] =
   ["name", "skill", "standing", "more", "shown"].map((id) => document.getElementById(id));
