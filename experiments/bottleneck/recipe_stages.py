@@ -29,9 +29,9 @@ class Students(NamedTuple):
     test: int
 
 
-FULL = Students(2400, 1600, 80, decoder_valid=24, warm_valid=8, grpo_valid=32, develop=100, test=500)
+FULL = Students(2400, 1600, 64, decoder_valid=24, warm_valid=8, grpo_valid=32, develop=100, test=500)
 QUICK = Students(4, 4, 2, decoder_valid=2, warm_valid=2, grpo_valid=2, develop=3, test=3)
-EARLY_STEP = 100  # of the warm start, from which GRPO sets out
+EARLY_STEP = 150  # of the warm start, from which GRPO sets out
 
 
 @dataclass(frozen=True)

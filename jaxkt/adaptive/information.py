@@ -1,5 +1,7 @@
 """How much an answer is expected to tell about a student."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,19 +12,36 @@ from jaxkt.filtering.driver import Moment, probability
 from jaxkt.filtering.interface import Filter
 from jaxkt.filtering.probing import quantiles
 
-# Evenly spaced in standard deviations, so that the tails count, on which a very easy or hard item bears.
-_DEVIATES = np.linspace(-3.4, 3.4, 48)
-LEVELS = ndtr(_DEVIATES).astype(np.float32)
-WEIGHTS = softmax(-0.5 * _DEVIATES**2).astype(np.float32)
+
+class Quadrature(NamedTuple):
+    """Quantiles evenly spaced in sds, so that the tails count, on which a very easy or hard item bears."""
+
+    levels: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, count: int) -> "Quadrature":
+        deviates = np.linspace(-3.3, 3.3, count)
+        return cls(ndtr(deviates).astype(np.float32), softmax(-0.5 * deviates**2).astype(np.float32))
+
+    def mean(self, values: Array) -> Array:
+        # A sum would be fused with the quantiles, and work them out anew for every item: 7x slower.
+        return values @ self.weights
+
+    def variance(self, values: Array) -> Array:
+        return self.mean((values - self.mean(values)) ** 2)
+
+
+FINE, COARSE = Quadrature.of(48), Quadrature.of(16)
 
 
 def emit_uncertainty(model: Filter, moment: Moment) -> dict[str, Array]:
     """The answer's entropy in nats: what would remain if the state were known, and the rest."""
-    if (logits := quantiles(model, moment, LEVELS)) is None:
+    if (logits := quantiles(model, moment, FINE.levels)) is None:
         return {}
     p = probability(logits)
-    aleatoric = _mean(_entropy(p))
-    return {"aleatoric": aleatoric, "epistemic": jnp.maximum(_entropy(_mean(p)) - aleatoric, 0)}
+    aleatoric = FINE.mean(_entropy(p))
+    return {"aleatoric": aleatoric, "epistemic": jnp.maximum(_entropy(FINE.mean(p)) - aleatoric, 0)}
 
 
 def emit_information(model: Filter, moment: Moment) -> Array:
@@ -32,22 +51,16 @@ def emit_information(model: Filter, moment: Moment) -> Array:
 
 def emit_fisher(model: Filter, moment: Moment) -> Array:
     """At the belief's mean, in units of its variance. For the 2PL, `a² p (1 - p)` times that variance."""
-    logits = jnp.asarray(quantiles(model, moment, LEVELS))
-    return _variance(logits) * jax.nn.sigmoid(_mean(logits)) * jax.nn.sigmoid(-_mean(logits))
+    logits = jnp.asarray(quantiles(model, moment, COARSE.levels))
+    mean = COARSE.mean(logits)
+    return COARSE.variance(logits) * jax.nn.sigmoid(mean) * jax.nn.sigmoid(-mean)
 
 
 def emit_variance(model: Filter, moment: Moment) -> Array:
     """Of the belief about P(correct)."""
-    return _variance(probability(jnp.asarray(quantiles(model, moment, LEVELS))))
-
-
-def _mean(values: Array) -> Array:
-    return (WEIGHTS * values).sum()
-
-
-def _variance(values: Array) -> Array:
-    return _mean((values - _mean(values)) ** 2)
+    return FINE.variance(probability(jnp.asarray(quantiles(model, moment, FINE.levels))))
 
 
 def _entropy(p: Array) -> Array:
+    p = p.clip(1e-7, 1 - 1e-7)
     return -p * jnp.log(p) - (1 - p) * jnp.log(1 - p)

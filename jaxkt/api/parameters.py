@@ -23,7 +23,17 @@ if TYPE_CHECKING:
 THIN = 20  # answers
 NAMED_IN_A_NOTE = 5
 ITEM_SKILLS = "item_skills"  # the Q-matrix, without which a table would not be the whole model
-BOOKKEEPING = ("se", "lower", "upper", "answers", "flag", "parameterisation", ITEM_SKILLS)
+BOOKKEEPING = (
+    "se",
+    "lower",
+    "upper",
+    "r_hat",
+    "effective_draws",
+    "answers",
+    "flag",
+    "parameterisation",
+    ITEM_SKILLS,
+)
 
 
 class _Column(NamedTuple):

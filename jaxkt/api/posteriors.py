@@ -55,7 +55,7 @@ def posterior(
         raise InputError("This model was made from given values, and has no prior. Fit it with start= first.")
     fitted, data = fitted.point, fitted.model.read(train)
     events, coding = fitted.coding.encode(data.take(data.correct != BLANK))
-    same = coding is fitted.coding and len(events.item) == fitted.counts[SHARED].sum()
+    same = len(events.item) == fitted.counts[SHARED].sum()
     if not same or any((count != fitted.counts[name]).any() for name, count in coding.counts(events).items()):
         raise InputError(
             "These are not the answers that the model was fitted on. Pass those, or fit on these."

@@ -87,7 +87,7 @@ def _hinted_loss(stage: Stage[DecoderTraining], wrapper: Any, example: Example, 
 
 
 def packed_loss(model: TrainableModel, wrapper: Any, example: Example) -> "torch.Tensor":
-    """The mean surprise at the true Yes or No, in any spelling. The summary is read once for all of them."""
+    """The mean surprise at the true one of Yes and No, in any spelling. The summary is read only once."""
     import torch
 
     from llm_bottleneck.backends.packing import can_pack, last_logits, packs

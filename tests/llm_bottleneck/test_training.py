@@ -100,12 +100,29 @@ def test_packed_questions_give_the_loss_and_gradient_of_separate_ones(base):
     example = Example(["right 1+1", "right 7*7", "right 12-3", "right 1+1"], [True, False, True, False])
     parameters = [parameter for parameter in model.adapted.parameters() if parameter.requires_grad]
     surprises = []
-    for prompt, correct in zip(*example, strict=True):
+    for prompt, correct in zip(example.prompts, example.correct, strict=True):
         chances = model.adapted(torch.tensor(model.tokens.encode([(prompt,)]))).logits[0, -1].softmax(0)
-        surprises.append(-chances[model.tokens.yes_no[not correct]].sum().log())
+        yes, no = (chances[spellings].sum() for spellings in model.tokens.yes_no)
+        surprises.append(-((yes if correct else no) / (yes + no)).log() - 0.1 * (yes + no).log())
     plain, packed = torch.stack(surprises).mean(), packed_loss(model, model.adapted, example)
     torch.testing.assert_close(packed, plain)
     torch.testing.assert_close(*(torch.autograd.grad(loss, parameters) for loss in (packed, plain)))
+
+
+def test_hints_name_the_skills_and_fade_out(start, tmp_path, monkeypatch):
+    from llm_bottleneck.training import decoder
+
+    hinted, loss = [], decoder.packed_loss
+
+    def counting(model, wrapper, example):
+        hinted.append(sum(prompt.endswith(("tion", "sion")) for prompt in example.prompts))
+        return loss(model, wrapper, example)
+
+    monkeypatch.setattr(decoder, "packed_loss", counting)
+    data, settings = Arithmetic(students=4, answers=6).simulate(0).data, SHORT | {"keep": "last"}
+    teacher = dict.fromkeys(range(4), "right")
+    llm_bottleneck.train_decoder(start, data, tmp_path, teacher=teacher, steps=8, hints=100, **settings)
+    assert hinted == [4, 4, 4, 2, 0, 0, 0, 0]
 
 
 def test_the_warm_start_scores_only_the_reply_as_transformers_would(base):
@@ -156,7 +173,8 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(stage, warm_run, two_kinds, 
     from llm_bottleneck.training.checks import Checks
 
     settings = SHORT | {"steps": 4, "check_every": 2, "keep": "last", "dropout": 0.1}
-    settings |= {"teacher": two_kinds[1]} if stage == "train_decoder" else {"rewards": {"length": 1}}
+    decoders = {"teacher": two_kinds[1], "optimizer": "muon", "hints": 2}
+    settings |= decoders if stage == "train_decoder" else {"rewards": {"length": 1}}
     train, begun = getattr(llm_bottleneck, stage), []
 
     def interrupt(self, args, state, control, **_):
