@@ -36,7 +36,7 @@ def posterior(
     Args:
         model: a filter fitted on `train`; or a filter or a name, which is fitted first.
         method: `"laplace"`, a Gaussian around the fit; or NumPyro's `"svi"` or `"nuts"`.
-        parameters: the names to draw; by default, all that have a prior. The others stay as fitted.
+        parameters: the names to draw; by default, all with a prior but a network's. The others stay.
         priors: in place of the fit's, as `{"learn": (median, sd)}`. The sd is on the unconstrained scale.
         draws: in all; by default 200, or 1,000 for NUTS.
         chains, warmup, acceptance: for NUTS.

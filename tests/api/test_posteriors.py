@@ -124,7 +124,11 @@ def test_irt_has_the_likelihood_and_errors_of_its_own_fit():
 @dataclass(frozen=True)
 class ItemRates(jaxkt.Filter):
     def init_params(self, key, bank):
-        return {"ease": jaxkt.Param(0.0, prior_sd=2.0, axis="item"), "idle": jaxkt.Param(1.0)}
+        return {
+            "ease": jaxkt.Param(0.0, prior_sd=2.0, axis="item"),
+            "idle": jaxkt.Param(1.0),
+            "weights": jaxkt.Param(np.zeros(300), prior_sd=1.0),
+        }
 
     def prior(self, params, student):
         return jnp.zeros(())

@@ -340,7 +340,7 @@ def test_the_controls_of_the_recipe(monkeypatch):
         rows = asked.select("student", "skill").rows()
         return np.array([float(f"{skill} fails" not in texts[str(who)].lower()) for who, skill in rows])
 
-    concerned, _, others = controls.edit_effects(exam, summaries, decode(summaries), decode)
+    concerned, _, others = controls.edit_effects(exam, summaries, decode(summaries), decode, len(summaries))
     assert (concerned["share_changing_sides"], others["share_changing_sides"]) == (1, 0)
     usual = (pl.col("correct").filter(pl.col("seen")).mean().over("student", "skill") >= 0.5).fill_null(True)
     expected = asked.with_columns(seen=data.position < 50).select(usual).to_series()

@@ -14,10 +14,9 @@ from jaxkt.filtering.running import STATE_VALUES_A_BATCH
 from jaxkt.fitting.history_errors import answer_slopes, history_scores
 from jaxkt.fitting.outcome import require_finite
 from jaxkt.fitting.posterior.likelihood import histories
-from jaxkt.fitting.posterior.unknowns import Unknowns
+from jaxkt.fitting.posterior.unknowns import MOST_IN_A_ROW, Unknowns
 
 MOST_JOINT = 1500  # values; beyond it, each row of each table is independent of the others
-MOST_IN_A_ROW = 256  # beyond it, as in a network, each value is
 # The information is a mean over random signs. It takes enough to invert it, and more if they are cheap.
 SCORES_A_VALUE, SIGNS_IN_ALL, PROBES = 20, 1_000_000, (4, 32, 256)
 DENSE_ABOVE = 0.05

@@ -13,6 +13,8 @@ from jaxkt.filtering.params import Layout, Params, Space, float32, natural
 from jaxkt.fitting.blocks import Block
 from jaxkt.fitting.priors import Priors
 
+MOST_IN_A_ROW = 256  # values; more that all answers share are taken for a network's weights
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Unknowns:
         for name, given in overrides.items():
             _override(layout, centres, precisions, name, given)
         with_prior = [(precision > 0) & np.isfinite(precision) for precision in precisions]
-        free = with_prior if names is None else _named(layout, with_prior, names)
+        free = _usual(layout, with_prior) if names is None else _named(layout, with_prior, names)
         if not any(mask.any() for mask in free):
             raise InputError(
                 "No free parameter of this model has a prior. Give some with priors=, or declare a prior_sd."
@@ -104,6 +106,13 @@ def _entries(layout: Layout, name: str) -> tuple[int, np.ndarray]:
     ]
     listed = ", ".join([label for label in known if not label.startswith("_")][:30])
     raise InputError(f"The model declares no parameter {name!r}. Choose from {listed}.")
+
+
+def _usual(layout: Layout, with_prior: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Not a network's weights: a Gaussian around their fit predicts far worse than the fit does."""
+    pairs = list(zip(layout.specs, with_prior, strict=True))
+    few = sum(mask.sum() for spec, mask in pairs if not spec.table) <= MOST_IN_A_ROW
+    return [mask & bool(spec.table or few) for spec, mask in pairs]
 
 
 def _named(layout: Layout, with_prior: Sequence[np.ndarray], names: Sequence[str]) -> list[np.ndarray]:
