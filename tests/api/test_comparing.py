@@ -61,9 +61,10 @@ def test_bad_requests_name_their_cause(call, message):
         call()
 
 
-@pytest.mark.parametrize(("name", "best"), [("assist2009_gervet", "kalman"), ("statics2011_gervet", "lens")])
-def test_real_students_are_predicted_in_the_known_order(real_data, name, best):
+def test_real_students_are_predicted_in_the_known_order(real_data):
     # On validation students: the published test students are kept for the benchmark.
-    table = jaxkt.compare(["bkt", "irt", "elo", best], real_data / name / "preprocessed_data_train.csv.gz")
+    table = jaxkt.compare(
+        ["bkt", "irt", "elo"], real_data / "assist2009_gervet" / "preprocessed_data_train.csv.gz"
+    )
     assert table["auc"].is_sorted() and table["auc"][0] > 0.67 and table["auc"][1] > 0.75
     assert table["auc"].max() < 0.86 and table["ece"].max() < 0.03 and table["converged"].all()

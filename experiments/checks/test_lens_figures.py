@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-FOLDER = Path(__file__).parents[1] / "experiments" / "lens"
+FOLDER = Path(__file__).parents[1] / "lens"
 
 
 @pytest.fixture(scope="module")
