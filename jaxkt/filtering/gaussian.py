@@ -47,11 +47,7 @@ class Gaussian(NamedTuple):
 
     def conditioned(self, likelihood: Callable[[Array], Array]) -> "Gaussian":
         """The Gaussian with the mean and variance of a scalar belief times `likelihood`."""
-        weights = WEIGHTS * (likelihood(self.nodes()) + 1e-30)
-        weights = weights / weights.sum()
-        # In standard units, where the moments do not cancel in float32.
-        shift = (weights * NODES).sum()
-        spread = (weights * (NODES - shift) ** 2).sum()
+        shift, spread = self._standard_moments(likelihood)
         return Gaussian(self.mean + jnp.sqrt(self.variance) * shift, self.variance * spread)
 
     def along(self, loadings: Array) -> "Gaussian":
@@ -66,12 +62,13 @@ class Gaussian(NamedTuple):
 
     def logit(self) -> Array:
         """For a belief about log-odds, those of the mean probability, by the probit approximation."""
-        return self.mean * self._flattening()
+        return self.mean * jax.lax.rsqrt(1 + np.pi / 8 * self.variance)
 
     def evidence(self, correct: Array) -> Evidence:
-        """For a belief about log-odds, what the answer says, by the same approximation."""
-        flattening, p = self._flattening(), jax.nn.sigmoid(self.logit())
-        return Evidence(flattening * (correct - p), flattening**2 * p * (1 - p))
+        """For a belief about log-odds, what the answer says: the posterior's moments, by quadrature."""
+        shift, spread = self._standard_moments(lambda logit: jax.nn.sigmoid((2 * correct - 1) * logit))
+        precision = 1 / (self.variance + 1e-12)
+        return Evidence(shift * jnp.sqrt(precision), (1 - spread) * precision)
 
     def given(self, evidence: Evidence, loadings: Array | float = 1.0) -> "Gaussian":
         """The Kalman update, for variables that entered the answer's log-odds with `loadings`."""
@@ -95,8 +92,12 @@ class Gaussian(NamedTuple):
 
         return distrax.Normal(self.mean, jnp.sqrt(self.variance))
 
-    def _flattening(self) -> Array:
-        return jax.lax.rsqrt(1 + np.pi / 8 * self.variance)
+    def _standard_moments(self, likelihood: Callable[[Array], Array]) -> tuple[Array, Array]:
+        """The posterior's mean and variance in this belief's units, where float32 does not cancel them."""
+        weights = WEIGHTS * (likelihood(self.nodes()) + 1e-30)
+        weights = weights / weights.sum()
+        shift = (weights * NODES).sum()
+        return shift, (weights * (NODES - shift) ** 2).sum()
 
 
 class JointGaussian(NamedTuple):

@@ -128,8 +128,8 @@ def test_a_gaussian_update_is_near_the_exact_posterior(mean, variance, correct):
     exact_mean = np.average(points, weights=weights)
     belief = Gaussian(np.float32(mean), np.float32(variance))
     after = belief.given(belief.evidence(correct))
-    assert after.mean == pytest.approx(exact_mean, abs=0.07 * variance)
-    assert after.variance == pytest.approx(np.average((points - exact_mean) ** 2, weights=weights), rel=0.08)
+    assert after.mean == pytest.approx(exact_mean, abs=0.002 * variance)
+    assert after.variance == pytest.approx(np.average((points - exact_mean) ** 2, weights=weights), rel=0.004)
 
 
 def test_a_joint_gaussian_update_is_the_information_form():

@@ -67,12 +67,13 @@ def reference(fitted, data):
             logit, spread = h @ x - hard + situation / len(skills), h @ p @ h
             yield logit, spread
 
-            scale = (1 + np.pi * spread / 8) ** -0.5
-            chance = sigmoid(scale * logit)
-            x, p = (
-                x + p @ h * scale * (correct - chance),
-                p - np.outer(p @ h, p @ h) * scale**2 * chance * (1 - chance),
-            )
+            offsets, weights = np.polynomial.hermite_e.hermegauss(11)
+            offsets *= spread**0.5
+            weights *= sigmoid((2 * correct - 1) * (logit + offsets))
+            moved = np.average(offsets, weights=weights)
+            narrowed = spread - np.average((offsets - moved) ** 2, weights=weights)
+            gain = p @ h / spread
+            x, p = x + gain * moved, p - np.outer(gain, gain) * narrowed
             novelty = np.array([1 / (1 + len(rows[skill]["past"])) for skill in skills])
             mean, covariance = x[:size] + 0.3 * of_skills["transfer"] * novelty.mean(), p[:size, :size]
             for place, skill in enumerate(skills):
