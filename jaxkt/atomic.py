@@ -18,8 +18,8 @@ def atomic_path(destination: str | os.PathLike[str]) -> Iterator[Path]:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
-        if scratch.is_file():
-            with scratch.open("rb+") as written:
+        for file in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
+            with file.open("rb+") as written:
                 os.fsync(written.fileno())
         scratch.replace(target)
     except OSError as error:
@@ -27,7 +27,11 @@ def atomic_path(destination: str | os.PathLike[str]) -> Iterator[Path]:
             f"Cannot write {destination}: {error.strerror or error}. Choose another path, or make room."
         ) from error
     finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        elif scratch.exists():
-            scratch.unlink()
+        remove(scratch)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    elif path.exists():
+        path.unlink()

@@ -145,6 +145,20 @@ def live_equals_batch(case: Case) -> None:
     _assert_same(np.array(live), expected, "Live, a student")
 
 
+def cohort_equals_batch(case: Case) -> None:
+    """With everyone's answers interleaved, in batches that end within steps, and across saving."""
+    if not isinstance(fitted := case.fitted, FittedFilter):
+        return
+    order, cohort, live = np.argsort(case.data.position, kind="stable"), fitted.cohort(), []
+    with tempfile.TemporaryDirectory() as folder:
+        for rows in np.split(order, [1, 16, 50]):
+            live.append(cohort.update(case.rows(rows)))
+            if len(live) == 2:
+                cohort.save(folder)
+                cohort = fitted.restore(folder)
+    _assert_same(np.concatenate(live), case.predict(case.columns)[order], "In a cohort, a student")
+
+
 def gradients_are_finite(case: Case) -> None:
     if not isinstance(fitted := case.fitted, FittedFilter):
         return
@@ -212,6 +226,7 @@ CHECKS: tuple[Callable[[Case], None], ...] = (
     saving_changes_nothing,
     new_ids_are_mapped_rightly,
     live_equals_batch,
+    cohort_equals_batch,
     gradients_are_finite,
     new_values_do_not_recompile,
     long_histories_stay_right,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxkt import storing
 from jaxkt.api import registry, storage
 from jaxkt.api.model import FittedModel, Saved
 from jaxkt.data.responses import Responses
@@ -75,7 +76,7 @@ class LanguageBottleneck(LanguageModelSettings):
 
     def _take_settings_of(self, trained: Path) -> None:
         """An adapter works only with the prompts, and the other half, that it was trained with."""
-        document = storage.read_document(trained / storage.MANIFEST, storage.MODEL_FORMAT)
+        document = storing.read_document(trained / storage.MODEL.manifest, storage.MODEL.name)
         if document.get("model") != "lbm":
             raise InputError(
                 f"{trained} is a saved model, but not an lbm. Give a bottleneck or a language model."

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxkt.api.model import Model, Saved
-from jaxkt.api.storage import MANIFEST
+from jaxkt.api.storage import MODEL as SAVED_MODEL
 from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
 from jaxkt.evaluation.protocols import SEEN, Protocol
@@ -191,7 +191,7 @@ def texts_of(given: Any, complaint: str) -> tuple[str, ...]:
 def is_saved_model(choice: Any) -> bool:
     """Whether `choice` names the folder of a saved `jaxkt` model."""
     return isinstance(choice, str | os.PathLike) and os.path.isfile(  # noqa: PTH113  (never raises)
-        Path(choice, MANIFEST).expanduser()
+        Path(choice, SAVED_MODEL.manifest).expanduser()
     )
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jax import Array
 from scipy.special import ndtr, softmax
 
 from jaxkt.filtering.driver import Moment, probability

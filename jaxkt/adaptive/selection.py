@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jax import Array
 
 from jaxkt.adaptive.information import emit_fisher, emit_information, emit_variance
 from jaxkt.adaptive.rules import AdaptiveTest

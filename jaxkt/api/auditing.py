@@ -117,7 +117,7 @@ def dif(data: Any, by: str, *, reference: Any = None, unknown: Any = (), match: 
 
     For the other arguments, see `fairness`.
     """
-    data = data if isinstance(data, Responses) else read(data)
+    data = read(data, stream=False)
     data = data.take(scored_rows(data, Protocol()))
     if not data.bank.has_items:
         raise InputError("The data names no items, so none can be tested. Name the item column.")
@@ -146,7 +146,7 @@ def scored(
     if isinstance(model, FittedModel):
         (test, history), protocol = model.read(test, history), protocol or model.model.default_protocol
     test, rule = (
-        test if isinstance(test, Responses) else read(test),
+        read(test, stream=False),
         Protocol.of(protocol or "next", seen, targets),
     )
     rows = scored_rows(test, rule)

@@ -24,7 +24,7 @@ from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding
 from jaxkt.filtering.driver import blank_lanes
 from jaxkt.filtering.packing import gather
-from jaxkt.filtering.running import STUDENTS_AT_ONCE, lanes_that_fit, states_after
+from jaxkt.filtering.running import lanes_that_fit, states_after, students_at_once
 from jaxkt.filtering.threads import map_batches
 from jaxkt.settings import require_seed
 from jaxkt.simulation.sizes import require_few_enough
@@ -82,7 +82,7 @@ class _Cohort:
                 yield self._wave(np.where(rows >= 0, student[rows], -1), carry, gather(events, rows))
         if new.any():
             blank = self.coding.asking(*np.zeros((2, 1)))
-            lanes = lanes_that_fit(model, params, table, blank, min(int(new.sum()), STUDENTS_AT_ONCE))
+            lanes = lanes_that_fit(model, params, table, blank, students_at_once(int(new.sum())))
             carry = blank_lanes(model, params, table, gather(blank, np.zeros((1, lanes), int)))
             for who in np.append(np.flatnonzero(new), np.full(-new.sum() % lanes, -1)).reshape(-1, lanes):
                 yield self._wave(who, carry, gather(blank, np.zeros(lanes, int)))

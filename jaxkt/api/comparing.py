@@ -13,11 +13,21 @@ import numpy as np
 from jaxkt.api.model import FittedModel, Model
 from jaxkt.api.registry import build, display_name
 from jaxkt.api.runs import Split
+from jaxkt.api.streaming import added
 from jaxkt.api.tuning import tuned
+from jaxkt.data.answers import Answers
 from jaxkt.data.responses import Responses
+from jaxkt.data.stream import beside
 from jaxkt.errors import FitWarning, InputError
 from jaxkt.evaluation.protocols import Predictor, Protocol
-from jaxkt.evaluation.scoring import Evaluation, require_probabilities, score, scored_rows
+from jaxkt.evaluation.scoring import (
+    Evaluation,
+    Predicted,
+    require_probabilities,
+    score,
+    score_parts,
+    scored_rows,
+)
 from jaxkt.settings import require_seed
 from jaxkt.simulation.ceilings import ceiling_predictions
 
@@ -38,7 +48,7 @@ def evaluate(
     """AUC, log-loss, Brier score, accuracy and calibration error, each with a 95% interval over students.
 
     Beside them are the `majority_rate`, and on simulated students whose exact Bayes predictor is known, its
-    scores (`ceiling_auc`, ...).
+    scores (`ceiling_auc`, ...). For a `Stream`, `auc_error` is the most by which the AUC can be off.
 
     Args:
         model: a fitted model, or any `Predictor`.
@@ -49,13 +59,20 @@ def evaluate(
     if not hasattr(model, "probabilities"):
         raise InputError(f"Cannot evaluate {model!r}, which is not fitted. Pass the result of jaxkt.fit.")
     if isinstance(model, FittedModel):
-        (test, history), protocol = model.read(test, history), protocol or model.model.default_protocol
-    rule = Protocol.of(protocol or "next", seen, targets)
-    rows = scored_rows(test, rule)
-    predictions = {"The model": rule.predict(model, test, history)}
-    (evaluation,) = score(test, predictions, rule, seed, ceiling_predictions(test, history, rule)).values()
-    if isinstance(model, FittedModel):
-        evaluation.update(model.audit(test.take(rows)))
+        (test, history), protocol = model.open(test, history), protocol or model.model.default_protocol
+    rule = Protocol.of(protocol or "next", seen, targets).over(test)
+    counts: dict[str, Any] = {}
+
+    def predicted(part: Responses, earlier: Responses | None) -> Predicted:
+        p = rule.predict(model, part, earlier)
+        if isinstance(model, FittedModel):
+            counts.update(added(counts, model.audit(part.take(scored_rows(part, rule)))))
+        return Predicted(part, {"The model": p}, ceiling_predictions(part, earlier, rule))
+
+    (evaluation,) = score_parts(
+        test, (predicted(*pair) for pair in beside(test, history)), rule, seed
+    ).values()
+    evaluation.update(counts)
     return evaluation
 
 
@@ -106,15 +123,17 @@ def compare(
         raise InputError("Give either test data or a number of folds, not both.")
     if folds is None and test is None:
         train, test = train.split(0.2, seed)
-    scored = train if test is None else test
+    # Only the training students are streamed, as every model's predictions are kept for pairing.
+    scored = (train if test is None else test).load()
+    ((_, history),) = beside(scored, history)
     rows = scored_rows(scored, rule)
 
     outside = _outside(predictions, scored, rows, taken=built)
     folder = None if resume is None else Path(resume).expanduser()
     if folder is not None and folder.is_file():
         raise InputError(f"{resume} is a file. Give a folder in which to keep the results.")
-    parts = [(train, test)] if folds is None else train.folds(folds, seed)
-    splits = [Split(fitting, held_out, history, rule, folder, progress) for fitting, held_out in parts]
+    parts = [(train, scored)] if folds is None else train.folds(folds, seed)
+    splits = [Split(fitting, held_out.load(), history, rule, folder, progress) for fitting, held_out in parts]
 
     made, facts, failures = {}, {}, {}
     for label, model in built.items():
@@ -152,7 +171,7 @@ def _results(
         chosen.append(settings)
         runs += [split.run(best, seed) for seed in seeds]
         p[:, part] = [run.p for run in runs[-len(seeds) :]]
-        counts |= {name: counts.get(name, 0) + count for name, count in runs[-len(seeds)].counts.items()}
+        counts = added(counts, runs[-len(seeds)].counts)
     facts = {
         "fit_seconds": float(np.mean([run.fit_seconds for run in runs])),
         "converged": all(run.converged for run in runs),
@@ -195,7 +214,7 @@ def _labelled(models: Sequence[Any] | Mapping[str, Any]) -> dict[str, Model]:
 
 
 def _read(source: Any, models: Mapping[str, Model]) -> Any:
-    if source is None or isinstance(source, Responses):
+    if source is None or isinstance(source, Answers):
         return source
     from jaxkt.data.reading import read
 

@@ -7,22 +7,28 @@ import numpy as np
 
 from jaxkt.api import parameters
 from jaxkt.api.bank_storage import bank_from_json
+from jaxkt.api.fingerprints import data_print, model_print
 from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.fitted_parametric import FittedParametric
 from jaxkt.api.model import FitSummary, Model, Saved
 from jaxkt.api.parameter_input import imported, read_parameters
-from jaxkt.api.progress import report_progress
+from jaxkt.api.progress import report_line, report_progress
 from jaxkt.api.training_students import TrainingStudents
+from jaxkt.data.answers import Answers
 from jaxkt.data.features import ItemFeatures
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.vocabulary import Vocabulary
 from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding
+from jaxkt.filtering.devices import Devices
 from jaxkt.filtering.interface import Filter
 from jaxkt.filtering.parametric import Parametric
 from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM
 from jaxkt.fitting.choosing import FitOptions, fit_filter
+from jaxkt.fitting.context import Context
+from jaxkt.fitting.journal import Checkpoints, Journal
 from jaxkt.fitting.priors import Priors
+from jaxkt.storing import digest
 
 FEW_STUDENTS, FEW_ANSWERS = 10, 200
 
@@ -42,6 +48,8 @@ class FilterModel(Model):
                 f"{type(self.filter).__name__} has settings, so make it a @dataclass(frozen=True)."
             )
 
+    streams = True
+
     @property
     def definition(self) -> Parametric:
         return self.filter
@@ -54,7 +62,7 @@ class FilterModel(Model):
     def needed_columns(self) -> tuple[str, ...]:
         return tuple(name for name in (*self.filter.controls, *self.filter.classes) if name != PREVIOUS_ITEM)
 
-    def guided(self, start: Any, anchors: Any, standard_errors: bool) -> "FilterModel":
+    def guided(self, start: Any, anchors: Any, standard_errors: bool, checkpoint: Any) -> "FilterModel":
         """This model, with the arguments of `fit` that only filters take."""
         if standard_errors and not isinstance(self.filter, Filter):
             raise InputError("Only filters give standard errors. Leave them out.")
@@ -64,14 +72,26 @@ class FilterModel(Model):
         tables = (earlier.parameters() if earlier else start), anchors
         values, held = (() if table is None else read_parameters(table, self.filter) for table in tables)
         coding, answers = (earlier.coding, earlier.summary.answers) if earlier else (None, 0)
-        return FilterModel(self.filter, FitOptions(values, held, coding, answers, standard_errors))
-
-    def fit(self, train: Responses, valid: Responses | None, seed: int) -> FittedParametric:
-        train = _answered(train, "training")
-        valid = None if valid is None else _answered(valid, "validation")
-        coding, params, counts, outcome, notes, priors = fit_filter(
-            self.filter, train, valid, seed, report_progress, self.options
+        if not isinstance(checkpoint, Checkpoints | None):
+            checkpoint = Checkpoints(checkpoint)
+        return FilterModel(
+            self.filter, FitOptions(values, held, coding, answers, standard_errors, checkpoint)
         )
+
+    def fit(self, train: Answers, valid: Responses | None, seed: int) -> FittedParametric:
+        train = _answered(train, "training")
+        valid = None if valid is None else _answered(valid, "validation").load()
+        devices, options = Devices.everywhere(), self.options
+
+        def job() -> str:
+            guides = repr([options.start, options.anchors, options.standard_errors, devices.width])
+            return digest([model_print(self), data_print(train), data_print(valid), guides, int(seed)])
+
+        journal = Journal(options.checkpoints, job, devices)
+        if journal.resumed and options.checkpoints:
+            report_line(f"Resuming from {options.checkpoints.folder}.")
+        context = Context(train, seed, report_progress, journal, devices)
+        coding, params, counts, outcome, notes, priors = fit_filter(context, self.filter, valid, options)
         if not outcome.converged:
             notes.append(
                 f"The fit did not converge in {outcome.passes} passes; this is the best point found."
@@ -94,6 +114,7 @@ class FilterModel(Model):
             notes,
             outcome.log_likelihood,
             dict(outcome.prior_sds),
+            "the host's CPU" if outcome.on_host else str(devices),
         )
         errors = parameters.standard_errors(outcome.covariances, params, coding.sizes[ITEM])
         return self._fitted_class(
@@ -157,8 +178,8 @@ class FilterModel(Model):
         return Posterior.around(fitted, Drawn(group("draws/"), group("statistics/"), details["posterior"]))
 
 
-def _answered(data: Responses, role: str) -> Responses:
-    answered = data.correct != BLANK
-    if not answered.any():
+def _answered(data: Answers, role: str) -> Answers:
+    answered = sum(data.each(lambda part: np.count_nonzero(part.correct != BLANK)))
+    if not answered:
         raise InputError(f"The {role} data has no answer with an outcome. Check its column of outcomes.")
-    return data if answered.all() else data.take(answered)
+    return data if answered == len(data) else data.where(lambda part: part.correct != BLANK)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,17 +13,22 @@ from jaxkt.api import mastery
 from jaxkt.api.fitted_parametric import FittedParametric
 from jaxkt.api.live import Student
 from jaxkt.api.model import answer_table
-from jaxkt.api.storage import digest
+from jaxkt.api.streaming import by_parts
 from jaxkt.api.student_storage import restore_student
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
+from jaxkt.filtering.coding import Coding
 from jaxkt.filtering.driver import Moment, emit_probability
 from jaxkt.filtering.interface import Filter
 from jaxkt.filtering.probing import emit_trace
 from jaxkt.filtering.running import run
+from jaxkt.filtering.stepping import Stepper
+from jaxkt.storing import digest
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from jaxkt.api.cohort import Cohort
 
 
 class FittedFilter(FittedParametric):
@@ -42,10 +48,10 @@ class FittedFilter(FittedParametric):
             for name, array in arrays.items()
             if name.startswith(("params/", "cells/", "features", "draws/"))
         }
-        return digest([details["bank"], details["axes"]], values)
+        return digest([type(self.model.filter).__name__, details["bank"], details["axes"]], values)
 
+    @by_parts("source_row")
     def trace(self, data: Any, history: Any = None) -> "pl.DataFrame":
-        data, history = self.read(data, history)
 
         def traced(params: Any, table: Any, events: Any, _: Responses) -> Any:
             return run(self.filter, emit_trace, params, table, events)
@@ -57,12 +63,12 @@ class FittedFilter(FittedParametric):
             columns |= {name: np.where(blank, np.nan, values) for name, values in column.items()}
         return answer_table(data, columns | self.unseen(data))
 
+    @by_parts("source_row")
     def uncertainty(self, data: Any, history: Any = None) -> "pl.DataFrame":
         """One row an answer, with its entropy in nats, split in two.
 
         `epistemic` is what knowing the student would remove, and `aleatoric` what would remain.
         """
-        data, history = self.read(data, history)
 
         def split(params: Any, table: Any, events: Any, _: Responses) -> Any:
             return run(self.filter, _emit_split, params, table, events)
@@ -104,6 +110,7 @@ class FittedFilter(FittedParametric):
 
         return check_table(self, self.model.read(data), statistics, replicates, seed)
 
+    @by_parts("student")
     def mastery(
         self,
         data: Any,
@@ -127,8 +134,9 @@ class FittedFilter(FittedParametric):
             mastered_at: add `p_mastered`, the chance that `mean` is this high, unless the model has its own.
         """
         how = mastery.Mastery(skills, smoothed, after_days, mastered_at)
-        return mastery.mastery_table(self, *self.read(data, history), every_step, how)
+        return mastery.mastery_table(self, data, history, every_step, how)
 
+    @by_parts("student")
     def trajectories(
         self,
         data: Any,
@@ -142,7 +150,7 @@ class FittedFilter(FittedParametric):
         from jaxkt.api.practised import trajectory_table
 
         how = mastery.Mastery(skills, smoothed, 0.0, mastered_at)
-        return trajectory_table(self, *self.read(data, history), how)
+        return trajectory_table(self, data, history, how)
 
     def practice_needed(
         self, data: Any, *, skills: Sequence[Any] | None = None, **settings: Any
@@ -182,9 +190,10 @@ class FittedFilter(FittedParametric):
             self, students, truth, None if history is None else self.model.read(history), seed, rules
         )
 
+    @by_parts("student")
     def abilities(self, data: Any, history: Any = None) -> "pl.DataFrame":
         """Each student's final `ability` and its `sd`, by `dimension` if there are several."""
-        return mastery.ability_table(self, *self.read(data, history))
+        return mastery.ability_table(self, data, history)
 
     def item_information(self, abilities: Any = None, items: Any = None) -> "pl.DataFrame":
         """Each item's P(correct) and Fisher information at each ability, by default from -4 to 4."""
@@ -217,9 +226,27 @@ class FittedFilter(FittedParametric):
         """A live student: new, or after the `history` of one student. `groups` are theirs, by name."""
         return Student.begin(self, None if history is None else self.model.read(history), groups or {})
 
-    def restore(self, path: str | os.PathLike[str]) -> Student:
-        """A live student saved under this model."""
-        return restore_student(self, path)
+    def cohort(self, history: Any = None) -> "Cohort":
+        """Live students who take batches of answers: none yet, or those of a `history`."""
+        from jaxkt.api.cohort import Cohort
+
+        return Cohort.begin(self, history)
+
+    def restore(self, path: str | os.PathLike[str]) -> Any:
+        """A live student or cohort that was saved under this model."""
+        if not Path(path).expanduser().is_dir():
+            return restore_student(self, path)
+        from jaxkt.api.cohort import Cohort
+        from jaxkt.api.cohort_storage import restore_states
+
+        return Cohort(restore_states(self, path))
+
+    @cached_property
+    def stepper(self) -> Stepper:
+        return Stepper(self.filter, self.device_params, self.coding)
+
+    def stepper_for(self, coding: Coding) -> Stepper:
+        return self.stepper if coding is self.coding else Stepper(self.filter, self.device_params, coding)
 
 
 def _emit_split(model: Filter, moment: Moment) -> tuple[Any, dict[str, Any]]:

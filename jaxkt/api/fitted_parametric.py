@@ -12,6 +12,7 @@ import numpy as np
 from jaxkt.api import parameters
 from jaxkt.api.bank_storage import bank_to_json
 from jaxkt.api.model import FitSummary, FittedModel, Saved
+from jaxkt.api.streaming import by_parts
 from jaxkt.api.training_students import TrainingStudents
 from jaxkt.data.joining import join
 from jaxkt.data.responses import Responses
@@ -68,8 +69,8 @@ class FittedParametric(FittedModel):
     def probabilities(self, history: Responses | None, targets: Responses) -> np.ndarray:
         return self._over(partial(probabilities, self.filter), history, targets)
 
+    @by_parts("source_row")
     def trace(self, data: Any, history: Any = None) -> "pl.DataFrame":
-        data, history = self.read(data, history)
         flags = {name: mask[data.source_order] for name, mask in self.unseen(data).items()}
         return super().trace(data, history).with_columns(**flags)
 
@@ -79,7 +80,7 @@ class FittedParametric(FittedModel):
             "For mastery, live use, uncertainty or simulation, choose a filter such as kalman."
         )
 
-    start = restore = uncertainty = simulate = predictive_check = mastery
+    start = cohort = restore = uncertainty = simulate = predictive_check = mastery
     trajectories = practice_needed = next_items = simulate_tests = mastery
 
     def unseen(self, data: Responses) -> dict[str, np.ndarray]:

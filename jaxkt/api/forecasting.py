@@ -87,7 +87,7 @@ def plan_table(
     planned, shown = gather(planned, rows), slice(len(items) + 1)
     planned.time[0] = student.last.time
     luck, asked = how.luck(len(rows), len(chosen.items)), map(padded, (chosen.items, chosen.combinations))
-    p, values = _futures(end, student.carry_for(end.coding), planned, luck, *asked)
+    p, values = _futures(end, student.under(end.coding).carry, planned, luck, *asked)
     means = with_chance(chosen.averaged(values), how.mastered_at)
     level, chance = (
         means.get(name, means["p_correct"] * np.nan).reshape(*luck.shape, -1)[:, shown]

@@ -3,13 +3,14 @@
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from jaxkt.api.live_inputs import as_list, outcome, seconds
+from jaxkt.api.live_inputs import as_list, outcome, require_inputs, seconds
 from jaxkt.api.mastery import Mastery
 from jaxkt.api.sitting import Sitting
 from jaxkt.api.skill_items import FEW_ITEMS_A_SKILL, skill_items
@@ -17,12 +18,13 @@ from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.vocabulary import UNSEEN, id_text
 from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding, split_time
-from jaxkt.filtering.driver import Carry, Emit, blank_lanes, emit_probability
+from jaxkt.filtering.driver import Carry, Emit, emit_probability
 from jaxkt.filtering.lookup import Events
 from jaxkt.filtering.packing import padded
 from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM
-from jaxkt.filtering.probing import absorb, probe
+from jaxkt.filtering.probing import probe
 from jaxkt.filtering.running import states_after
+from jaxkt.filtering.stepping import Rows, Stepper
 
 if TYPE_CHECKING:
     import polars as pl
@@ -30,11 +32,15 @@ if TYPE_CHECKING:
     from jaxkt.api.fitted_filter import FittedFilter
 
 
+ONE = np.int32(1)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Student:
     """A live student. It never changes: `update` returns the next one, in time independent of the history.
 
     Attributes:
+        state: the carry, as the `stepper` packs it.
         last: the latest answer, whose time and columns stand in where a question gives none.
         step: the label of the latest answer's step, if it had one.
         answered: a bit for each item of the bank that has been answered.
@@ -42,19 +48,32 @@ class Student:
     """
 
     fitted: "FittedFilter"
-    coding: Coding
-    carry: Carry
+    stepper: Stepper
+    state: Rows
     last: Events
-    step: str | None = None
-    answered: int = 0
-    previous: Mapping[int, int] = field(default_factory=dict)
+    step: str | None
+    answered: int
+    previous: Mapping[int, int]
+
+    @classmethod
+    def of(
+        cls,
+        fitted: "FittedFilter",
+        stepper: Stepper,
+        carry: Carry,
+        last: Events,
+        step: str | None = None,
+        answered: Iterable[int] = (),
+        previous: Mapping[int, int] | None = None,
+    ) -> "Student":
+        bits = sum(1 << item for item in answered)
+        return cls(fitted, stepper, stepper.state(carry), last, step, bits, previous or {})
 
     @classmethod
     def begin(cls, fitted: "FittedFilter", history: Responses | None, groups: Mapping[str, Any]) -> "Student":
         model, coding = fitted.filter, fitted.coding
         if history is None or not (history.correct != BLANK).any():
-            event = coding.blank_event()
-            student = cls(fitted, coding, empty_carry(fitted, coding), event)
+            student = cls.of(fitted, fitted.stepper, fitted.stepper.empty, coding.blank_event())
         elif history.n_students > 1:
             raise InputError(f"A live student starts from one student's history, not {history.n_students:,}.")
         else:
@@ -63,14 +82,20 @@ class Student:
             ends = np.arange(len(history)) == len(history) - 1
             ((_, lanes),) = states_after(model, fitted.device_params, coding.device_table, events, ends)
             carry = jax.tree.map(lambda leaf: np.asarray(leaf)[0], lanes)
-            items = np.unique(coding.bank.items.codes(history.bank.items)[history.item])
+            items = np.unique(coding.bank.items.codes(history.bank.items)[history.item]).tolist()
             last = jax.tree.map(lambda column: column[-1], events)._replace(first=np.False_)
             pairs = zip(events.combination.tolist(), events.item.tolist(), strict=True)
             previous = dict(pairs) if PREVIOUS_ITEM in model.classes else {}
-            student = cls(
-                fitted, coding, carry, last, None, sum(1 << item for item in items.tolist()), previous
-            )
+            student = cls.of(fitted, fitted.stepper_for(coding), carry, last, None, items, previous)
         return replace(student, last=student.last._replace(classes=student._classes(groups)))
+
+    @property
+    def coding(self) -> Coding:
+        return self.stepper.coding
+
+    @cached_property
+    def carry(self) -> Carry:
+        return self.stepper.carry(self.state)
 
     @property
     def answers(self) -> int:
@@ -100,25 +125,20 @@ class Student:
             step: a label that answers given together share. By default each answer is a step of its own.
             columns: the controls and classes that the model was fitted with.
         """
-        model, result = self.fitted.filter, outcome(correct)
-        if result == BLANK:
+        if (result := outcome(correct)) == BLANK:
             return self
-        missing = [name for name in model.controls if name not in columns]
-        if missing or (model.uses_time and time is None):
-            raise InputError(f"This model needs {missing[0] if missing else 'time'}= with each answer.")
-        coding, row, combination = self.coding.question(item, skills)
-        event = self._context(time, step, columns)._replace(item=row, combination=combination, correct=result)
-        previous = self.previous
-        if PREVIOUS_ITEM in model.classes:
-            before = np.int32(previous.get(int(combination), coding.sizes[ITEM]))
-            event = event._replace(classes={**event.classes, PREVIOUS_ITEM: before})
+        require_inputs(self.stepper, time, columns)
+        coding, row, combination = self.stepper.coding.question(item, skills)
+        student, previous = self.under(coding), self.previous
+        _, _, _, number, _, moment, controls, classes = self._context(time, step, columns)
+        if PREVIOUS_ITEM in classes:
+            classes = {**classes, PREVIOUS_ITEM: np.int32(previous.get(int(combination), coding.sizes[ITEM]))}
             previous = {**previous, int(combination): int(row)}
-        carry = absorb(model, self.fitted.device_params, coding.device_table, self.carry_for(coding), event)
-        code = coding.bank.items.code(item)
+        event = Events(np.False_, row, combination, number, result, moment, controls, classes)
+        state, code = student.stepper(student.state, event), coding.bank.items.code(item)
         answered = self.answered if code == UNSEEN else self.answered | 1 << code
-        return Student(
-            self.fitted, coding, carry, event, None if step is None else id_text(step), answered, previous
-        )
+        label = None if step is None else id_text(step)
+        return Student(self.fitted, student.stepper, state, event, label, answered, previous)
 
     def predict(
         self, items: Any, *, skills: Any = None, time: Any = None, step: Any = None, **columns: Any
@@ -133,7 +153,7 @@ class Student:
             questions.append(question)
         if not questions:
             return np.empty(0)
-        student = replace(self, coding=coding, carry=self.carry_for(coding))
+        student = self.under(coding)
         rows, combinations = np.array(questions, np.int32).T
         p = student.ask(emit_probability, rows, combinations, self._context(time, step, columns)).astype(
             np.float64
@@ -222,54 +242,34 @@ class Student:
         return jax.tree.map(lambda values: np.asarray(values)[0, : len(rows)], emitted)
 
     def _context(self, time: Any, step: Any, columns: Mapping[str, Any]) -> Events:
-        model, last = self.fitted.filter, self.last
+        last, names = self.last, self.stepper.controls
         same_step = step is not None and id_text(step) == self.step
-        event = last._replace(step=np.int32(last.step + (not same_step)))
+        event = Events(*last[:3], last.step if same_step else last.step + ONE, *last[4:])
         if time is not None and self.coding.timed:
             now = seconds(time)
-            if self.answers and now < last.time.sum(dtype=np.float64) - 1e-3:
+            if now < sum(last.time.tolist()) - 1e-3 and self.answers:
                 raise InputError(f"The time {time!r} lies before the previous answer. Give answers in order.")
             event = event._replace(time=split_time(np.array([now]), 1)[0])
         if not columns:
             return event
         controls = last.controls.copy()
-        for index, name in enumerate(model.controls):
+        for index, name in enumerate(names):
             value = columns.get(name, controls[index])
             if not isinstance(value, int | float | np.number) or not math.isfinite(value):
                 raise InputError(f"{name} must be a number, not {value!r}.")
             controls[index] = value
-        others = {name: value for name, value in columns.items() if name not in model.controls}
+        others = {name: value for name, value in columns.items() if name not in names}
         return event._replace(controls=controls, classes=self._classes(others))
 
     def _classes(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Names that the model does not use are ignored, as unused columns of a table are."""
-        rows = {
-            name: self.coding.row(name, given[name]) for name in self.fitted.filter.classes if name in given
-        }
+        rows = {name: self.coding.row(name, given[name]) for name in self.stepper.classes if name in given}
         return {**self.last.classes, **rows}
 
-    def carry_for(self, coding: Coding) -> Carry:
-        """The carry, with room for any skills that `coding` adds."""
-        if coding is self.coding:
-            return self.carry
-        return with_skill_rows(
-            empty_carry(self.fitted, coding), self.carry, np.arange(len(self.coding.bank.skills))
-        )
-
-
-def empty_carry(fitted: "FittedFilter", coding: Coding) -> Carry:
-    event = jax.tree.map(lambda leaf: np.asarray(leaf)[None, None], coding.blank_event())
-    return jax.tree.map(
-        lambda leaf: leaf[0], blank_lanes(fitted.filter, fitted.device_params, coding.table, event)
-    )
-
-
-def with_skill_rows(empty: Carry, source: Carry, slots: np.ndarray) -> Carry:
-    """`source` with the tables of `empty`, whose `slots` it fills from its own first rows."""
-
-    def placed(table: np.ndarray, rows: Any) -> np.ndarray:
-        if len(table):
-            table[slots] = np.asarray(rows)[: len(slots)]
-        return table
-
-    return source._replace(**jax.tree.map(placed, empty.tables(), source.tables()))
+    def under(self, coding: Coding) -> "Student":
+        """The same student, with room for any skills that `coding` adds."""
+        if coding is self.stepper.coding:
+            return self
+        stepper = self.fitted.stepper_for(coding)
+        carry = stepper.with_skill_rows(self.carry, np.arange(len(self.coding.bank.skills)))
+        return replace(self, stepper=stepper, state=stepper.state(carry))

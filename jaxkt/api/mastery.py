@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxkt.api.model import number_series
-from jaxkt.api.skill_items import MOST_ITEMS_A_SKILL, skill_items, with_chance
+from jaxkt.api.skill_items import MOST_ITEMS_A_SKILL, SkillItems, skill_items, with_chance
 from jaxkt.data.joining import join
 from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
@@ -74,36 +74,11 @@ class Mastery:
 
 
 @dataclass(frozen=True)
-class Histories:
+class Asker:
+    """Puts questions to `states`: a row for each lane or -1, the lanes, and the contexts for asking them."""
+
     fitted: "FittedFilter"
     coding: Coding
-    events: Events
-    is_data: np.ndarray
-
-    @classmethod
-    def of(cls, fitted: "FittedFilter", data: Responses, history: Responses | None) -> "Histories":
-        if not len(data):
-            raise InputError("The data holds no answers.")
-        both, is_data = join(history, data)
-        events, coding = fitted.coding.encode(both)
-        return cls(fitted, coding, events, is_data)
-
-    @property
-    def ends(self) -> np.ndarray:
-        return np.append(self.events.first[1:], True)
-
-    def states(
-        self, wanted: np.ndarray, how: Mastery, next_step: bool = True
-    ) -> Iterator[tuple[np.ndarray, Carry, Events]]:
-        """A row for each lane or -1, the lanes just after those rows, and the contexts for asking them."""
-        from jaxkt.filtering.smoothing import smoothed_after
-
-        fitted, after = self.fitted, smoothed_after if how.smoothed else states_after
-        for rows, carries in after(
-            fitted.filter, fitted.device_params, self.coding.device_table, self.events, wanted
-        ):
-            contexts = gather(self.events, rows)._replace(step=np.asarray(carries.step) + np.int32(next_step))
-            yield rows, carries, how.later(self.coding, contexts)
 
     def ask(self, emit: Emit, real: np.ndarray, *lanes_and_questions: Any) -> Values:
         fitted = self.fitted
@@ -127,6 +102,59 @@ class Histories:
             for rows, *lanes in states
         )
         return assembled(parts, place[-1] + 1)
+
+    def mastery(
+        self,
+        labels: list["pl.Series"],
+        states: Iterator[Any],
+        wanted: np.ndarray,
+        chosen: SkillItems,
+        how: Mastery,
+    ) -> "pl.DataFrame":
+        """A row for each skill of each of the `wanted` rows, which have those `labels`."""
+        import polars as pl
+
+        if (count := len(labels[0]) * len(chosen.skills)) > MOST_ROWS:
+            raise InputError(
+                f"That table would have {count:,} rows; the limit is {MOST_ROWS:,}. "
+                "Ask for fewer students or skills at a time."
+            )
+        means = self.asked_alike(
+            states, wanted, how.emit, (chosen.items, chosen.combinations), chosen.averaged
+        )
+        leading = [label.gather(np.arange(count) // len(chosen.skills)) for label in labels]
+        return pl.DataFrame(leading + how.columns(self.coding, chosen.skills, means))
+
+
+@dataclass(frozen=True)
+class Histories(Asker):
+    events: Events
+    is_data: np.ndarray
+
+    @classmethod
+    def of(cls, fitted: "FittedFilter", data: Responses, history: Responses | None) -> "Histories":
+        if not len(data):
+            raise InputError("The data holds no answers.")
+        both, is_data = join(history, data)
+        events, coding = fitted.coding.encode(both)
+        return cls(fitted, coding, events, is_data)
+
+    @property
+    def ends(self) -> np.ndarray:
+        return np.append(self.events.first[1:], True)
+
+    def states(
+        self, wanted: np.ndarray, how: Mastery, next_step: bool = True
+    ) -> Iterator[tuple[np.ndarray, Carry, Events]]:
+        """Those just after the `wanted` rows."""
+        from jaxkt.filtering.smoothing import smoothed_after
+
+        fitted, after = self.fitted, smoothed_after if how.smoothed else states_after
+        for rows, carries in after(
+            fitted.filter, fitted.device_params, self.coding.device_table, self.events, wanted
+        ):
+            contexts = gather(self.events, rows)._replace(step=np.asarray(carries.step) + np.int32(next_step))
+            yield rows, carries, how.later(self.coding, contexts)
 
 
 def assembled(parts: Iterator[tuple[np.ndarray, Values]], count: int) -> Values:
@@ -153,18 +181,9 @@ def mastery_table(
         run.is_data & (run.ends | np.append(np.diff(run.events.step) != 0, True)) if every_step else run.ends
     )
     chosen = skill_items(fitted, run.coding, how.skills, how.most_items)
-    rows, count = np.flatnonzero(wanted[run.is_data]), len(chosen.skills)
-    if len(rows) * count > MOST_ROWS:
-        raise InputError(
-            f"That table would have {len(rows) * count:,} rows; the limit is {MOST_ROWS:,}. "
-            "Ask for fewer students or skills at a time."
-        )
-    asked = chosen.items, chosen.combinations
-    means = run.asked_alike(run.states(wanted, how), wanted, how.emit, asked, chosen.averaged)
-    leading = [id_series("student", data.students, np.repeat(data.student[rows], count))]
-    if every_step:
-        leading.append(pl.Series("step", np.repeat(data.step[rows], count)))
-    return pl.DataFrame(leading + how.columns(run.coding, chosen.skills, means))
+    rows = np.flatnonzero(wanted[run.is_data])
+    labels = [id_series("student", data.students, data.student[rows]), pl.Series("step", data.step[rows])]
+    return run.mastery(labels[: 1 + every_step], run.states(wanted, how), wanted, chosen, how)
 
 
 def ability_table(fitted: "FittedFilter", data: Responses, history: Responses | None) -> "pl.DataFrame":

@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxkt.api.streaming import added, by_parts, one_array, one_table
+from jaxkt.data.answers import Answers
 from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.stream import beside
 from jaxkt.errors import InputError
 from jaxkt.evaluation.protocols import Protocol
 
@@ -27,7 +30,7 @@ class Saved(NamedTuple):
 class FitSummary:
     """How a fit went, with its doubts as `notes` and the training answers' `log_likelihood`.
 
-    `prior_sds` has the width of each prior that the fit estimated.
+    `prior_sds` has the width of each prior that the fit estimated, and `device` says where it ran.
     """
 
     method: str
@@ -38,6 +41,7 @@ class FitSummary:
     notes: list[str] = field(default_factory=list)
     log_likelihood: float | None = None
     prior_sds: dict[str, float] = field(default_factory=dict)
+    device: str = ""
 
 
 class Model(ABC):
@@ -47,6 +51,7 @@ class Model(ABC):
     """
 
     default_protocol = "next"
+    streams = False  # if so, `fit` takes a `Stream` to train on
 
     @property
     def definition(self) -> Any:
@@ -65,17 +70,24 @@ class Model(ABC):
         """The inverse of `FittedModel.export`."""
         raise InputError(f"{type(self).__name__} cannot be loaded from disk.")
 
-    def read(self, source: Any) -> Responses:
-        """`source` as `Responses`, read with default options if it is a path or a table."""
-        if isinstance(source, Responses):
+    def open(self, source: Any, stream: bool | None = None) -> Any:
+        """`source` as `Responses` or a `Stream`, read with default options if it is a path or a table."""
+        if isinstance(source, Answers):
             return source
         from jaxkt.data.reading import read
 
-        return read(source, columns=list(self.needed_columns))
+        return read(source, columns=list(self.needed_columns), stream=stream)
+
+    def read(self, source: Any) -> Responses:
+        """The same, in memory."""
+        return self.open(source, stream=False).load()
 
 
 class FittedModel(ABC):
-    """A `Predictor`, with the conveniences built on it. Data may be `Responses`, a path or a table."""
+    """A `Predictor`, with the conveniences built on it.
+
+    Data may be `Responses`, a `Stream`, a path or a table. For a stream, tables are Polars lazy frames.
+    """
 
     model: Model
     summary: FitSummary | None = None
@@ -117,18 +129,37 @@ class FittedModel(ABC):
             history: earlier answers of these students.
             protocol, seen, targets: see `Protocol`.
         """
-        data, history = self.read(data, history)
-        rule = Protocol.of(protocol or self.model.default_protocol, seen, targets)
-        return rule.predict(self, data, history)[data.source_order]
+        data, history = self.open(data, history)
+        rule = Protocol.of(protocol or self.model.default_protocol, seen, targets).over(data)
+        return one_array(data, ((pair[0], rule.predict(self, *pair)) for pair in beside(data, history)))
 
+    @by_parts("source_row")
     def trace(self, data: Any, history: Any = None) -> "pl.DataFrame":
         """One row an answer, in source order, with its ids, `p_correct`, and that one's 90% interval."""
-        data, history = self.read(data, history)
         p = Protocol.of(self.model.default_protocol).predict(self, data, history)
         return answer_table(data, {"p_correct": p, "lower": p * np.nan, "upper": p * np.nan})
 
+    def open(self, data: Any, history: Any = None) -> tuple[Answers, Answers | None]:
+        return self.model.open(data), None if history is None else self.model.open(history)
+
     def read(self, data: Any, history: Any = None) -> tuple[Responses, Responses | None]:
         return self.model.read(data), None if history is None else self.model.read(history)
+
+
+def prediction_table(
+    fitted: FittedModel, data: Answers, history: Answers | None, rule: Protocol
+) -> tuple[Any, dict[str, Any]]:
+    """The answers with their `p_correct`, and the `audit` of those that were asked."""
+    counts: dict[str, Any] = {}
+    rule = rule.over(data)
+
+    def table(part: Responses, earlier: Responses | None) -> Any:
+        p, asked = rule.predict(fitted, part, earlier), part.take(rule.asked(part))
+        left_out = {"students_left_out": part.n_students - asked.n_students}
+        counts.update(added(counts, fitted.audit(asked) | left_out))
+        return answer_table(part, {"p_correct": p})
+
+    return one_table(data, ((pair[0], table(*pair)) for pair in beside(data, history)), "source_row"), counts
 
 
 def answer_table(data: Responses, columns: Mapping[str, np.ndarray]) -> "pl.DataFrame":

@@ -38,6 +38,11 @@ def report_progress(passes: int, loss: float) -> None:
         reporter(passes, loss)
 
 
+def report_line(line: str) -> None:
+    if _current.get():
+        print(line, file=sys.stderr, flush=True)
+
+
 @contextmanager
 def showing_progress(label: str, enabled: bool) -> Iterator[None]:
     reporter = _Reporter(label) if enabled else None

@@ -103,6 +103,7 @@ def item_fit_table(fitted: "FittedFilter", data: Responses) -> "pl.DataFrame":
 def reliability(abilities: "pl.DataFrame") -> Any:
     import polars as pl
 
+    abilities = abilities.lazy().collect()
     if abilities["student"].n_unique() < 2:
         raise InputError("Reliability compares students, so it needs at least two.")
     spread = pl.col("ability").var(ddof=0)
@@ -122,13 +123,14 @@ def _given_the_rest(fitted: "FittedFilter", data: Responses) -> np.ndarray:
     """Each answer's chance given all of the student's other answers."""
     events, coding = fitted.coding.encode(data)
     points, log_prior = population_of(fitted.filter, fitted.params, coarse=False)
-    matrix = Matrix.of(coding, events, len(points))
+    matrix = Matrix.of(coding, [events], len(points))
+    column = matrix.columns(events)
     logits = _logits(fitted, coding, matrix.questions, points)
     chance, student, p = expit(logits).clip(1e-7, 1 - 1e-7), np.cumsum(events.first) - 1, np.empty(len(data))
     for sheet, weights, _ in matrix.posteriors(logits, log_prior):
         span = np.arange(sheet.rows.start, sheet.rows.stop)
         for rows in np.array_split(span, len(span) * len(points) // WEIGHTS_AT_ONCE + 1):
-            right = chance[matrix.column[rows]]
+            right = chance[column[rows]]
             rest = weights.T[student[rows] - student[span[0]]] / np.where(
                 data.correct[rows, None], right, 1 - right
             )

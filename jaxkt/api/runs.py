@@ -1,7 +1,6 @@
 """One model fitted on some students and asked about others, with the result kept on disk if wanted."""
 
 import dataclasses
-import inspect
 import json
 import time
 import zipfile
@@ -13,17 +12,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import jaxkt
-from jaxkt.api.bank_storage import bank_to_json
+from jaxkt.api.fingerprints import data_print, model_print
 from jaxkt.api.model import Model
-from jaxkt.api.registry import class_path, display_name, settings_of
-from jaxkt.api.storage import digest
+from jaxkt.api.registry import display_name
 from jaxkt.api.training import fit
 from jaxkt.atomic import atomic_path
+from jaxkt.data.answers import Answers
 from jaxkt.data.responses import BLANK, Responses
-from jaxkt.data.vocabulary import Categories
 from jaxkt.evaluation.protocols import Protocol
 from jaxkt.evaluation.scoring import require_probabilities
+from jaxkt.storing import digest
 
 
 class Run(NamedTuple):
@@ -37,7 +35,7 @@ class Run(NamedTuple):
 class Split:
     """Students to fit on and to score. Runs are kept in `folder`, under a hash of all that they depend on."""
 
-    train: Responses
+    train: Answers
     test: Responses
     history: Responses | None
     rule: Protocol
@@ -72,35 +70,9 @@ class Split:
         # Settings that are never saved cannot be told apart, so a model that has any is always run.
         if self.folder is None or not all(field.metadata.get("saved", True) for field in fields):
             return None
-        parts = [definition, *(getattr(definition, field.name) for field in fields)]
-        code = [_source(type(part)) for part in parts if part is definition or dataclasses.is_dataclass(part)]
-        job = [jaxkt.__version__, class_path(model), code, settings_of(model), repr(self.rule), int(seed)]
+        job = [*model_print(model), repr(self.rule), int(seed)]
         return self.folder / f"{digest([job, self._contents])[:32]}.npz"
 
     @cached_property
     def _contents(self) -> list[str | None]:
-        return [None if data is None else _digest_of(data) for data in (self.train, self.test, self.history)]
-
-
-def _source(kind: type) -> list[Any]:
-    """So that editing a model's file runs it again. In a notebook, the methods' compiled code stands in."""
-    try:
-        return [inspect.getsource(inspect.getmodule(kind) or kind)]
-    except (OSError, TypeError):
-        methods = (value.__code__ for value in vars(kind).values() if inspect.isfunction(value))
-        return [[code.co_code.hex(), repr(code.co_consts), code.co_names] for code in methods]
-
-
-def _digest_of(data: Responses) -> str:
-    arrays = {
-        name: getattr(data, name) for name in ("student", "item", "combination", "correct", "step", "time")
-    }
-    labels = {}
-    for name, column in [*data.columns.items(), *data.groups.items()]:
-        key = f"{len(arrays)} {name}"
-        arrays[key] = column.codes if isinstance(column, Categories) else column
-        labels[key] = column.vocabulary.texts if isinstance(column, Categories) else None
-    if features := data.bank.item_features:
-        arrays["features"], labels["features"] = features.values, [*features.items.texts, *features.names]
-    texts = [data.students.texts, bank_to_json(data.bank), dict(data.bank.item_text), labels]
-    return digest(texts, {name: array for name, array in arrays.items() if array is not None})
+        return [data_print(data) for data in (self.train, self.test, self.history)]

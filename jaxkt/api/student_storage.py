@@ -1,6 +1,7 @@
 """A live student's state as one JSON file. Only the skills that they practised are stored."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,9 +10,11 @@ import jax
 import numpy as np
 
 from jaxkt.api.bank_storage import bank_from_json, bank_to_json
-from jaxkt.api.live import Student, empty_carry, with_skill_rows
-from jaxkt.api.storage import damaged, read_document, write_document
+from jaxkt.api.live import Student
+from jaxkt.api.registry import settings_of
 from jaxkt.errors import InputError
+from jaxkt.filtering.coding import Coding
+from jaxkt.storing import damaged, read_document, write_document
 
 if TYPE_CHECKING:
     from jaxkt.api.fitted_filter import FittedFilter
@@ -20,15 +23,13 @@ STUDENT_FORMAT = "jaxkt student"
 
 
 def save_student(student: Student, path: str | os.PathLike[str]) -> None:
-    carry, bank = jax.device_get(student.carry), student.coding.bank
+    carry, bank = student.carry, student.coding.bank
     practised = np.flatnonzero(carry.skill_clock[: len(bank.skills)] > carry.born)
     compact = carry._replace(**jax.tree.map(lambda table: table[practised], carry.tables()))
-    content = {
-        "model": student.fitted.fingerprint,
-        "new_ids": bank_to_json(bank, student.fitted.coding.bank),
+    content = origin(student.fitted, student.coding) | {
         "practised": practised.tolist(),
-        "state": _by_name(compact),
-        "last": _by_name(student.last),
+        "state": {name: array.tolist() for name, array in by_name(compact).items()},
+        "last": {name: array.tolist() for name, array in by_name(student.last).items()},
         "step": student.step,
         "answered": student.answered_items(),
         "previous": list(student.previous.items()),
@@ -39,32 +40,53 @@ def save_student(student: Student, path: str | os.PathLike[str]) -> None:
 def restore_student(fitted: "FittedFilter", path: str | os.PathLike[str]) -> Student:
     file = Path(path).expanduser()
     stored = read_document(file, STUDENT_FORMAT)
-    if stored.get("model") != fitted.fingerprint:
-        raise InputError(
-            f"{path} was saved under another model. Load that one, or start again from the student's history."
-        )
     try:
-        bank = bank_from_json(stored["new_ids"], fitted.coding.bank)
-        coding = fitted.coding if bank is fitted.coding.bank else replace(fitted.coding, bank=bank)
-        empty, practised = empty_carry(fitted, coding), np.array(stored["practised"], int)
-        like = empty._replace(**jax.tree.map(lambda table: table[practised], empty.tables()))
-        carry = with_skill_rows(empty, _from_names(stored["state"], like), practised)
-        last = _from_names(stored["last"], coding.blank_event())
-        answered = sum(1 << item for item in stored["answered"])
-        return Student(fitted, coding, carry, last, stored["step"], answered, dict(stored["previous"]))
+        stepper, practised = (
+            fitted.stepper_for(coding_of(fitted, stored, path)),
+            np.array(stored["practised"], int),
+        )
+        like = stepper.empty._replace(**jax.tree.map(lambda table: table[practised], stepper.empty.tables()))
+        carry = stepper.with_skill_rows(from_names(stored["state"], like), practised)
+        last = from_names(stored["last"], stepper.coding.blank_event())
+        return Student.of(
+            fitted, stepper, carry, last, stored["step"], stored["answered"], dict(stored["previous"])
+        )
+    except InputError:
+        raise
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise damaged(file, f"it does not hold this model's state ({error!r})") from error
 
 
+def origin(fitted: "FittedFilter", coding: Coding) -> dict[str, Any]:
+    """What a saved state says of its model, and of the ids that it has met since the fit."""
+    new_ids = bank_to_json(coding.bank, fitted.coding.bank)
+    return {"model": fitted.fingerprint, "settings": settings_of(fitted.model), "new_ids": new_ids}
+
+
+def coding_of(fitted: "FittedFilter", stored: Mapping[str, Any], path: str | os.PathLike[str]) -> Coding:
+    """The inverse of `origin`. Settings that a later release adds do not make it another model."""
+    settings = settings_of(fitted.model)
+    if stored["model"] != fitted.fingerprint or settings | stored["settings"] != settings:
+        raise InputError(
+            f"{path} was saved under another model. Load that one, or start again from the earlier answers."
+        )
+    bank = bank_from_json(stored["new_ids"], fitted.coding.bank)
+    return fitted.coding if bank is fitted.coding.bank else replace(fitted.coding, bank=bank)
+
+
+def by_name(tree: Any) -> dict[str, np.ndarray]:
+    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def from_names(stored: Mapping[str, Any], like: Any, rows: bool = False) -> Any:
+    """The inverse of `by_name`. With `rows`, arrays may be of any length."""
+
+    def restored(path: Any, leaf: np.ndarray) -> np.ndarray:
+        array = np.array(stored[_name(path)], leaf.dtype)
+        return array.reshape((len(array), *leaf.shape[1:]) if rows else leaf.shape)
+
+    return jax.tree.map_with_path(restored, like)
+
+
 def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
-
-
-def _by_name(tree: Any) -> dict[str, Any]:
-    return {_name(path): np.asarray(leaf).tolist() for path, leaf in jax.tree.leaves_with_path(tree)}
-
-
-def _from_names(stored: dict[str, Any], like: Any) -> Any:
-    return jax.tree.map_with_path(
-        lambda path, leaf: np.array(stored[_name(path)], leaf.dtype).reshape(leaf.shape), like
-    )

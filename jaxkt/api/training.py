@@ -18,6 +18,7 @@ def fit(
     start: Any = None,
     anchors: Any = None,
     standard_errors: bool = False,
+    checkpoint: Any = None,
     seed: int = 0,
     progress: bool = True,
     **settings: Any,
@@ -26,12 +27,14 @@ def fit(
 
     Args:
         model: a filter such as `BKT(forgets=True)`, a `Model`, or a name such as `"lens"`.
-        train: `Responses`, or a path or table to read.
+        train: `Responses`, a `Stream`, or a path or table to read.
         valid: other students, for models that stop early. By default these hold out some of `train`.
         start: an earlier model, or a table of parameters, to continue from. An earlier model's items and
             skills are all kept; those with answers in `train` are fitted to `train`, so pass old rows too.
         anchors: a table of parameters to hold at the given values.
         standard_errors: compute them even for models where that takes a pass of its own.
+        checkpoint: a folder in which the fit keeps its progress every minute, and from which the same call
+            resumes. `Checkpoints(folder, every=SECONDS)` sets another pace.
         progress: show the progress of a long fit on stderr.
         settings: for a model given by name.
 
@@ -40,13 +43,17 @@ def fit(
     """
     require_seed(seed)
     built = build(model, settings)
-    if start is not None or anchors is not None or standard_errors:
-        built = _as_filter(built, "start, anchors and standard errors").guided(
-            start, anchors, standard_errors
+    if start is not None or anchors is not None or standard_errors or checkpoint is not None:
+        built = _as_filter(built, "start, anchors, standard errors and checkpoints").guided(
+            start, anchors, standard_errors, checkpoint
         )
     name = display_name(built)
     with showing_progress(name, progress):
-        fitted = built.fit(built.read(train), None if valid is None else built.read(valid), seed)
+        fitted = built.fit(
+            (built.open if built.streams else built.read)(train),
+            None if valid is None else built.read(valid),
+            seed,
+        )
     for note in fitted.summary.notes if fitted.summary else ():
         warnings.warn(f"{name}: {note}", FitWarning, stacklevel=2)
     return fitted

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from jaxkt.data.answers import Answers
 from jaxkt.data.responses import Responses
 
 
@@ -17,8 +18,8 @@ class TrainingStudents:
     make_hashes: Callable[[], np.ndarray]
 
     @classmethod
-    def of(cls, data: Responses) -> "TrainingStudents":
-        return cls(partial(_hashes, data.students.ids[data.student[data.starts]]))
+    def of(cls, data: Answers) -> "TrainingStudents":
+        return cls(partial(_hashes, data.students.ids[data.present]))
 
     @cached_property
     def hashes(self) -> np.ndarray:

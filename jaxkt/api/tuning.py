@@ -29,6 +29,7 @@ def tuned(model: Model, split: Split, trials: int, seed: int) -> tuple[Model, di
     if not space or trials < 2:
         return model, {}
     train, valid = split.train.split(VALIDATION_SHARE, seed)
+    valid = valid.load()
     inner = dataclasses.replace(split, train=train, test=valid, history=None)
 
     def loss(settings: dict[str, Any]) -> float:

@@ -11,6 +11,7 @@ from platformdirs import user_cache_path
 import jaxkt
 from jaxkt.cli import (
     adaptive_commands,
+    benchmark_commands,
     data_commands,
     model_commands,
     psychometric_commands,
@@ -31,6 +32,7 @@ for commands in (
     adaptive_commands,
     report_commands,
     simulation_commands,
+    benchmark_commands,
 ):
     commands.register(app)
 
@@ -72,9 +74,10 @@ def run(commands: typer.Typer) -> None:
 def _cache_compiled_code() -> None:
     """JAX reads these when it is imported. The user's own values win."""
     folder = user_cache_path("jaxkt") / "compiled"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+    # JAX cannot write to a bounded cache that it once filled without a bound, as the user's own may be.
+    if os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder)) == str(folder):
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(512 << 20))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
-    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(512 << 20))
     # The cache only saves time, so one that cannot be read or written is no cause for alarm.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 

@@ -10,7 +10,7 @@ import typer
 from jaxkt.cli.data_options import Reader, with_data_options
 from jaxkt.errors import InputError
 
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="A file of answers, or an EdNet folder.")]
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="A file of answers, or a folder of them.")]
 
 
 class SplitBy(StrEnum):

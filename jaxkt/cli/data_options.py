@@ -6,15 +6,12 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import Field, dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from jaxkt.data.options import ReadOptions
 from jaxkt.data.report import DataWarning
-
-if TYPE_CHECKING:
-    from jaxkt.data.responses import Responses
 
 _PREFIX = "data_"  # keeps these parameters apart from the command's own
 
@@ -25,7 +22,12 @@ class Reader:
 
     options: dict[str, Any]
 
-    def __call__(self, path: str | Path, columns: Sequence[str] = ()) -> "Responses":
+    @property
+    def whole(self) -> "Reader":
+        """One that never streams."""
+        return Reader({**self.options, "stream": False})
+
+    def __call__(self, path: str | Path, columns: Sequence[str] = ()) -> Any:
         """Read `path`, keeping `columns` too, and say on stderr what was merged or dropped."""
         data = self.quietly(path, columns)
         if data.report is not None and (losses := data.report.losses()):
@@ -34,7 +36,7 @@ class Reader:
             typer.echo(f"{path}: {doubt}", err=True)
         return data
 
-    def quietly(self, path: str | Path, columns: Sequence[str] = ()) -> "Responses":
+    def quietly(self, path: str | Path, columns: Sequence[str] = ()) -> Any:
         from jaxkt.data.reading import read
 
         wanted = dict.fromkeys([*(self.options.get("columns") or ()), *columns])
@@ -68,7 +70,7 @@ def _parameter(option: Field[Any]) -> inspect.Parameter:
         rich_help_panel=option.metadata["panel"],
         show_default=False,
     )
-    annotation: Any = bool if kind is bool else (list[str] if kind is list else kind) | None
+    annotation: Any = (list[str] if kind is list else kind) | None
     return inspect.Parameter(
         _PREFIX + option.name,
         inspect.Parameter.KEYWORD_ONLY,

@@ -26,13 +26,13 @@ from jaxkt.cli.model_options import (
     Targets,
     allow_local_modules,
     capability,
+    open_for,
     open_model,
     parse_settings,
-    read_for,
     require_table_path,
     write,
 )
-from jaxkt.cli.printing import print_counts, print_own_counts
+from jaxkt.cli.printing import print_audit, print_counts, print_own_counts
 
 
 def register(app: typer.Typer) -> None:
@@ -60,26 +60,40 @@ def fit(
     standard_errors: Annotated[
         bool, typer.Option("--standard-errors", help="Even where they take a pass of their own.")
     ] = False,
+    checkpoint: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Keep progress here; by default, beside --out until done."),
+    ] = None,
+    checkpoint_every: Annotated[float, typer.Option(metavar="SECONDS", help="Between checkpoints.")] = 60,
     seed: Seed = 0,
     quiet: Quiet = False,
 ) -> None:
-    """Fit a model and save it."""
+    """Fit a model and save it. If a long fit is interrupted, the same command resumes it."""
     from jaxkt.api import registry, storage, training
+    from jaxkt.fitting.journal import CHECKPOINT, Checkpoints
 
     allow_local_modules(model)
     built = registry.build(model, parse_settings(settings))
-    storage.require_model_folder(out)
+    storage.MODEL.require_room(out)
     train, validation = (path and reader(path, built.needed_columns) for path in (data, valid))
     earlier = open_model(start, model if ":" in model else None) if start and start.is_dir() else start
     guides: dict[str, Any] = {"start": earlier, "anchors": anchors, "standard_errors": standard_errors}
+    beside_out = Path(f"{out.expanduser().resolve()}.checkpoint")
+    if checkpoint or built.streams:
+        guides["checkpoint"] = Checkpoints(
+            checkpoint or beside_out, checkpoint_every, optional=not checkpoint
+        )
     began = time.perf_counter()
     fitted = training.fit(built, train, validation, seed=seed, progress=not quiet, **guides)
     seconds = time.perf_counter() - began
     fitted.save(out)
+    if not checkpoint:
+        CHECKPOINT.discard(beside_out)
     if not quiet:
         summary = fitted.summary
         how = f" on {summary.answers:,} answers by {summary.students:,} students" if summary else ""
-        typer.echo(f"Fitted {model}{how} in {seconds:.1f} s, and saved it in {out}.", err=True)
+        where = f" on {summary.device}" if summary and summary.device else ""
+        typer.echo(f"Fitted {model}{how} in {seconds:.1f} s{where}, and saved it in {out}.", err=True)
         print_own_counts(model, fitted.fit_counts)
 
 
@@ -110,18 +124,16 @@ def predict(
     own_model: OwnModel = None,
 ) -> None:
     """Write P(correct) before each answer, in source order."""
-    from jaxkt.api.model import answer_table
+    from jaxkt.api.model import prediction_table
     from jaxkt.evaluation.protocols import Protocol
 
     require_table_path(out, data, history)
     fitted = open_model(folder, own_model)
     rule = Protocol.of(protocol or fitted.model.default_protocol, seen, targets)
-    answers, earlier = read_for(fitted, reader, data, history)
-    write(answer_table(answers, {"p_correct": rule.predict(fitted, answers, earlier)}), out)
-    asked = answers.take(rule.asked(answers))
-    print_counts(
-        fitted.audit(asked) | {"students_left_out": answers.n_students - asked.n_students}, scoring=False
-    )
+    answers, earlier = open_for(fitted, reader, data, history)
+    table, counts = prediction_table(fitted, answers, earlier, rule)
+    write(table, out)
+    print_counts(counts, scoring=False)
 
 
 @with_data_options
@@ -131,7 +143,7 @@ def trace(
     """Write P(correct) before each answer, with its 90% interval."""
     require_table_path(out, data, history)
     fitted = open_model(folder, own_model)
-    write(fitted.trace(*read_for(fitted, reader, data, history)), out)
+    write(fitted.trace(*open_for(fitted, reader, data, history)), out)
 
 
 @with_data_options
@@ -141,7 +153,7 @@ def uncertainty(
     """Write each answer's entropy, split into epistemic and aleatoric parts."""
     require_table_path(out, data, history)
     fitted = open_model(folder, own_model)
-    write(capability(fitted, "uncertainty")(*read_for(fitted, reader, data, history)), out)
+    write(capability(fitted, "uncertainty")(*open_for(fitted, reader, data, history)), out)
 
 
 @with_data_options
@@ -165,10 +177,10 @@ def mastery(
     """Write what each student knows of each skill, with 90% intervals."""
     require_table_path(out, data, history)
     fitted = open_model(folder, own_model)
-    answers, earlier = read_for(fitted, reader, data, history)
+    answers, earlier = open_for(fitted, reader, data, history)
     view = {"skills": only, "smoothed": smoothed, "after_days": after_days, "mastered_at": mastered_at}
     write(capability(fitted, "mastery")(answers, earlier, every_step=every_step, **view), out)
-    print_counts(fitted.audit(answers), scoring=False)
+    print_audit(fitted, answers)
 
 
 def parameters(

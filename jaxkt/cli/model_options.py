@@ -10,7 +10,7 @@ import typer
 from jaxkt.cli.data_options import Reader
 from jaxkt.errors import InputError
 
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="A file of answers.")]
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="A file of answers, or a folder of them.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A saved model.")]
 Out = Annotated[Path, typer.Option(metavar="FILE", help="Where to write: .csv, .tsv or .parquet.")]
 OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="The folder to save the model in.")]
@@ -72,6 +72,12 @@ def open_model(folder: Path, own_model: str | None) -> Any:
 
 
 def read_for(fitted: Any, reader: Reader, *paths: Path | None) -> list[Any]:
+    """In memory."""
+    return open_for(fitted, reader.whole, *paths)
+
+
+def open_for(fitted: Any, reader: Reader, *paths: Path | None) -> list[Any]:
+    """As streams, if the files are large."""
     return [None if path is None else reader(path, fitted.model.needed_columns) for path in paths]
 
 
@@ -93,7 +99,11 @@ def capability(fitted: Any, name: str) -> Any:
 
 
 def write(table: Any, out: Path) -> None:
+    import polars as pl
+
     from jaxkt.data.writing import write_table
 
     write_table(table, out)
-    typer.echo(f"Wrote {len(table):,} rows to {out}.", err=True)
+    typer.echo(
+        f"Wrote {table.lazy().select(pl.len()).collect(engine='streaming').item():,} rows to {out}.", err=True
+    )

@@ -1,6 +1,7 @@
 """What was scored and what was not, on stderr."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import typer
@@ -21,6 +22,12 @@ _HARD = "{} gave only hard answers, so it has no metric but accuracy."
 def print_counts(counts: Mapping[str, Any], scoring: bool = True) -> None:
     _print_shared_counts(counts, scoring)
     print_own_counts("The model", counts)
+
+
+def print_audit(fitted: Any, data: Any) -> None:
+    from jaxkt.api.streaming import added
+
+    print_counts(reduce(added, data.each(fitted.audit)), scoring=False)
 
 
 def print_comparison_counts(results: Sequence[Mapping[str, Any]]) -> None:
@@ -52,6 +59,10 @@ def _print_shared_counts(counts: Mapping[str, Any], scoring: bool) -> None:
     if scoring:
         scored = "Scored {answers:,} answers by {students:,} students under the {protocol} protocol."
         lines.insert(0, scored.format(**counts))
+        if "auc_error" in counts:
+            lines.append(
+                "As these were streamed, the AUC may be off by {auc_error:.1e} at most.".format(**counts)
+            )
         if counts.get("students_also_in_train"):
             lines.append(_OVERLAP.format(counts["students_also_in_train"]))
     for line in lines:

@@ -12,12 +12,13 @@ from jaxkt.cli.model_options import (
     Out,
     OwnModel,
     capability,
+    open_for,
     open_model,
     read_for,
     require_table_path,
     write,
 )
-from jaxkt.cli.printing import print_counts
+from jaxkt.cli.printing import print_audit
 
 
 def register(app: typer.Typer) -> None:
@@ -34,11 +35,11 @@ def abilities(
 
     require_table_path(out, data, history)
     fitted = open_model(folder, own_model)
-    answers, earlier = read_for(fitted, reader, data, history)
+    answers, earlier = open_for(fitted, reader, data, history)
     table = capability(fitted, "abilities")(answers, earlier)
     write(table, out)
-    print_counts(fitted.audit(answers), scoring=False)
-    if table["student"].n_unique() > 1:
+    print_audit(fitted, answers)
+    if answers.n_students > 1:
         shares = reliability(table)
         for name, share in shares.items() if isinstance(shares, dict) else [("ability", shares)]:
             typer.echo(f"reliability of {name}: {share:.3f}")
@@ -51,7 +52,7 @@ def item_fit(folder: Folder, data: Data, out: Out, reader: Reader, own_model: Ow
     fitted = open_model(folder, own_model)
     (answers,) = read_for(fitted, reader, data)
     write(capability(fitted, "item_fit")(answers), out)
-    print_counts(fitted.audit(answers), scoring=False)
+    print_audit(fitted, answers)
 
 
 def information(

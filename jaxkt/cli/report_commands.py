@@ -116,7 +116,7 @@ def dif(
     from jaxkt.api import auditing
 
     require_table_path(out, data)
-    table = auditing.dif(reader(data), by, reference=reference, unknown=unknown or ())
+    table = auditing.dif(reader.whole(data), by, reference=reference, unknown=unknown or ())
     _write_by_group(table, out)
     typer.echo(f"Flagged {table['flagged'].sum():,} of {table['flagged'].count():,}; chance alone flags 5%.")
 

@@ -19,9 +19,9 @@ from jaxkt.cli.model_options import (
     Seen,
     Targets,
     allow_local_modules,
+    open_for,
     open_model,
     parse_settings,
-    read_for,
 )
 from jaxkt.cli.printing import print_comparison_counts, print_counts
 from jaxkt.errors import InputError
@@ -52,7 +52,7 @@ def evaluate(
     from jaxkt.api import comparing
 
     fitted = open_model(folder, own_model)
-    test, earlier = read_for(fitted, reader, data, history)
+    test, earlier = open_for(fitted, reader, data, history)
     result = comparing.evaluate(
         fitted, test, earlier, protocol=protocol, seen=seen, targets=targets, seed=seed
     )

@@ -19,6 +19,7 @@ from jaxkt.cli.model_options import (
     Smoothed,
     capability,
     given,
+    open_for,
     open_model,
     parse_settings,
     read_for,
@@ -56,7 +57,7 @@ def posterior(
     """Draw a model's parameters given its training data. The result serves wherever a saved model does."""
     from jaxkt.api import posteriors, storage
 
-    storage.require_model_folder(out)
+    storage.MODEL.require_room(out)
     priors = {name: _numbers(pair) for name, pair in parse_settings(prior, "--prior").items()}
     settings = given(
         parameters=parameters, draws=draws, chains=chains, warmup=warmup, acceptance=acceptance, steps=steps
@@ -114,7 +115,7 @@ def trajectories(
     """Write the mastery of each answer's own skills, just after it."""
     require_table_path(out, data, history)
     fitted = open_model(folder, own_model)
-    answers = read_for(fitted, reader, data, history)
+    answers = open_for(fitted, reader, data, history)
     write(
         capability(fitted, "trajectories")(*answers, skills=only, smoothed=smoothed, mastered_at=mastered_at),
         out,

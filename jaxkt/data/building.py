@@ -48,7 +48,7 @@ def from_arrays(
             raise InputError(f"{name} has {len(values):,} entries, but correct has {len(correct):,}.")
     rows = Rows(
         student=encode(student),
-        correct=_outcomes(correct),
+        correct=outcome_codes(correct),
         item=None if item is None else encode(item),
         skills=None if skill is None else SkillSets.split(encode(skill)),
         step=None if step is None else _column(step),
@@ -125,12 +125,12 @@ def _column(values: Any) -> Column:
     return array.astype(np.float64) if array.dtype.kind in "biuf" else encode(values)
 
 
-def _outcomes(correct: Any) -> np.ndarray:
+def outcome_codes(correct: Any) -> np.ndarray:
     values = np.asarray(correct)
     if values.dtype.kind not in "biu":
         try:
             values = np.nan_to_num(values.astype(np.float64), nan=BLANK)
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             raise InputError(f"correct must hold 1, 0 or NaN: {error}.") from error
     wrong = np.flatnonzero((values != 0) & (values != 1) & (values != BLANK))
     if len(wrong):

@@ -13,22 +13,26 @@ from jaxkt.data.responses import Responses
 from jaxkt.data.side_tables import ITEM_KEYS, key_column, open_side_table
 from jaxkt.data.sources.cells import Cells
 from jaxkt.data.sources.opening import ROW_LABELS
+from jaxkt.data.stream import Stream
 from jaxkt.data.vocabulary import Vocabulary
 from jaxkt.errors import InputError
 
 
-def with_item_features(data: Responses, options: ReadOptions) -> Responses:
+def with_item_features(data: Responses | Stream, options: ReadOptions) -> Responses | Stream:
     source = options.item_features
     features = _of_mapping(source) if isinstance(source, Mapping) else _of_table(source, options)
     described = (features.items.codes(data.bank.items) >= 0) & data.bank.has_items
     if not described.any():
         raise InputError(f"No item of {option('item_features')} is in the answers. Use the same ids in both.")
     report: ReadReport | None = data.report
-    if report is not None and (lacking := int(np.count_nonzero(~described[data.item]))):
+    if report is not None and (lacking := sum(data.each(lambda part: int((~described[part.item]).sum())))):
         flagged = report.flagged.copy()
         flagged["answers to items without features"] = lacking
         report = replace(report, flagged=flagged)
-    return replace(data, bank=replace(data.bank, item_features=features), report=report)
+    bank = replace(data.bank, item_features=features)
+    if isinstance(data, Stream):
+        return Stream(replace(data.form, bank=bank, report=report), data.stored)
+    return replace(data, bank=bank, report=report)
 
 
 def _of_mapping(source: Mapping[Any, Any]) -> ItemFeatures:

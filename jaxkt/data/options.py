@@ -57,6 +57,8 @@ class ReadOptions:
     sheet: str | None = _option(FILE, "The sheet of a workbook.", metavar="NAME")
     header_row: int | None = _option(FILE, "Row of the column names, from 1; 0 for none.", int, "ROW")
 
+    stream: bool | None = _option(FILE, "Keep the answers on disk; by default, over 20M rows.", bool)
+    part_rows: int = _option(FILE, "Rows in memory at a time, if streamed.", int, "N", 2_000_000)
     q_matrix: Any = _option(SIDE_TABLES, "The skills of each item, long or wide.", metavar="FILE")
     item_text: Any = _option(SIDE_TABLES, "The text of each item.", metavar="FILE|COLUMN")
     item_features: Any = _option(SIDE_TABLES, "Numbers for each item, such as embeddings.", metavar="FILE")
@@ -90,6 +92,8 @@ class ReadOptions:
             if kind is float and (not isinstance(value, Real) or math.isnan(value)):
                 raise InputError(f"{option(name)} takes a number, not {value!r}.")
             values[name] = (value,) if kind is list and isinstance(value, str | int | float) else value
+        if values.get("part_rows", 1) < 1:
+            raise InputError(f"{option('part_rows')} must be at least 1, not {values['part_rows']}.")
         if values.get("decimal", ".") not in (".", ","):
             raise InputError(f"{option('decimal')} is '.' or ',', not {values['decimal']!r}.")
         return cls(**values)

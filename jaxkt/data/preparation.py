@@ -4,16 +4,21 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime
+from typing import TypeVar
 
 import numpy as np
 
+from jaxkt.data.answers import PERSON, Answers
 from jaxkt.data.coding import encode, look_up
 from jaxkt.data.options import option
 from jaxkt.data.ordering import count_within
-from jaxkt.data.responses import PERSON, Responses
+from jaxkt.data.responses import Responses
+from jaxkt.data.rows import comparable
 from jaxkt.data.sorting import run_starts, stable_order
 from jaxkt.data.vocabulary import Categories
 from jaxkt.errors import InputError
+
+A = TypeVar("A", bound=Answers)
 
 
 def steps_from_gaps(data: Responses, gap: float) -> Responses:
@@ -57,33 +62,45 @@ def sittings(
     return replace(data, step=count_within(run_starts([data.student]), run_starts([data.step])))
 
 
-def split_by_time(data: Responses, test: float | str | date = 0.2) -> tuple[Responses, Responses]:
-    """Earlier and later answers. `test` is the later share, or the moment at which they start."""
-    if data.time is None:
+def split_by_time(data: A, test: float | str | date = 0.2) -> tuple[A, A]:
+    """Earlier and later answers. `test` is the later share, or the moment at which they start.
+
+    In a stream, the share is that of the first part.
+    """
+    if (time := data.parts[0].time) is None:
         raise InputError(f"A split by time needs times. Name their column with {option('time')}.")
     if isinstance(test, int | float) and 0 < test < 1:
-        moment = float(np.quantile(data.time, 1 - test, method="higher"))
+        moment = float(np.quantile(time, 1 - test, method="higher"))
     else:
         moment = _moment(test)
-    # A step that straddles the moment is tested whole, so that no training answer is later than it.
-    starts = np.flatnonzero(run_starts([data.student, data.step]))
-    later = np.repeat(np.maximum.reduceat(data.time, starts) >= moment, np.diff(starts, append=len(data)))
-    if later.all() or not later.any():
+
+    def is_later(part: Responses) -> np.ndarray:
+        # A step that straddles the moment is tested whole, so that no training answer is later than it.
+        assert part.time is not None
+        starts = np.flatnonzero(run_starts([part.student, part.step]))
+        return np.repeat(np.maximum.reduceat(part.time, starts) >= moment, np.diff(starts, append=len(part)))
+
+    earlier, later = data.where(lambda part: ~is_later(part)), data.where(is_later)
+    if not len(earlier) or not len(later):
         raise InputError(
-            f"No answers fall {'before' if later.all() else 'after'} {test}. "
+            f"No answers fall {'before' if len(later) else 'after'} {test}. "
             "Choose a moment or share within the data."
         )
-    return data.take(~later), data.take(later)
+    return earlier, later
 
 
-def published_split(data: Responses, test: str | int | None = None) -> tuple[Responses, Responses]:
+def published_split(data: A, test: str | int | None = None) -> tuple[A, A]:
     """The parts that the column `split` marks. `test` is the held-out label: by default test, else valid."""
-    marks = data.columns.get("split")
+    marks = data.parts[0].columns.get("split")
     if not isinstance(marks, Categories):
         raise InputError(
             "These answers have no 'split' column, so no published split. Split by student or by time."
         )
-    present = [marks.vocabulary.texts[code] for code in np.unique(marks.codes) if code >= 0]
+
+    def codes_of(part: Responses) -> np.ndarray:
+        return comparable(part.columns["split"])
+
+    present = marks.vocabulary.take(data.used(codes_of, len(marks.vocabulary))).texts
     usual = [
         label
         for name in ("test", "valid", "validation", "val", "dev")
@@ -96,12 +113,13 @@ def published_split(data: Responses, test: str | int | None = None) -> tuple[Res
             f"Cannot hold out {label!r}: the parts of this data are {', '.join(present)}. "
             "Name one of several parts."
         )
-    held_out = marks.codes == marks.vocabulary.code(label)
+    held_out = marks.vocabulary.code(label)
     # Test answers never become training answers because another part is held out.
-    reserved = look_up(
-        np.array([text.casefold() == "test" for text in marks.vocabulary.texts]), marks.codes, False
+    trains = np.array([text != label and text.casefold() != "test" for text in marks.vocabulary.texts])
+    return (
+        data.where(lambda part: look_up(trains, codes_of(part), True)),
+        data.where(lambda part: codes_of(part) == held_out),
     )
-    return data.take(~held_out & ~reserved), data.take(held_out)
 
 
 def _pauses(data: Responses, gap: float, name: str) -> np.ndarray:

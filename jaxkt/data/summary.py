@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxkt.data.answers import Answers
 from jaxkt.data.report import ReadReport
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.sorting import run_starts
@@ -13,11 +14,19 @@ _MOST_NAMES = 12
 _CALENDAR_TIMES = (6e8, 5e9)  # seconds that are surely dates, rather than counted from some other start
 
 
-def summarize(data: Responses) -> dict[str, Any]:
+def summarize(data: Answers) -> dict[str, Any]:
     """Counts, and the account of the reading, as plain values."""
     report = data.report or ReadReport(rows=len(data))
-    known = data.correct[data.correct != BLANK]
     several = (data.bank.combination_skills >= 0).sum(axis=1) > 1
+
+    def figures(part: Responses) -> list[Any]:
+        masks = run_starts([part.student, part.step]), several[part.combination], part.correct != BLANK
+        span = [np.nan] * 2 if part.time is None else [part.time.min(), part.time.max()]
+        return [*map(np.count_nonzero, masks), np.count_nonzero(part.correct > 0), *span]
+
+    *counts, firsts, lasts = np.array(list(data.each(figures))).T
+    steps, multi_skill, known, right = (int(count.sum()) for count in counts)
+    form = data.parts[0]
     return {
         "source": report.source,
         "format": report.format,
@@ -26,29 +35,27 @@ def summarize(data: Responses) -> dict[str, Any]:
         "skills": data.n_skills,
         "responses": len(data),
         "rows": report.rows,
-        "steps": int(np.count_nonzero(run_starts([data.student, data.step]))),
-        "multi_skill_responses": int(np.count_nonzero(several[data.combination])),
-        "share_correct": float(known.mean()) if len(known) else None,
+        "steps": steps,
+        "multi_skill_responses": multi_skill,
+        "share_correct": right / known if known else None,
         "history_length": {
             "least": int(data.lengths.min()),
             "median": float(np.median(data.lengths)),
             "most": int(data.lengths.max()),
         },
-        "time": None
-        if data.time is None
-        else {"first": float(data.time.min()), "last": float(data.time.max())},
+        "time": None if form.time is None else {"first": float(firsts.min()), "last": float(lasts.max())},
         "merged": dict(+report.merged),
         "dropped": dict(+report.dropped),
         "flagged": dict(+report.flagged),
         "roles": report.roles,
         "side_tables": report.side_tables,
         "groups": list(data.groups),
-        "columns": list(data.columns),
+        "columns": list(form.columns),
         "notes": [*report.doubts, *report.notes],
     }
 
 
-def describe(data: Responses) -> str:
+def describe(data: Answers) -> str:
     """The summary as text."""
     facts = summarize(data)
     lengths = facts["history_length"]

@@ -12,7 +12,7 @@ UNSEEN = -1
 
 def id_text(value: Any) -> str:
     """The text by which an id is matched: 7, 7.0 and "7" are one id, and "007" is another."""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
+    if type(value) not in (str, int) and isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     return str(value)
 

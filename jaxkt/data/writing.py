@@ -1,12 +1,14 @@
 """Tables out: CSV, TSV and Parquet, under the user's own ids."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from jaxkt.atomic import atomic_path
+from jaxkt.data.answers import Answers
 from jaxkt.data.bank import NO_SKILL
 from jaxkt.data.banking import set_name
 from jaxkt.data.responses import BLANK, Column, Responses
@@ -19,15 +21,15 @@ FORMULA = r"'*(?:\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001
 NEGATIVE_NUMBER = r"^-\d+(\.\d+)?([eE][+-]?\d+)?$"
 
 
-def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
+def write_table(frame: pl.DataFrame | pl.LazyFrame, path: str | os.PathLike[str]) -> None:
     """Write CSV, TSV or Parquet, by the suffix of `path`. Text that looks like a formula stays text."""
     suffix = table_suffix(path)
     with atomic_path(path) as scratch, scratch.open("wb") as stream:
         try:
             if suffix == ".parquet":
-                frame.write_parquet(stream)
+                frame.lazy().sink_parquet(stream)
             else:
-                _without_formulas(frame).write_csv(stream, separator=SEPARATORS[suffix])
+                _without_formulas(frame.lazy()).sink_csv(stream, separator=SEPARATORS[suffix])
         except pl.exceptions.ComputeError as error:  # how Polars reports a full disk under Parquet
             raise OSError(str(error)) from error
 
@@ -49,8 +51,18 @@ def id_series(name: str, vocabulary: Vocabulary, codes: np.ndarray) -> pl.Series
     return ids.extend_constant(None, 1).gather(np.where(codes < 0, len(vocabulary), codes))
 
 
-def to_frame(data: Responses) -> pl.DataFrame:
-    """One row an answer, by student and in answering order, in the layout that `read` takes back."""
+def to_frames(data: Answers) -> Sequence[pl.DataFrame]:
+    """Each part with one row an answer, by student and in order, in the layout that `read` takes back."""
+
+    def needs(part: Responses) -> tuple[bool, bool]:
+        together = (part.step[1:] == part.step[:-1]) & (part.student[1:] == part.student[:-1])
+        return together.any(), (part.bank.item_combination[part.item] != part.combination).any()
+
+    steps, attempts = np.any(list(data.each(needs)), axis=0)
+    return data.each(lambda part: _frame(part, steps, attempts))
+
+
+def _frame(data: Responses, steps: bool, attempts: bool) -> pl.DataFrame:
     bank = data.bank
     ids = bank.skills.ids.tolist()
     sets = [frozenset(ids[code] for code in codes if code >= 0) for codes in bank.combination_skills.tolist()]
@@ -62,13 +74,13 @@ def to_frame(data: Responses) -> pl.DataFrame:
         lacking = np.array([text == NO_SKILL for text in skills.texts])
         parts.append(id_series("skill", skills, np.where(lacking[data.combination], -1, data.combination)))
     parts.append(pl.Series("correct", data.correct).replace(BLANK, None))
-    if ((data.step[1:] == data.step[:-1]) & (data.student[1:] == data.student[:-1])).any():
+    if steps:
         parts.append(pl.Series("step", data.step))
     if data.time is not None:
         parts.append(pl.Series("time", data.time))
     if skills.texts != bank.combinations.texts:
         parts.append(id_series("skill_combination", bank.combinations, data.combination))
-    if (bank.item_combination[data.item] != data.combination).any():
+    if attempts:
         # Retries of an item under another skill would be merged on reading, unless they are told apart.
         parts.append(pl.Series("attempt_id", np.arange(len(data))))
     if bank.item_text:
@@ -87,15 +99,16 @@ def _series(name: str, column: Column) -> pl.Series:
     return pl.Series(name, column, nan_to_null=True)
 
 
-def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
+def _without_formulas(frame: pl.LazyFrame) -> pl.LazyFrame:
     def as_text(cells: pl.Expr) -> pl.Expr:
         risky = cells.str.contains(f"^{FORMULA}") & ~cells.str.contains(NEGATIVE_NUMBER)
         return pl.when(risky).then("'" + cells).otherwise(cells)
 
-    names = pl.DataFrame({"name": frame.columns}, {"name": pl.String}).select(as_text(pl.col("name")))
+    schema = frame.collect_schema()
+    names = pl.DataFrame({"name": schema.names()}, {"name": pl.String}).select(as_text(pl.col("name")))
     return frame.select(
         (as_text(pl.nth(place).cast(pl.String)) if is_text(kind) else pl.nth(place)).alias(name)
-        for place, (name, kind) in enumerate(zip(names.to_series(), frame.dtypes, strict=True))
+        for place, (name, kind) in enumerate(zip(names.to_series(), schema.dtypes(), strict=True))
     )
 
 

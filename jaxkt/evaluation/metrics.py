@@ -1,5 +1,8 @@
 """Metrics of predictions, and their bootstrap over students."""
 
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 
 METRICS = ("auc", "log_loss", "brier", "accuracy", "ece")
@@ -8,6 +11,7 @@ REPLICATES = 1000
 # More students than this are resampled in random blocks, which are as independent as students are.
 MOST_BLOCKS = 2000
 RANK_BINS = 512
+FINE_BINS, FARTHEST_LOG_ODDS = 1 << 20, 16.2
 EPSILON = 1e-7
 
 
@@ -32,36 +36,36 @@ def equal_bins(p: np.ndarray, count: int) -> np.ndarray:
 class Bootstrap:
     """One fixed set of resamples of the students. Models scored with the same one are paired."""
 
-    def __init__(self, student: np.ndarray, correct: np.ndarray, seed: int = 0) -> None:
-        """`student` is sorted, and has one entry for each scored answer."""
-        rng = np.random.default_rng(seed)
-        dense = np.cumsum(np.diff(student, prepend=student[0]) != 0)
-        self.students = int(dense[-1]) + 1
+    def __init__(self, student: np.ndarray, correct: np.ndarray, seed: int = 0, among: Any = None) -> None:
+        """`student` is sorted, and has one entry for each scored answer.
+
+        Where these are only some of the answers, `among` has the sorted codes of all students scored.
+        """
+        self._rng, opens = np.random.default_rng(seed), np.diff(student, prepend=student[0] - 1) != 0
+        among = student[opens] if among is None else among
+        self.students, self.correct = len(among), correct
         self.blocks = min(self.students, MOST_BLOCKS)
-        self.block = (rng.permutation(self.students) % self.blocks)[dense]
-        self.correct = correct
-        draws = rng.multinomial(self.blocks, np.full(self.blocks, 1 / self.blocks), REPLICATES)
-        self.weights = np.vstack([np.ones(self.blocks), draws if self.blocks > 1 else draws[:0]])
+        blocks = self._rng.permutation(self.students) % self.blocks
+        self.block = blocks[among.searchsorted(student[opens])][np.cumsum(opens) - 1]
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """`[1 + resamples, blocks]`: how often each block counts."""
+        draws = self._rng.multinomial(self.blocks, np.full(self.blocks, 1 / self.blocks), REPLICATES)
+        return np.vstack([np.ones(self.blocks), draws if self.blocks > 1 else draws[:0]])
 
     def metrics(self, p: np.ndarray) -> dict[str, np.ndarray]:
         """For each metric, its value on the students as they are, followed by that on each resample."""
-        right = self.correct > 0
-        answers = self._totals(None)[:, 0]
-        calibration_bin = equal_bins(p, CALIBRATION_BINS)
-        return {
-            "auc": self._auc(p),
-            "log_loss": self._totals(surprise(self.correct, p))[:, 0] / answers,
-            "brier": self._totals((p - right) ** 2)[:, 0] / answers,
-            "accuracy": self._totals((p >= 0.5) == right)[:, 0] / answers,
-            "ece": np.abs(self._totals(p - right, calibration_bin, CALIBRATION_BINS)).sum(axis=1) / answers,
-        }
+        tally = Tally(whole=True)
+        tally.add(self, p)
+        return tally.metrics()
 
     def reliability(self, p: np.ndarray, bins: int) -> dict[str, np.ndarray]:
         """For each bin of `p` in use, the mean prediction, and the mean outcome with its interval."""
         from scipy.special import betaincinv
 
         answers, expected, right = (
-            self._totals(values, equal_bins(p, bins), bins) for values in (None, p, self.correct)
+            self.weights @ self.sums(values, equal_bins(p, bins), bins) for values in (None, p, self.correct)
         )
         used, count = answers[0] > 0, answers[0][answers[0] > 0]
         shares = np.divide(right, answers, out=np.full(right.shape, np.nan), where=answers > 0)[:, used]
@@ -78,19 +82,73 @@ class Bootstrap:
         }
         return {"answers": count.astype(np.int64), **columns}
 
-    def _totals(self, values: np.ndarray | None, bins: np.ndarray | int = 0, count: int = 1) -> np.ndarray:
-        """`[1 + resamples, count]` sums of `values` in each bin."""
-        by_block = np.bincount(self.block * count + bins, values, self.blocks * count)
-        return self.weights @ by_block.reshape(self.blocks, count)
+    def sums(self, values: np.ndarray | None, bins: np.ndarray | int = 0, count: int = 1) -> np.ndarray:
+        """`[blocks, count]` sums of `values` in each bin."""
+        return np.bincount(self.block * count + bins, values, self.blocks * count).reshape(self.blocks, count)
 
-    def _auc(self, p: np.ndarray) -> np.ndarray:
-        # Resamples rank by quantile bin, which costs no sort each, and are shifted onto the exact value.
-        edges = np.unique(np.sort(p)[np.linspace(0, len(p) - 1, RANK_BINS).astype(np.int64)])
-        counts = self._totals(None, 2 * edges.searchsorted(p) + self.correct, 2 * len(edges))
-        wrong, right = counts[:, 0::2], counts[:, 1::2]
-        with np.errstate(invalid="ignore"):
-            binned = (right * (wrong.cumsum(axis=1) - wrong / 2)).sum(axis=1) / (right.sum(1) * wrong.sum(1))
-        return np.clip(binned - binned[0] + auc(self.correct, p), 0, 1)
+
+class Tally:
+    """One model's metrics, added up part by part. All are exact but the AUC of several parts."""
+
+    def __init__(self, whole: bool) -> None:
+        """With `whole`, there is only one part."""
+        self._ranks, self._sums = None if whole else RankCounts(), [np.zeros(())] * 6
+
+    def add(self, bootstrap: Bootstrap, p: np.ndarray) -> None:
+        correct, right = bootstrap.correct, bootstrap.correct > 0
+        if not self._sums[0].ndim:
+            self._bootstrap = bootstrap
+            # Resamples rank by quantile bin, which costs no sort each, and are shifted onto the estimate.
+            quantiles = np.sort(p)[np.linspace(0, len(p) - 1, RANK_BINS).astype(np.int64)]
+            self._edges = np.union1d(quantiles, np.linspace(0, 1, 0 if self._ranks is None else RANK_BINS))
+        if self._ranks is None:
+            self._exact_auc = auc(correct, p)
+        else:
+            self._ranks.add(right, p)
+        sums = [
+            *map(bootstrap.sums, (None, surprise(correct, p), (p - right) ** 2, (p >= 0.5) == right)),
+            bootstrap.sums(p - right, equal_bins(p, CALIBRATION_BINS), CALIBRATION_BINS),
+            bootstrap.sums(None, 2 * self._edges.searchsorted(p) + correct, 2 * len(self._edges) + 2),
+        ]
+        self._sums = [total + more for total, more in zip(self._sums, sums, strict=True)]
+
+    @property
+    def auc_error(self) -> float | None:
+        return None if self._ranks is None else self._ranks.error
+
+    def metrics(self) -> dict[str, np.ndarray]:
+        """As `Bootstrap.metrics`."""
+        answers, *plain, gaps, ranks = (self._bootstrap.weights @ sums for sums in self._sums)
+        binned = _binned_auc(ranks[:, 0::2], ranks[:, 1::2])
+        estimate = self._exact_auc if self._ranks is None else _binned_auc(*self._ranks.counts)
+        means = [np.abs(sums).sum(axis=1) / answers[:, 0] for sums in (*plain, gaps)]
+        return dict(zip(METRICS, [np.clip(binned - binned[0] + estimate, 0, 1), *means], strict=True))
+
+
+class RankCounts:
+    """Wrong and right answers in narrow bins of the predicted log-odds, which stand in for a sort."""
+
+    def __init__(self) -> None:
+        self.counts = np.zeros((2, FINE_BINS))
+        self._least, self._most = np.ones(FINE_BINS), np.zeros(FINE_BINS)
+
+    def add(self, right: np.ndarray, p: np.ndarray) -> None:
+        with np.errstate(divide="ignore"):
+            bins = equal_bins((0.5 + np.log(p / (1 - p)) / (2 * FARTHEST_LOG_ODDS)).clip(0, 1), FINE_BINS)
+        self.counts += np.bincount(bins + FINE_BINS * right, minlength=2 * FINE_BINS).reshape(2, -1)
+        np.minimum.at(self._least, bins, p)
+        np.maximum.at(self._most, bins, p)
+
+    @property
+    def error(self) -> float:
+        """The most by which the AUC can be off: pairs in one bin count as tied, whether or not they are."""
+        pairs = (self.counts[0] * self.counts[1])[self._least < self._most].sum()
+        return float(pairs / max(2 * self.counts.sum(axis=1).prod(), 1))
+
+
+def _binned_auc(wrong: np.ndarray, right: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return (right * (wrong.cumsum(axis=-1) - wrong / 2)).sum(axis=-1) / (right.sum(-1) * wrong.sum(-1))
 
 
 def with_interval(name: str, values: np.ndarray) -> dict[str, float | None]:

@@ -1,10 +1,11 @@
 """Which answers are predicted, and from what."""
 
 import typing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from jaxkt.data.answers import Answers
 from jaxkt.data.joining import join
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
@@ -32,11 +33,13 @@ class Protocol:
         name: `next` predicts each answer from all earlier ones, and `next-step` from earlier steps only.
             `holdout` shows each student's first `seen` answers, and asks for the next `targets` without
             their outcomes. Students with fewer answers are left out.
+        in_parts: it is applied to parts of the data, which may each lack students with enough answers.
     """
 
     name: str = "next"
     seen: int = SEEN
     targets: int = TARGETS
+    in_parts: bool = field(default=False, repr=False)
 
     @classmethod
     def of(cls, name: str, seen: int | None = None, targets: int | None = None) -> "Protocol":
@@ -48,6 +51,19 @@ class Protocol:
         if protocol.seen < 0 or protocol.targets < 1:
             raise InputError("seen must be at least 0, and targets at least 1.")
         return protocol
+
+    def over(self, data: Answers) -> "Protocol":
+        """This rule, for each of the parts of `data`."""
+        if self.name == "holdout" and len(data):
+            self._require_enough(max(data.each(lambda part: int(_answered_by_student(part).max()))))
+        return replace(self, in_parts=True)
+
+    def _require_enough(self, longest: int) -> None:
+        if longest < (needed := self.seen + self.targets):
+            raise InputError(
+                f"The holdout protocol needs students with {needed} answers (seen plus targets), "
+                f"but the longest history has {longest}. Lower seen or targets."
+            )
 
     def asked(self, data: Responses) -> np.ndarray:
         """A mask of the rows that get a prediction."""
@@ -67,13 +83,9 @@ class Protocol:
         answered = data.correct != BLANK
         before = np.cumsum(answered) - answered
         position = before - np.repeat(before[data.starts], data.lengths)
-        total = np.add.reduceat(answered, data.starts, dtype=np.int64)
-        needed = self.seen + self.targets
-        if total.max() < needed:
-            raise InputError(
-                f"The holdout protocol needs students with {needed} answers (seen plus targets), "
-                f"but the longest history has {total.max()}. Lower seen or targets."
-            )
+        total, needed = _answered_by_student(data), self.seen + self.targets
+        if not self.in_parts:
+            self._require_enough(total.max())
         usable = answered & np.repeat(total >= needed, data.lengths) & (position < needed)
         return usable & (position < self.seen), usable & (position >= self.seen)
 
@@ -81,12 +93,18 @@ class Protocol:
         self, predictor: Predictor, data: Responses, history: Responses | None
     ) -> np.ndarray:
         seen, asked = self._holdout(data)
+        if not asked.any():
+            return np.full(len(data), np.nan)
         both, is_data = join(history, data)
         shown, hidden = ~is_data, np.zeros(len(both), bool)
         shown[is_data], hidden[is_data] = seen, asked
         p = np.full(len(data), np.nan)
         p[asked] = predictor.probabilities(both.take(shown), both.take(hidden).without_outcomes())
         return p
+
+
+def _answered_by_student(data: Responses) -> np.ndarray:
+    return np.add.reduceat(data.correct != BLANK, data.starts, dtype=np.int64)
 
 
 def _predict_by_step(predictor: Predictor, data: Responses, history: Responses | None) -> np.ndarray:

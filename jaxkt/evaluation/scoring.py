@@ -1,16 +1,19 @@
 """Scores for one or several models' predictions of the same answers."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxkt.data.answers import Answers
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
-from jaxkt.evaluation.metrics import METRICS, Bootstrap, with_interval
+from jaxkt.evaluation.metrics import METRICS, Bootstrap, Tally, with_interval
 from jaxkt.evaluation.protocols import Protocol
 
 COMPARED = ("auc", "log_loss", "accuracy")
+NOTHING_TO_SCORE = "There is nothing to score: no answer has an outcome. Use predict for such data."
 
 
 class Evaluation(dict[str, Any]):
@@ -25,11 +28,22 @@ class Evaluation(dict[str, Any]):
         return self[name]
 
 
+class Predicted(NamedTuple):
+    """Some students' answers, and by model the predictions of them: `[answers]`, or `[seeds, answers]`.
+
+    `ceiling` has the best possible predictions, where they are known.
+    """
+
+    data: Responses
+    predictions: Mapping[str, np.ndarray]
+    ceiling: np.ndarray | None = None
+
+
 def scored_rows(data: Responses, protocol: Protocol) -> np.ndarray:
     """A mask of the answers that count."""
     answered = data.correct != BLANK
-    if not answered.any():
-        raise InputError("There is nothing to score: no answer has an outcome. Use predict for such data.")
+    if not answered.any() and not protocol.in_parts:
+        raise InputError(NOTHING_TO_SCORE)
     return answered & protocol.asked(data)
 
 
@@ -49,44 +63,80 @@ def score(
     seed: int = 0,
     ceiling: np.ndarray | None = None,
 ) -> dict[str, Evaluation]:
-    """Score each model's predictions, given in the order of `data`, on one set of resamples of the students.
+    """`score_parts`, for a table in memory."""
+    return score_parts(data, [Predicted(data, predictions, ceiling)], protocol, seed)
+
+
+def score_parts(
+    data: Answers, parts: Iterable[Predicted], protocol: Protocol, seed: int = 0
+) -> dict[str, Evaluation]:
+    """Score each model's predictions of the `parts` of `data`, on one set of resamples of the students.
 
     With several models, each also gets its paired differences from the one with the lowest log-loss.
-    A model that gives only 0 and 1 has `hard_answers`, and no metric but accuracy. Given
-    `[seeds, answers]` predictions, each metric is the mean over the seeds.
-
-    Args:
-        ceiling: the best possible predictions, where they are known. Their scores go beside each model's.
+    A model that gives only 0 and 1 has `hard_answers`, and no metric but accuracy. With several seeds, each
+    metric is the mean over them. Any ceiling's scores go beside each model's.
     """
-    rows = scored_rows(data, protocol)
-    bootstrap = Bootstrap(data.student[rows], data.correct[rows], seed)
-    metrics, hard, spreads = {}, {}, {}
-    for name, given in predictions.items():
-        by_seed = []
-        for p in np.atleast_2d(given):
-            require_probabilities(name, data, p, rows)
-            by_seed.append(bootstrap.metrics(p[rows]))
+    protocol, whole = protocol.over(data), isinstance(data, Responses)
+    students = np.sort(
+        np.concatenate(
+            list(data.each(lambda part: part.where(partial(scored_rows, protocol=protocol)).present))
+        )
+    )
+    if not len(students):
+        raise InputError(NOTHING_TO_SCORE)
+    tallies: dict[str, list[Tally]] = {}
+    hard: dict[str, bool] = {}
+    ceiling: Tally | None = Tally(whole)
+    outcomes, blank = np.zeros(2, int), 0
+    for part, predictions, best_possible in parts:
+        rows, blank = scored_rows(part, protocol), blank + int((part.correct == BLANK).sum())
+        if not rows.any():
+            continue
+        bootstrap = Bootstrap(part.student[rows], part.correct[rows], seed, students)
+        outcomes += np.bincount(bootstrap.correct, minlength=2)
+        for name, given in predictions.items():
+            by_seed = np.atleast_2d(given)
+            if name not in tallies:
+                tallies[name], hard[name] = [Tally(whole) for _ in by_seed], True
+            for tally, p in zip(tallies[name], by_seed, strict=True):
+                require_probabilities(name, part, p, rows)
+                tally.add(bootstrap, p[rows])
+            hard[name] = hard[name] and bool(np.isin(given[..., rows], (0, 1)).all())
+        if ceiling is None or best_possible is None:
+            ceiling = None
+        else:
+            ceiling.add(bootstrap, best_possible[rows])
+    shared: dict[str, Any] = {"majority_rate": float(outcomes.max() / outcomes.sum())}
+    if ceiling is not None:
+        shared |= {
+            f"ceiling_{key}": with_interval(key, values)[key] for key, values in ceiling.metrics().items()
+        }
+    shared |= {
+        "protocol": protocol.name,
+        "answers": int(outcomes.sum()),
+        "students": len(students),
+        "students_left_out": data.n_students - len(students),
+        "blank_answers": blank,
+    }
+    return _evaluations(tallies, hard, shared)
+
+
+def _evaluations(
+    tallies: Mapping[str, list[Tally]], hard: Mapping[str, bool], shared: Mapping[str, Any]
+) -> dict[str, Evaluation]:
+    metrics, doubts = {}, {name: dict[str, float | None]() for name in tallies}
+    for name, of_seeds in tallies.items():
+        by_seed = [tally.metrics() for tally in of_seeds]
         metrics[name] = {key: np.mean([each[key] for each in by_seed], axis=0) for key in METRICS}
-        hard[name] = bool(np.isin(given[..., rows], (0, 1)).all())
         if len(by_seed) > 1:
             sd = float(np.std([each["auc"][0] for each in by_seed], ddof=1))
-            spreads[name] = {"auc_seed_sd": None if hard[name] or np.isnan(sd) else sd}
+            doubts[name]["auc_seed_sd"] = None if hard[name] or np.isnan(sd) else sd
+        if (error := of_seeds[0].auc_error) is not None:
+            doubts[name]["auc_error"] = error
     # Among hard answers, the lowest log-loss is the highest accuracy.
     best = min(metrics, key=lambda name: (hard[name], metrics[name]["log_loss"][0]))
     for name in filter(hard.get, metrics):
         metrics[name] |= {key: values * np.nan for key, values in metrics[name].items() if key != "accuracy"}
-    share_right = float(data.correct[rows].mean())
-    references: dict[str, float | None] = {"majority_rate": max(share_right, 1 - share_right)}
-    if ceiling is not None:
-        bounds = bootstrap.metrics(ceiling[rows])
-        references |= {f"ceiling_{key}": with_interval(key, bounds[key])[key] for key in METRICS}
-    counts = {
-        "protocol": protocol.name,
-        "answers": int(rows.sum()),
-        "students": bootstrap.students,
-        "students_left_out": data.n_students - bootstrap.students,
-        "blank_answers": int((data.correct == BLANK).sum()),
-    }
     evaluations = {}
     for name, values in metrics.items():
         evaluation = evaluations[name] = Evaluation()
@@ -94,5 +144,5 @@ def score(
             evaluation.update(with_interval(metric, resampled))
         for metric in COMPARED if len(metrics) > 1 else ():
             evaluation.update(with_interval(f"{metric}_gap", values[metric] - metrics[best][metric]))
-        evaluation.update(spreads.get(name, {}) | references | counts, hard_answers=hard[name])
+        evaluation.update({**doubts[name], **shared}, hard_answers=hard[name])
     return evaluations

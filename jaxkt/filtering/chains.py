@@ -36,8 +36,12 @@ class Chains(NamedTuple):
             events._replace(first=first), order, starts, np.diff(starts, append=len(order)), keys[starts]
         )
 
-    def batches(self, wanted: np.ndarray | None = None) -> Iterator[Batch]:
-        """The chains of the `wanted` combinations, with one skill in each `BLOCK` of steps of a lane.
+    @property
+    def first_rows(self) -> np.ndarray:
+        return self.order[self.starts]
+
+    def batches(self, wanted: np.ndarray | None = None, width: int = 1) -> Iterator[Batch]:
+        """The chains that are `wanted`, with one skill in each `BLOCK` of steps of a lane.
 
         Their shapes do not depend on `wanted`, so that fewer skills reuse the compiled code.
         """
@@ -45,10 +49,10 @@ class Chains(NamedTuple):
             longest, total = int(self.lengths[tier].max()), int(self.lengths[tier].sum())
             steps = round_up(longest + BLOCK if longest > SHORT_LANE // 8 else max(4 * longest, 128))
             lanes = min(
-                round_up(max(min(CELLS_A_BATCH, total // BATCHES) // steps, FEWEST_LANES)),
+                round_up(max(min(CELLS_A_BATCH * width, total // BATCHES) // steps, FEWEST_LANES)),
                 round_up(total // steps + 1),
             )
-            chosen = tier if wanted is None else tier[wanted[self.combinations[tier]]]
+            chosen = tier if wanted is None else tier[wanted[tier]]
             if len(chosen):
                 yield from self._cut(chosen, steps, lanes)
 

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
+from jaxkt.data.answers import Answers
 from jaxkt.data.bank import NO_ITEM, NO_SKILL, SKILL_SEPARATOR, ItemBank
 from jaxkt.data.banking import set_name
 from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.sorting import stable_order
 from jaxkt.data.vocabulary import UNSEEN, Categories, Vocabulary, id_text
 from jaxkt.errors import InputError
 from jaxkt.filtering.lookup import Events, SkillTable, keys_of, rows_of, skill_weights
@@ -48,24 +50,21 @@ class Coding:
     trained_on_times: bool = True
 
     @classmethod
-    def learn(cls, model: Parametric, train: Responses, seed: int = 0) -> Self:
+    def learn(cls, model: Parametric, train: Answers, seed: int = 0) -> Self:
         """The ids of `train`. The `cells` come with `with_cells_of`."""
         for name in {*model.classes, *model.controls} & AFTER_THE_ANSWER:
             raise InputError(
                 f"The column {name!r} is known only after the answer, so a model may not use it."
             )
-        bank = model_bank(model, train.bank)
-        members = bank.combination_skills[_present(train.combination, len(bank.combinations))]
+        bank, first = model_bank(model, train.bank), train.parts[0]
+        members = bank.combination_skills[train.used(lambda part: part.combination, len(bank.combinations))]
         axes = {
-            ITEM: bank.items.take(_present(train.item, len(bank.items))),
-            SKILL: bank.skills.take(_present(members.ravel(), len(bank.skills))),
+            ITEM: bank.items.take(train.used(lambda part: part.item, len(bank.items))),
+            SKILL: bank.skills.take(np.unique(members[members >= 0])),
         }
         for name in model.classes:
-            column = (
-                Categories(train.item, bank.items) if name == PREVIOUS_ITEM else _class_column(train, name)
-            )
-            axes[name] = column.vocabulary.take(_present(column.codes, len(column.vocabulary)))
-        return cls(model, bank, axes, seed=seed, trained_on_times=train.time is not None)
+            axes[name] = axes[ITEM] if name == PREVIOUS_ITEM else _classes_in(train, name)
+        return cls(model, bank, axes, seed=seed, trained_on_times=first.time is not None)
 
     @property
     def timed(self) -> bool:
@@ -294,12 +293,9 @@ class Coding:
         first = np.zeros(len(data), bool)
         first[data.starts] = True
         classes = {}
-        for name in self.model.classes:
-            if name == PREVIOUS_ITEM:
-                classes[name] = _previous_items(data, item, combination, self.sizes[ITEM])
-            else:
-                column = _class_column(data, name)
-                classes[name] = self.rows(name, column.vocabulary)[column.codes]
+        for name in (name for name in self.model.classes if name != PREVIOUS_ITEM):
+            column = _class_column(data, name)
+            classes[name] = self.rows(name, column.vocabulary)[column.codes]
         events = Events(
             first=first,
             item=item,
@@ -310,6 +306,8 @@ class Coding:
             controls=_controls(data, self.model.controls),
             classes=classes,
         )
+        if PREVIOUS_ITEM in self.model.classes:
+            classes[PREVIOUS_ITEM] = previous_items(data.student, events, self.sizes[ITEM])
         return Coded(events, coding)
 
 
@@ -327,28 +325,31 @@ def split_time(seconds: np.ndarray | None, count: int) -> np.ndarray:
     return np.stack([coarse, (seconds - coarse).astype(np.float32)], axis=-1)
 
 
-def _present(codes: np.ndarray, known: int) -> np.ndarray:
-    """The codes that occur, of `known` ones. A sample usually shows them all."""
-    met = np.zeros(known + 1, bool)
-    met[codes[:: len(codes) // 20_000 | 1]] = True
-    if not met[:-1].all():
-        met[codes] = True
-    return np.flatnonzero(met[:-1])
+def _classes_in(train: Answers, name: str) -> Vocabulary:
+    first = train.parts[0]
+    known = _class_column(first, name).vocabulary
+    if name not in first.groups and isinstance(first.columns[name], np.ndarray):
+        values = np.unique(
+            np.concatenate(list(train.each(lambda part: np.unique(np.asarray(part.columns[name])))))
+        )
+        return Vocabulary.of(values[~np.isnan(values)])
+    return known.take(train.used(lambda part: _class_column(part, name).codes, len(known)))
 
 
 def _recoded(codes: np.ndarray, new: np.ndarray) -> np.ndarray:
     return codes if np.array_equal(new, np.arange(len(new))) else new.take(codes)
 
 
-def _previous_items(data: Responses, item: np.ndarray, combination: np.ndarray, none: int) -> np.ndarray:
-    """For each answer, the student's last absorbed item of the same combination."""
-    order = np.argsort(combination, kind="stable")
+def previous_items(student: np.ndarray, events: Events, none: Any) -> np.ndarray:
+    """For each answer, the student's last absorbed item of the same combination, or else its `none`."""
+    item, combination = events.item, events.combination
+    order = stable_order([student, combination])
     place = np.arange(len(order))
-    opens = (np.diff(data.student[order], prepend=-1) != 0) | (np.diff(combination[order], prepend=-1) != 0)
-    latest = np.roll(np.maximum.accumulate(np.where(data.correct[order] != BLANK, place, -1)), 1)
+    opens = (np.diff(student[order], prepend=-1) != 0) | (np.diff(combination[order], prepend=-1) != 0)
+    latest = np.roll(np.maximum.accumulate(np.where(events.correct[order] != BLANK, place, -1)), 1)
     known = ~opens & (latest >= np.maximum.accumulate(np.where(opens, place, 0)))
     previous = np.empty_like(item)
-    previous[order] = np.where(known, item[order[latest]], none)
+    previous[order] = np.where(known, item[order[latest]], np.broadcast_to(none, item.shape)[order])
     return previous
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jax import Array
 
 from jaxkt.data.bank import ItemBank
 from jaxkt.filtering.interface import Filter, Logit, Query, Scalar, SkillState, require_filter, undelegated

@@ -1,6 +1,7 @@
-"""`jax.jit` for functions of a filter, with options that suit a scan of many small operations."""
+"""`jax.jit` for functions of a filter, with options that suit the device."""
 
 from collections.abc import Callable
+from functools import cache, wraps
 from typing import Any
 
 import jax
@@ -13,6 +14,17 @@ if jax.__version_info__ < (0, 11):  # later releases refuse the option
 
 def compiled(static: int = 1, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Jit a function whose first `static` arguments, the filter among them, are part of the program."""
-    return lambda function: jax.jit(
-        function, static_argnums=tuple(range(static)), compiler_options=QUICK_COMPILE, **options
-    )
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        # Asking for the back end starts it, which must wait for any `jax.distributed.initialize`.
+        program = cache(lambda: jitted(function, static_argnums=tuple(range(static)), **options))
+        return wraps(function)(lambda *inputs: program()(*inputs))
+
+    return decorate
+
+
+def jitted(function: Callable[..., Any], **options: Any) -> Any:
+    if jax.default_backend() == "cpu":
+        return jax.jit(function, compiler_options=QUICK_COMPILE, **options)
+    # By default a GPU multiplies matrices to three digits, and results would depend on the batch.
+    return jax.jit(jax.default_matmul_precision("highest")(function), **options)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jax import Array
 
 from jaxkt.filtering.gaussian import mean_logit
 from jaxkt.filtering.interface import log_loss

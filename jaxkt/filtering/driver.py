@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jax import Array
 
 from jaxkt.filtering.interface import Filter, Query, SkillState
 from jaxkt.filtering.lookup import Events, Inputs, SkillTable, look_up, own_params, skill_weights

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jax import Array
 
 from jaxkt.filtering.driver import Emit, Moment
 from jaxkt.filtering.gaussian import mean_logit

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.scipy.special import ndtri
-from jaxtyping import Array
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(11)
 NODES, WEIGHTS = _NODES.astype(np.float32), (_WEIGHTS / _WEIGHTS.sum()).astype(np.float32)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxtyping import Array
+from jax import Array
 
 from jaxkt.filtering.discrete import Discrete
 from jaxkt.filtering.interface import Filter, Logit, Query, Scalar

@@ -1,21 +1,26 @@
 """What a knowledge tracer has to define."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from collections.abc import Mapping, Set
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jax import Array
 
 from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
 from jaxkt.filtering.parametric import Parametric
 
-Scalar = Float[Array, ""]
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int, UInt32
+
+Scalar = Array  # of no dimensions
 Logit = Scalar
 DAY = 86_400.0  # seconds
 

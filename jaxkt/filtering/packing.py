@@ -46,16 +46,24 @@ def tiers(lengths: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def pack(
-    events: Events, cells: int = CELLS_A_BATCH, most_lanes: int | None = None, fewest_steps: int = 64
+    events: Events,
+    cells: int = CELLS_A_BATCH,
+    most_lanes: int | None = None,
+    fewest_steps: int = 64,
+    width: int = 1,
 ) -> Iterator[Batch]:
-    """Batches of about `cells` cells that hold each of the flat `events` once, and each history whole."""
+    """Batches of about `cells` cells that hold each of the flat `events` once, and each history whole.
+
+    With `width`, they are so many times wider.
+    """
+    cells *= width
     starts = np.flatnonzero(events.first)
     lengths = np.diff(starts, append=len(events.first))
     for tier in tiers(lengths):
         tier = tier[np.argsort(-lengths[tier], kind="stable")]
         longest = int(lengths[tier[0]])
         steps = round_up(
-            max(longest, min(int(lengths[tier].sum()), cells) // WIDE_ENOUGH), least=fewest_steps
+            max(longest, min(int(lengths[tier].sum()), cells) // (WIDE_ENOUGH * width)), least=fewest_steps
         )
         size = cells if most_lanes is None else min(cells, most_lanes * steps)
         for rows in batches_of_rows(starts[tier], lengths[tier], steps, size):
@@ -77,10 +85,12 @@ def ring_windows(events: Events, lanes: int, steps: int, seed: int) -> Iterator[
         yield Batch(gather(events, rows), rows)
 
 
-def cut_short(windows: Iterator[Batch], events: Events, length: int, doubling: float) -> Iterator[Batch]:
+def cut_short(
+    windows: Iterator[Batch], events: Events, length: int, doubling: float, first: int = 0
+) -> Iterator[Batch]:
     """Histories begin afresh every `length` answers, and that doubles every `doubling` windows."""
     starts = np.flatnonzero(events.first)
-    for count, (window, rows) in enumerate(windows):
+    for count, (window, rows) in enumerate(windows, first):
         position = rows - starts[np.searchsorted(starts, rows, side="right") - 1]
         limit = min(length << min(int(count / doubling), 32), len(events.first))
         yield Batch(window._replace(first=(position % limit == 0) & (rows >= 0)), rows)

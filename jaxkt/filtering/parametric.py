@@ -64,6 +64,8 @@ class Parametric(ABC):
     def counted(self, skills: Any, first: np.ndarray) -> Mapping[str, np.ndarray]:
         """Whole tables of parameters, by name, that are counted from the training answers and then held.
 
+        Of a stream, it sees one part.
+
         Args:
             skills: a sparse `[answers, skills + 1]` array of each answer's weights on its skills.
             first: true for each student's first answer.

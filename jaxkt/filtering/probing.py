@@ -6,11 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jax import Array
 from scipy.special import ndtr
 
 from jaxkt.data.responses import BLANK
 from jaxkt.filtering.compiling import compiled
+from jaxkt.filtering.devices import Devices
 from jaxkt.filtering.driver import FIXED_SEED, Carry, Emit, Moment, advance, emit_probability, probability
 from jaxkt.filtering.interface import Filter
 from jaxkt.filtering.lookup import Events, SkillTable, look_up
@@ -24,9 +25,6 @@ PROBES_AT_ONCE = 4096
 def answered(model: Filter, params: Params, table: SkillTable, carry: Carry, event: Events) -> Carry:
     """One lane after one more answer."""
     return advance(model, params, FIXED_SEED, carry, look_up(params, table, event))[0]
-
-
-absorb = compiled()(answered)
 
 
 def ask(
@@ -47,12 +45,12 @@ def ask(
 
     if model.copies == 1:
         return jax.vmap(one)(questions)
-    return jax.lax.map(one, questions, batch_size=_power_of_two(PROBES_AT_ONCE // model.copies))
+    return jax.lax.map(one, questions, batch_size=_at_once(model.copies))
 
 
 def over_lanes(model: Filter, function: Callable[[Any], Any], lanes: Any, items: int) -> Any:
     """`function` of each lane, in which it asks about so many `items`, for as many at once as fit a cache."""
-    return jax.lax.map(function, lanes, batch_size=_power_of_two(PROBES_AT_ONCE // (items * model.copies)))
+    return jax.lax.map(function, lanes, batch_size=_at_once(items * model.copies))
 
 
 @compiled(static=2)
@@ -79,8 +77,8 @@ def probe(
     )
 
 
-def _power_of_two(most: int) -> int:
-    return 1 << max(most, 1).bit_length() - 1
+def _at_once(probes_each: int) -> int:
+    return 1 << max(PROBES_AT_ONCE * Devices.local().width // probes_each, 1).bit_length() - 1
 
 
 def quantiles(model: Filter, moment: Moment, levels: np.ndarray) -> Array | None:

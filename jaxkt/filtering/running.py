@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxkt.data.responses import Responses
 from jaxkt.filtering.compiling import compiled
+from jaxkt.filtering.devices import Devices
 from jaxkt.filtering.driver import (
     Carry,
     Emit,
@@ -26,7 +27,7 @@ from jaxkt.filtering.params import Params
 from jaxkt.filtering.sequences import SequenceModel, lane_logits
 from jaxkt.filtering.threads import map_batches
 
-STUDENTS_AT_ONCE = STRIDE = 64
+STRIDE = 64
 STATE_VALUES_A_BATCH = 1 << 23
 COPIES_AT_ONCE = 1 << 12  # of an ensemble's state, over all lanes
 
@@ -58,6 +59,11 @@ def cells_a_batch(model: Filter, params: Params, table: SkillTable, events: Even
     )
 
 
+def students_at_once(students: int) -> int:
+    """Where each has a lane of their own."""
+    return min(students, 64 * Devices.local().width)
+
+
 def lanes_that_fit(
     model: Filter, params: Params, table: SkillTable, events: Events, wanted: int, kept: int = 1
 ) -> int:
@@ -70,13 +76,12 @@ def run(model: Filter, emit: Emit, params: Params, table: SkillTable, events: Ev
     """What `emit` makes of each of the flat `events`, of which there is at least one."""
 
     width = 1 if table.features is None else table.features.shape[1]
-    lanes = (
-        None
-        if model.copies == 1
-        else lanes_that_fit(model, params, table, events, COPIES_AT_ONCE // model.copies)
-    )
-    batches = pack(events, min(CELLS_A_BATCH, STATE_VALUES_A_BATCH // width), lanes)
-    return _by_row(partial(_emitted, model, emit, params, table), batches, len(events.first))
+    devices, count = Devices.local(), len(events.first)
+    wanted = CELLS_A_BATCH if model.copies == 1 else COPIES_AT_ONCE // model.copies
+    lanes = lanes_that_fit(model, params, table, events, wanted * devices.width) * len(devices.members)
+    cells = min(CELLS_A_BATCH, STATE_VALUES_A_BATCH // (width * devices.width))
+    batches = pack(events, cells, lanes, width=devices.width * len(devices.members))
+    return _by_row(partial(_emitted, model, emit), params, table, batches, count)
 
 
 def probabilities(
@@ -85,17 +90,24 @@ def probabilities(
     """P(correct) for each of the flat `events`, which stand for `data`."""
     if isinstance(model, Filter):
         return run(model, emit_probability, params, table, events)
-    return _by_row(partial(_looked_back, model, params, table), model.batches(data, events, table), len(data))
+    return _by_row(partial(_looked_back, model), params, table, model.batches(data, events, table), len(data))
 
 
-def _by_row(function: Callable[[Events], Any], batches: Iterable[Batch], count: int) -> Any:
-    results: Any = None
-    for rows, emitted in map_batches(lambda batch: (batch.rows, function(batch.events)), batches):
+def _by_row(
+    function: Callable[..., Any], params: Params, table: SkillTable, batches: Iterable[Batch], count: int
+) -> Any:
+    devices, results = Devices.local(), None
+    constants = devices.copied((params, table))
+
+    def numbered(batch: Batch) -> Any:
+        return batch.rows, function(*constants, devices.spread(batch.events))
+
+    for rows, emitted in map_batches(numbered, batches):
         if results is None:
             # Padding lands in one spare row at the end.
             results = jax.tree.map(lambda leaf: np.empty((count + 1, *leaf.shape[2:]), leaf.dtype), emitted)
         for result, leaf in zip(jax.tree.leaves(results), jax.tree.leaves(emitted), strict=True):
-            result[rows] = leaf
+            result[rows] = leaf[:, : rows.shape[1]]
     return jax.tree.map(lambda result: result[:-1], results)
 
 
@@ -103,7 +115,7 @@ def states_after(
     model: Filter, params: Params, table: SkillTable, events: Events, wanted: np.ndarray
 ) -> Iterator[tuple[np.ndarray, Carry]]:
     """The carries just after the `wanted` flat `events`: a row for each lane, or -1, and the lanes."""
-    lanes = lanes_that_fit(model, params, table, events, min(int(events.first.sum()), STUDENTS_AT_ONCE))
+    lanes = lanes_that_fit(model, params, table, events, students_at_once(int(events.first.sum())))
     only_ends = not (wanted[:-1] & ~events.first[1:]).any()
     empty = blank_lanes(model, params, table, gather(events, np.zeros((1, lanes), int)))
     for group in side_by_side(events, lanes, STRIDE if only_ends else 1):

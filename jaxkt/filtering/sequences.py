@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-from jaxtyping import Array
+from jax import Array
 
 from jaxkt.data.responses import Responses
 from jaxkt.filtering.lookup import Events, Inputs, SkillTable, look_up, own_params

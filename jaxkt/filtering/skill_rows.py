@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jax import Array
 
 _TRUSTED: dict[str, Any] = {"unique_indices": True, "mode": "promise_in_bounds"}
 

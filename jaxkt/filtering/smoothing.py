@@ -19,7 +19,7 @@ from jaxkt.filtering.interface import Filter, SkillState, is_belief, log_loss
 from jaxkt.filtering.lookup import Events, SkillTable
 from jaxkt.filtering.packing import gather
 from jaxkt.filtering.params import Params
-from jaxkt.filtering.running import STUDENTS_AT_ONCE, carried, lanes_that_fit, run, side_by_side
+from jaxkt.filtering.running import carried, lanes_that_fit, run, side_by_side, students_at_once
 
 MOST_KEPT = 1_000_000_000  # numbers, in the states of one history
 
@@ -32,7 +32,7 @@ def smoothed_after(
     longest = int(np.diff(starts, append=len(events.first)).max())
     if longest * lane_size(model, params, table, events) > MOST_KEPT:
         raise InputError(f"A history of {longest:,} answers is too long to smooth with this model. Cut it.")
-    lanes = lanes_that_fit(model, params, table, events, min(len(starts), STUDENTS_AT_ONCE), longest)
+    lanes = lanes_that_fit(model, params, table, events, students_at_once(len(starts)), longest)
     empty = blank_lanes(model, params, table, gather(events, np.zeros((1, lanes), int)))
     _require_beliefs(model, _state(empty))
     priors = run(model, _emit_prior_row, params, table, events) if empty.skill_clock.size else None

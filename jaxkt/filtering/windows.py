@@ -3,18 +3,23 @@
 In these batches `first` opens a window, and `step` counts the answers absorbed since.
 """
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jax import Array
 
 from jaxkt.data.responses import BLANK
 from jaxkt.data.sorting import latest, occurrence, run_starts
 from jaxkt.filtering.lookup import Events
 from jaxkt.filtering.packing import Batch, batches_of_rows, gather, runs
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Int
 
 PAIRS_A_BATCH = 1 << 18
 

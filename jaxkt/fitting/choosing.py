@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial, reduce
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxkt.data.responses import Responses
@@ -21,8 +22,10 @@ from jaxkt.filtering.parametric import Parametric
 from jaxkt.filtering.params import ITEM, SKILL, Params, Space, float32, is_nested
 from jaxkt.filtering.running import cells_a_batch
 from jaxkt.filtering.sequences import SequenceModel
+from jaxkt.fitting.context import Context
 from jaxkt.fitting.explained import shared_out
-from jaxkt.fitting.outcome import Outcome, Progress
+from jaxkt.fitting.journal import Checkpoints
+from jaxkt.fitting.outcome import Outcome
 from jaxkt.fitting.priors import Priors
 from jaxkt.fitting.scoring import RESTART_JITTER, fit_by_scoring
 
@@ -37,6 +40,7 @@ class FitOptions:
         start, anchors: values to begin at, and values to hold.
         earlier: the coding of the model that `start` comes from, whose ids are all kept.
         standard_errors: compute them even where that takes a pass of its own.
+        checkpoints: where to keep the fit's progress.
     """
 
     start: Sequence[Given] = ()
@@ -44,6 +48,7 @@ class FitOptions:
     earlier: Coding | None = None
     earlier_answers: int = 0
     standard_errors: bool = False
+    checkpoints: Checkpoints | None = None
 
 
 class Fit(NamedTuple):
@@ -55,19 +60,16 @@ class Fit(NamedTuple):
     priors: Priors
 
 
-def fit_filter(
-    model: Parametric,
-    train: Responses,
-    valid: Responses | None,
-    seed: int,
-    progress: Progress,
-    options: FitOptions,
-) -> Fit:
-    """`train` has no blank outcomes. `valid` serves early stopping, where the filter trains that way."""
-    coding = merged_ids(Coding.learn(model, train, seed), options.earlier)
-    events, coding = coding.encode(train)
-    coding = coding.with_cells_of(events, merged_cells(coding, options.earlier))
-    job = _Job(coding, train, events, options, seed, progress)
+def fit_filter(context: Context, model: Parametric, valid: Responses | None, options: FitOptions) -> Fit:
+    """`valid` serves early stopping, where the filter trains that way."""
+    train = context.train
+    ids = merged_ids(Coding.learn(model, train, context.seed), options.earlier).covering(train.bank)[0]
+    events = train.each(lambda part: ids.encode(part).events)
+    coding, cells = ids, merged_cells(ids, options.earlier)
+    for part in events if any(map(is_nested, ids.layout.tables)) else ():
+        coding = ids.with_cells_of(part, cells)
+        cells = dict(coding.cells)
+    job = _Job(context, coding, events, options)
     space, outcome = job.space(), None
     if not space.specs:
         outcome = Outcome((), "none", 0, True)
@@ -76,14 +78,12 @@ def fit_filter(
 
         if options.standard_errors:
             raise InputError("A model trained by minibatches is at no maximum, so it has no standard errors.")
-        outcome = fit_with_early_stopping(
-            model.minibatches, coding, space, train, events, valid, seed, progress
-        )
+        outcome = fit_with_early_stopping(context, coding, space, events, valid)
     elif isinstance(model, Filter) and model.is_static:
         from jaxkt.fitting.em import fit_by_em, suits_em
 
         if suits_em(coding, space):
-            outcome, space = fit_by_em(coding, space, events, job.counts[ITEM][:-1], seed, progress)
+            outcome, space = fit_by_em(context, coding, space, events, job.counts[ITEM][:-1])
     if outcome is None:
         outcome, space = job.fit_skills_then_cells(space)
     params = space.fitted(outcome.raw)
@@ -94,17 +94,17 @@ def fit_filter(
 
 @dataclass
 class _Job:
+    """`events` has those of each part of the training students."""
+
+    context: Context
     coding: Coding
-    train: Responses
-    events: Events
+    events: Sequence[Events]
     options: FitOptions
-    seed: int
-    progress: Progress
     notes: list[str] = field(default_factory=list)
 
     @cached_property
     def outcomes(self) -> dict[str, np.ndarray]:
-        return self.coding.counts(self.events)
+        return reduce(partial(jax.tree.map, np.add), map(self.coding.counts, self.events))
 
     @cached_property
     def counts(self) -> dict[str, np.ndarray]:
@@ -116,8 +116,11 @@ class _Job:
         return chain if chain is not None and type(undelegated(chain)).loss is Filter.loss else None
 
     @cached_property
-    def chains(self) -> Chains:
-        return Chains.of(self.events)
+    def chains(self) -> Sequence[tuple[Chains, np.ndarray]]:
+        """Those of each part, with each chain's student."""
+        train = self.context.train
+        found = zip(map(Chains.of, self.events), train.parts, strict=True)
+        return train.keep((chains, part.student[chains.first_rows]) for chains, part in found)
 
     def space(self) -> Space:
         coding, space = self.coding, self.coding.space()
@@ -131,8 +134,9 @@ class _Job:
             ]
             space = with_values(space, placed(self.options.start, coding)[0], idle)
         if type(undelegated(coding.model)).counted is not Parametric.counted:
+            sample = self.events[0]
             tables = coding.model.counted(
-                skill_matrix(coding.table, self.events, coding.sizes[SKILL]), self.events.first
+                skill_matrix(coding.table, sample, coding.sizes[SKILL]), sample.first
             )
             values = [
                 tables.get(name, start * np.nan)
@@ -187,40 +191,48 @@ class _Job:
     ) -> Outcome:
         has_cells = any(len(cells) for cells in coding.cells.values())
         few = sum(np.size(spec.value) for spec in space.specs) <= MOST_SCORED_PARAMETERS
+        context, seed = self.context, self.context.seed
         if self.chain is not None and few and not has_cells:
 
-            def batches_of(skills: np.ndarray) -> Iterator[Batch]:
-                return self.chains.batches(skills[coding.table.rows])
+            def batches_of(skills: np.ndarray, one_in: int) -> Iterator[Events]:
+                # The sample goes by the students' codes, so that it is the same however they are stored.
+                for chains, student in self.chains:
+                    wanted = skills[coding.table.rows][chains.combinations] & (student % one_in == 0)
+                    yield from (batch.events for batch in chains.batches(wanted, context.devices.width))
 
-            return fit_by_scoring(
-                self.chain, space, coding.table, batches_of, counts[SKILL], self.seed, self.progress
-            )
-
+            return fit_by_scoring(context, self.chain, space, coding.table, batches_of, counts[SKILL])
         from jaxkt.fitting.quasi_newton import fit_quasi_newton
 
-        found = {name: rows_of(name, coding.table, self.events) for name in coding.cells}
-        events = self.events._replace(classes={**self.events.classes, **found})
         model = self.chain or coding.model
-        if isinstance(model, SequenceModel):
-            batches = list(model.batches(self.train, events, coding.table))
-        elif self.chain is None:
-            batches = list(pack(events, cells_a_batch(model, space.start, coding.table, events)))
-        else:
-            batches = list(
-                self.chains._replace(events=events._replace(first=self.chains.events.first)).batches()
-            )
-        starts = [space.first_point(self.seed)]
+        batches = context.kept(batch.events for batch in self._batches(model, coding, space))
+        starts = [space.first_point(seed)]
         starts += [
-            space.first_point(self.seed + 1 + n, RESTART_JITTER)
-            for n in range(0 if has_cells else model.restarts)
+            space.first_point(seed + 1 + n, RESTART_JITTER) for n in range(0 if has_cells else model.restarts)
         ]
         tries = [
-            fit_quasi_newton(model, space, coding.table, batches, counts, start, self.progress)
-            for start in starts
+            fit_quasi_newton(context, model, space, coding.table, batches, counts, start) for start in starts
         ]
         best = min(tries, key=lambda outcome: outcome.loss)
         if last and self.options.standard_errors:
             from jaxkt.fitting.history_errors import history_covariances
 
-            best = best._replace(covariances=history_covariances(model, coding, space, best.raw, batches))
+            errors = history_covariances(context, model, coding, space, best.raw, batches)
+            best = best._replace(covariances=errors)
         return best
+
+    def _batches(self, model: Any, coding: Coding, space: Space) -> Iterator[Batch]:
+        width = self.context.devices.width
+
+        def with_rows(events: Events) -> Events:
+            found = {name: rows_of(name, coding.table, events) for name in coding.cells}
+            return events._replace(classes={**events.classes, **found})
+
+        if self.chain is not None:
+            for chains, _ in self.chains:
+                yield from chains._replace(events=with_rows(chains.events)).batches(width=width)
+            return
+        for part, events in zip(self.context.train.parts, map(with_rows, self.events), strict=True):
+            if isinstance(model, SequenceModel):
+                yield from model.batches(part, events, coding.table)
+            else:
+                yield from pack(events, cells_a_batch(model, space.start, coding.table, events), width=width)

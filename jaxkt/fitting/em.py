@@ -3,7 +3,9 @@
 Items shrink towards their skills, by as much as the data call for: the priors are fitted too.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,9 +17,10 @@ from jaxkt.filtering.lookup import Events
 from jaxkt.filtering.params import ITEM, SHARED, SKILL, Param, Space
 from jaxkt.fitting.anderson import Anderson
 from jaxkt.fitting.blocks import Block, with_prior
+from jaxkt.fitting.context import Context
 from jaxkt.fitting.marginal import Matrix, population_of
 from jaxkt.fitting.marginal_errors import covariances
-from jaxkt.fitting.outcome import Outcome, Progress, require_finite
+from jaxkt.fitting.outcome import Outcome, require_finite
 from jaxkt.fitting.slopes import emission, with_slopes
 
 ITEMS = Param(0.0, axis=ITEM, nested=True).table
@@ -47,22 +50,22 @@ def suits_em(coding: Coding, space: Space) -> bool:
 
 
 def fit_by_em(
-    coding: Coding, space: Space, events: Events, answers: np.ndarray, seed: int, progress: Progress
+    context: Context, coding: Coding, space: Space, events: Sequence[Events], answers: np.ndarray
 ) -> tuple[Outcome, Space]:
     """`answers` counts each item's. Also gives the space, as EM sets the population and the items' prior."""
-    em = _EM(coding, space, events, answers)
-    raw = space.first_point(seed)
+    points = len(population_of(coding.model, space.start, coarse=True)[0])
+    em = _EM(coding, space, Matrix.of(coding, events, points, context.train.keep), answers)
+    raw, total = space.first_point(context.seed), len(context.train)
     state = State(em.items.stack(raw), em.shared.stack(raw), em.population.stack(raw), np.log(em.declared_sd))
     edges = np.cumsum([part.size for part in state])[:-1]
-    tolerance = TOLERANCE_AN_ANSWER * len(events.item) + TOLERANCE_A_PARAMETER * state.items.size**1.5
+    tolerance = TOLERANCE_AN_ANSWER * total + TOLERANCE_A_PARAMETER * state.items.size**1.5
     mixer = Anderson()
     for passes in range(1, MAX_PASSES + 1):
-        moved, curvature, log_likelihood, variances = em.step(state)
+        here = _flat(state)
+        there, weights, likelihood, variances = context.journal.passed(here, partial(em.step, state))
+        log_likelihood = float(likelihood)
         require_finite(log_likelihood, "the likelihood", f"in pass {passes}")
-        progress(passes, -log_likelihood / len(events.item))
-        here, there, weights = (
-            np.concatenate([part.ravel() for part in parts]) for parts in (state, moved, curvature)
-        )
+        context.progress(passes, -log_likelihood / total)
         mixed = mixer.next_point(here, there, np.sqrt(weights))
         # EM's own step can be tiny far from the optimum; the extrapolated one tells the distance left.
         converged = (
@@ -75,14 +78,14 @@ def fit_by_em(
         )
     errors = em.covariances(state, variances)
     outcome = Outcome(em.raw(state), "EM", passes, bool(converged), -log_likelihood, log_likelihood, errors)
-    return outcome, em.final_space(state)
+    return outcome._replace(on_host=True), em.final_space(state)
 
 
 @dataclass
 class _EM:
     coding: Coding
     space: Space
-    events: Events
+    matrix: Matrix
     answers: np.ndarray
 
     def __post_init__(self) -> None:
@@ -110,9 +113,6 @@ class _EM:
         # EM moves the population itself, whether or not other fitters may.
         freed = np.full(self.population.stack(space.held).shape, np.nan)
         self.space = replace(space, held=self.population.into(space.held, freed))
-        self.matrix = Matrix.of(
-            self.coding, self.events, len(population_of(model, space.start, coarse=True)[0])
-        )
         self.constants = jax.device_put((self.coding.table, self.matrix.questions))
 
     def raw(self, state: State) -> tuple[np.ndarray, ...]:
@@ -126,8 +126,8 @@ class _EM:
         logits, slopes = with_slopes(self.coding.model, emission, members, params, *self.constants, points)
         return np.asarray(logits), np.asarray(slopes)
 
-    def step(self, state: State) -> tuple[State, State, float, np.ndarray]:
-        """The next state, the curvature of its entries, the log-likelihood, and the items' variances."""
+    def step(self, state: State) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
+        """The next state and its curvature, both flat, the log-likelihood, and the items' variances."""
         model, space = self.coding.model, self.space
         params = space.params(self.raw(state))
         points, log_prior = population_of(model, params, coarse=True)
@@ -163,7 +163,7 @@ class _EM:
         weights = State(
             item_curvature, np.diagonal(curvature, 0, 1, 2), 0 * state.population, 1.0 + 0 * log_sd
         )
-        return moved, weights, log_likelihood, variances
+        return _flat(moved), _flat(weights), log_likelihood, variances
 
     def precision(self, state: State) -> np.ndarray:
         return np.broadcast_to(self.shrinks * np.exp(-2 * state.log_sd), (self.count, self.items.size))
@@ -217,6 +217,10 @@ class _EM:
             self.matrix, *self.curves(params, points), log_prior, self.space, blocks, variances
         )
         return [(self.items, items), (self.shared, shared)]
+
+
+def _flat(state: State) -> np.ndarray:
+    return np.concatenate([part.ravel() for part in state])
 
 
 def _newton(rule: Any, point: Any, gradient: Any, information: Any, centre: Any, precision: Any) -> Any:

@@ -11,12 +11,13 @@ from scipy.sparse.csgraph import connected_components
 
 from jaxkt.filtering.coding import Coding
 from jaxkt.filtering.compiling import compiled
+from jaxkt.filtering.devices import fetched
 from jaxkt.filtering.driver import emit_logit, scan_lanes
 from jaxkt.filtering.interface import Filter, log_loss
 from jaxkt.filtering.lookup import Events, SkillTable, look_up, rows_of, skill_weights
-from jaxkt.filtering.packing import Batch
 from jaxkt.filtering.params import SHARED, Params, Space
 from jaxkt.fitting.blocks import Block, with_prior
+from jaxkt.fitting.context import Context
 
 MOST_SHARED = 64  # each is copied to every answer
 MOST_JOINT = 3000  # parameters inverted together; beyond it, each row is inverted alone
@@ -56,7 +57,12 @@ def answer_slopes(
 
 
 def history_covariances(
-    model: Filter, coding: Coding, space: Space, raw: Sequence[np.ndarray], batches: Iterable[Batch]
+    context: Context,
+    model: Filter,
+    coding: Coding,
+    space: Space,
+    raw: Sequence[np.ndarray],
+    batches: Iterable[Events],
 ) -> list[tuple[Block, np.ndarray]]:
     """For each table, `[rows, size, size]` in natural units."""
     blocks = {name: Block.of(coding.layout, name) for name in coding.layout.tables}
@@ -64,19 +70,18 @@ def history_covariances(
     points = {name: block.stack(raw) for name, block in blocks.items()}
     rules = {name: blocks[name].chain_rule(space, point) for name, point in points.items()}
     shared, params = blocks[SHARED].members if SHARED in blocks else (), space.params(raw)
-    parts = []
-    for events, _ in batches:
-        slopes = jax.device_get(answer_slopes(model, shared, params, coding.table, events))
-        parts.append(
-            sparse.hstack(
-                [
-                    history_scores(name, block, rules[name], slopes, coding.table, events)
-                    for name, block in blocks.items()
-                ]
-            )
+    constants = context.devices.copied((params, coding.table))
+
+    def scores_of(batch: Events) -> Any:
+        slopes, events = fetched((answer_slopes(model, shared, *constants, batch), batch))
+        own = (
+            history_scores(name, blocks[name], rules[name], slopes, coding.table, events) for name in blocks
         )
-    scores = sparse.vstack(parts).tocsc()
-    scores.eliminate_zeros()
+        scores = sparse.hstack(list(own)).tocsc()
+        scores.eliminate_zeros()
+        return scores
+
+    scores = context.train.keep(map(scores_of, batches))
     precision = np.concatenate([block.stack(space.precision).ravel() for block in blocks.values()])
 
     ends = np.cumsum([point.size for point in points.values()])
@@ -119,27 +124,44 @@ def history_scores(
     return sparse.bsr_array((values[:, None], places, starts), (len(starts) - 1, len(rule) * block.size))
 
 
-def _inverted(scores: Any, precision: np.ndarray, places: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Each row's block of the inverse information. Parameters that share no history are inverted apart."""
-    histories = scores.shape[0]
-    links = sparse.block_array([[None, scores], [scores.T, None]]) != 0
-    group = connected_components(links, directed=False)[1][histories:]
-    results = {}
-    for name, place in places.items():
-        size = place.shape[1]
-        products = [
-            scores[:, place[:, a]].multiply(scores[:, place[:, b]]).sum(axis=0)
-            for a, b in np.ndindex(size, size)
-        ]
-        results[name] = np.linalg.inv(
-            with_prior(np.stack(products, axis=1).reshape(-1, size, size), precision[place])
+def _groups(scores: Iterable[Any], count: int) -> np.ndarray:
+    """Equal for the parameters that histories link."""
+    group = np.arange(count)
+    for part in scores:
+        histories, parameters = part.nonzero()
+        size = count + part.shape[0]
+        links = sparse.coo_array(
+            (np.ones(len(histories)), (count + histories, group[parameters])), (size, size)
         )
+        group = np.unique(connected_components(links, directed=False)[1][group], return_inverse=True)[1]
+    return group
+
+
+def _inverted(
+    scores: Sequence[Any], precision: np.ndarray, places: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Each row's block of the inverse information. Parameters that share no history are inverted apart."""
+    group = _groups(scores, len(precision))
+    blocks: dict[str, Any] = dict.fromkeys(places, 0.0)
+    in_small_group = sparse.diags_array(1.0 * (np.bincount(group)[group] <= MOST_JOINT))
+    information = sparse.csr_array(in_small_group.shape)
+    for part in scores:
+        information += (small := part @ in_small_group).T @ small
+        for name, place in places.items():
+            size = place.shape[1]
+            products = [
+                part[:, place[:, a]].multiply(part[:, place[:, b]]).sum(axis=0)
+                for a, b in np.ndindex(size, size)
+            ]
+            blocks[name] = blocks[name] + np.stack(products, axis=1).reshape(-1, size, size)
+    results = {
+        name: np.linalg.inv(with_prior(blocks[name], precision[place])) for name, place in places.items()
+    }
     order = np.argsort(group, kind="stable")
     for members in np.split(order, np.flatnonzero(np.diff(group[order])) + 1):
         if not 1 < len(members) <= MOST_JOINT:
             continue
-        part = scores[:, members]
-        joint = np.linalg.inv(with_prior((part.T @ part).toarray(), precision[members]))
+        joint = np.linalg.inv(with_prior(information[members][:, members].toarray(), precision[members]))
         for name, place in places.items():
             inside = group[place] == group[members[0]]
             rows = np.flatnonzero(inside.any(axis=1))

@@ -60,10 +60,6 @@ def applied(priors: dict[int, Prior], space: Space) -> Space:
     return replace(space, precision=tuple(precision))
 
 
-def widths(priors: dict[int, Prior], space: Space) -> dict[str, float]:
-    return {space.start.layout.names[index]: float(prior.variance) ** 0.5 for index, prior in priors.items()}
-
-
 def drawn(priors: dict[int, Prior], raw: Sequence[Any], key: Any) -> tuple[Any, ...]:
     """`raw`, with each value that has a learned prior moved by its posterior sd, up or down at random."""
     point, sizes = list(raw), [prior.information.size for prior in priors.values()]

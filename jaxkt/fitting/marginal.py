@@ -1,7 +1,7 @@
 """A static model's answers as matrices, and the likelihood with the latent state summed out."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from jaxkt.filtering.coding import Coding
 from jaxkt.filtering.interface import Filter
 from jaxkt.filtering.lookup import Events
-from jaxkt.filtering.params import ITEM, Params
+from jaxkt.filtering.params import Params
 
 DENSE_ABOVE = 0.08  # the share of filled cells from which dense products are quicker
 WEIGHTS_A_SHEET = 1 << 16, 1 << 21  # dense sheets fit the cache; sparse ones repay their wide results
@@ -30,41 +30,49 @@ class Matrix:
     """Answers by student and question. A question is an item with a combination of skills.
 
     Attributes:
-        column: each answer's question. The first are the trained items, each with its usual skills.
+        questions: first the trained items, each with its usual skills, and then any other pairs.
+        usual: each item's usual combination.
+        odd: the sorted keys of those other pairs.
     """
 
-    events: Events
     questions: Events
-    column: np.ndarray
-    sheets: list[Sheet]
+    usual: np.ndarray
+    odd: np.ndarray
+    sheets: Sequence[Sheet] = ()
+    students: int = 0
 
     @classmethod
-    def of(cls, coding: Coding, events: Events, points: int) -> "Matrix":
-        usual, count = np.append(coding.trained_bank.item_combination, np.int32(-1)), coding.sizes[ITEM]
-        column, items, combinations = events.item, np.arange(count), usual[:-1]
-        odd = np.flatnonzero(usual.take(events.item) != events.combination)
-        if len(odd):
-            pairs, places = np.unique(
-                np.stack([events.item[odd], events.combination[odd]]), axis=1, return_inverse=True
-            )
-            column, items, combinations = (
-                column.copy(),
-                np.append(items, pairs[0]),
-                np.append(combinations, pairs[1]),
-            )
-            column[odd] = count + places.ravel()
-        edges = np.append(np.flatnonzero(events.first), len(column))
-        students, width = len(edges) - 1, len(items)
-        dense = len(column) > DENSE_ABOVE * students * width
-        sheets, height = [], max(WEIGHTS_A_SHEET[not dense] // points, 256)
-        for first in range(0, students, height):
-            bounds = edges[first : first + height + 1]
-            sheets.append(_sheet(events.correct, column, bounds, width, dense))
-        return cls(events, coding.asking(items, combinations), column, sheets)
+    def of(cls, coding: Coding, parts: Sequence[Events], points: int, keep: Any = list) -> "Matrix":
+        """`keep` makes a sequence of the sheets."""
+        usual, students = np.append(coding.trained_bank.item_combination, np.int32(-1)), 0
+        odd = np.zeros(0, np.int64)
+        for events in parts:
+            odd, students = np.union1d(odd, _odd_pairs(usual, events)[1]), students + int(events.first.sum())
+        items, combinations = (
+            np.append(np.arange(len(usual) - 1), odd >> 32),
+            np.append(usual[:-1], odd % 2**32),
+        )
+        empty = cls(coding.asking(items, combinations), usual, odd, students=students)
+        return replace(
+            empty, sheets=keep(sheet for events in parts for sheet in empty._sheets(events, points))
+        )
 
-    @property
-    def students(self) -> int:
-        return sum(sheet.right.shape[0] for sheet in self.sheets)
+    def columns(self, events: Events) -> np.ndarray:
+        """Each answer's question."""
+        rows, keys = _odd_pairs(self.usual, events)
+        if not len(rows):
+            return events.item
+        column = events.item.copy()
+        column[rows] = len(self.usual) - 1 + self.odd.searchsorted(keys)
+        return column
+
+    def _sheets(self, events: Events, points: int) -> Iterator[Sheet]:
+        column, width = self.columns(events), len(self.questions.item)
+        edges = np.append(np.flatnonzero(events.first), len(column))
+        dense = len(column) > DENSE_ABOVE * (len(edges) - 1) * width
+        height = max(WEIGHTS_A_SHEET[not dense] // points, 256)
+        for first in range(0, len(edges) - 1, height):
+            yield _sheet(events.correct, column, edges[first : first + height + 1], width, dense)
 
     def posteriors(
         self, logits: np.ndarray, log_prior: np.ndarray
@@ -97,6 +105,12 @@ class Matrix:
             students += here
             log_likelihood += part
         return right, asked, students, log_likelihood
+
+
+def _odd_pairs(usual: np.ndarray, events: Events) -> tuple[np.ndarray, np.ndarray]:
+    """The rows whose item has other skills than usual, and a key of each one's item and combination."""
+    rows = np.flatnonzero(usual.take(events.item) != events.combination)
+    return rows, events.item[rows].astype(np.int64) << 32 | events.combination[rows]
 
 
 def _sheet(correct: np.ndarray, column: np.ndarray, bounds: np.ndarray, width: int, dense: bool) -> Sheet:

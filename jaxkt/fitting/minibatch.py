@@ -1,6 +1,6 @@
 """Adam on short windows of many histories, with early stopping on validation students."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,17 +9,18 @@ import numpy as np
 import optax
 
 from jaxkt.filtering.compiling import compiled
+from jaxkt.filtering.devices import fetched, on_each_device
 from jaxkt.filtering.driver import Carry, blank_lanes
 from jaxkt.filtering.interface import Filter
 from jaxkt.filtering.lookup import Events, SkillTable
-from jaxkt.filtering.packing import Batch
-from jaxkt.filtering.parametric import Minibatches
+from jaxkt.filtering.packing import gather
 from jaxkt.filtering.params import Params, Space
 from jaxkt.fitting import learned_priors
+from jaxkt.fitting.context import Context
+from jaxkt.fitting.feeding import Feed
 from jaxkt.fitting.objective import batch_loss
-from jaxkt.fitting.outcome import Outcome, Progress, require_finite
+from jaxkt.fitting.outcome import Outcome, require_finite
 
-FEWEST_LANES, WINDOWS_AN_EPOCH = 4, 16
 PATIENCE_SHARE = 0.25  # of all updates; a long run waits at least so long for a gain
 _DIRECTION = optax.chain(optax.clip_by_global_norm(0.3), optax.scale_by_adam(b2=0.99))
 
@@ -35,38 +36,42 @@ class Trainer(NamedTuple):
     priors: dict[int, learned_priors.Prior]
 
 
-class Plan(NamedTuple):
-    """The size of a training run."""
+class _Run(NamedTuple):
+    """All that training has to remember. `update` is also its position in the data."""
 
-    answers: int
-    lanes: int
-    updates_an_epoch: float
-
-    @classmethod
-    def for_answers(cls, answers: int, settings: Minibatches) -> "Plan":
-        affordable = max(answers // (settings.window * WINDOWS_AN_EPOCH), FEWEST_LANES)
-        lanes = min(1 << affordable.bit_length() - 1, settings.most_lanes)
-        return cls(answers, lanes, max(answers / (lanes * settings.window), 1.0))
+    update: Any
+    trainer: Trainer
+    best: Any
+    best_variances: dict[int, Any]
+    best_loss: Any
+    best_at: Any
+    gained_at: Any
+    over: Any
 
 
 @compiled(donate_argnums=3)
 def train_step(
     model: Any, space: Space, table: SkillTable, trainer: Trainer, events: Events, scalars: Any, seed: Any
 ) -> tuple[Trainer, Any]:
-    answers, learning_rate = scalars
+    answers, cells, learning_rate = scalars
     updates = trainer.updates + 1
     key = jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), updates)
     seeds = jax.random.key_data(jax.random.split(key, events.item.shape[1]))
 
     def objective(raw: Any) -> tuple[Any, Carry | None]:
-        losses, carry = batch_loss(model, space.params(raw), table, events, trainer.carry, seeds)
-        return losses.sum() / events.item.size, carry
+        losses, carry = on_each_device(
+            lambda common, own, by_lane: batch_loss(model, *common, own, *by_lane),
+            (space.params(raw), table),
+            events,
+            (trainer.carry, seeds),
+        )
+        return losses.sum() / cells, carry
 
     (loss, carry), gradient = jax.value_and_grad(objective, has_aux=True)(
         learned_priors.drawn(trainer.priors, trainer.raw, key)
     )
     priors = learned_priors.updated(
-        trainer.priors, space, trainer.average, gradient, answers * events.item.size, updates
+        trainer.priors, space, trainer.average, gradient, answers * cells, updates
     )
     pull = jax.grad(learned_priors.applied(priors, space).penalty)(trainer.raw)
     gradient = jax.tree.map(lambda of_data, of_prior: of_data + of_prior / answers, gradient, pull)
@@ -78,52 +83,66 @@ def train_step(
 
 
 def fit_by_minibatches(
-    model: Any,
-    settings: Minibatches,
+    context: Context,
+    feed: Feed,
     space: Space,
     table: SkillTable,
-    windows: Iterator[Batch],
-    plan: Plan,
     validate: Callable[[Params], float] | None,
     epochs: float,
-    seed: int,
-    progress: Progress,
 ) -> tuple[Outcome, float]:
     """Train for `epochs`, or until `validate` stops falling. Also gives the epochs that the best took."""
-    raw, events = space.first_point(seed), next(windows).events
-    shapes = jax.eval_shape(_DIRECTION.init, raw)
-    optimiser = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-    carry = blank_lanes(model, space.start, table, events) if isinstance(model, Filter) else None
-    priors = learned_priors.declared(space)
-    trainer = jax.device_put(Trainer(raw, jax.tree.map(np.copy, raw), optimiser, carry, np.int32(0), priors))
-    constants = jax.device_put((space, table))
-    scalars, key = (
-        np.array([plan.answers, settings.learning_rate], np.float32),
-        np.array([0, seed], np.uint32),
+    model, settings, devices, an_epoch = feed.model, feed.settings, context.devices, feed.updates_an_epoch
+    interval, last = int(np.clip(an_epoch / 2, 10, 200)), max(round(epochs * an_epoch), 1)
+    run = context.journal.begin(_fresh(context, feed, space, table))
+    trainer = devices.copied(run.trainer._replace(carry=None))._replace(
+        carry=devices.split(run.trainer.carry)
     )
-    interval = int(np.clip(plan.updates_an_epoch / 2, 10, 200))
-    last = max(round(epochs * plan.updates_an_epoch), 1)
-    # While histories are cut shorter than the gradients reach, the loss on whole ones says little.
-    doublings = np.log2(max(2 * settings.window / (settings.curriculum or np.inf), 1))
-    gained_at = round(doublings * plan.updates_an_epoch)
-    best, best_loss, best_at, converged = raw, np.inf, 0, validate is None
-
-    for update in range(1, last + 1):
-        trainer, loss = train_step(model, *constants, trainer, events, scalars, key)
-        events = next(windows).events
+    scalars = np.array([feed.answers, feed.cells, settings.learning_rate], np.float32)
+    constants, steering = devices.copied(((space, table), (scalars, np.array([0, context.seed], np.uint32))))
+    updates = range(0) if run.over else range(int(run.update) + 1, last + 1)
+    # Between checks nothing comes back from the devices, so the host queues updates ahead of them.
+    for update, events in zip(updates, feed.windows(int(run.update)), strict=False):
+        trainer, loss = train_step(model, *constants, trainer, devices.spread(events), *steering)
         if update % interval and update < last:
             continue
-        epoch = int(np.ceil(update / plan.updates_an_epoch))
-        average = jax.tree.map(np.array, trainer.average)
+        epoch = int(np.ceil(update / an_epoch))
+        loss, average, priors = jax.tree.map(np.array, fetched((loss, trainer.average, trainer.priors)))
         require_finite([loss, *(point.sum() for point in average)], "the loss", f"in epoch {epoch}")
-        checked = float(loss) if validate is None else validate(space.fitted(average))
-        progress(epoch, checked)
-        if checked < best_loss - settings.least_gain:
-            gained_at = max(gained_at, update)
-        if checked < best_loss or validate is None:
-            best, best_loss, best_at = average, checked, update
-            widths = learned_priors.widths(trainer.priors, space)
-        if validate and update - gained_at >= max(settings.patience * interval, PATIENCE_SHARE * update):
-            converged = True
+        checked = float(loss) if validate is None else devices.agreed(validate(space.fitted(average)))
+        context.progress(epoch, checked)
+        if checked < run.best_loss - settings.least_gain:
+            run = run._replace(gained_at=max(run.gained_at, update))
+        if checked < run.best_loss or validate is None:
+            run = run._replace(
+                best=average, best_variances=_variances(priors), best_loss=checked, best_at=update
+            )
+        patient = update - run.gained_at < max(settings.patience * interval, PATIENCE_SHARE * update)
+        # However flat the loss, every answer is seen once.
+        over = validate is not None and not patient and update >= an_epoch
+        run = run._replace(update=update, trainer=trainer, over=over)
+        context.journal.note(run, final=over or update == last)
+        if over:
             break
-    return Outcome(best, "Adam", epoch, converged, prior_sds=widths), best_at / plan.updates_an_epoch
+    widths = {space.start.layout.names[index]: float(own) ** 0.5 for index, own in run.best_variances.items()}
+    passes, converged = int(np.ceil(run.update / an_epoch)), validate is None or bool(run.over)
+    return Outcome(run.best, "Adam", passes, converged, prior_sds=widths), float(run.best_at / an_epoch)
+
+
+def _fresh(context: Context, feed: Feed, space: Space, table: SkillTable) -> _Run:
+    raw, priors, carry = space.first_point(context.seed), learned_priors.declared(space), None
+    optimiser = jax.tree.map(
+        lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(_DIRECTION.init, raw)
+    )
+    if isinstance(feed.model, Filter):
+        lanes = context.devices.evened(gather(feed.parts[0], np.zeros((1, feed.lanes), int)))
+        carry = blank_lanes(feed.model, space.start, table, lanes)
+    trainer = Trainer(raw, jax.tree.map(np.copy, raw), optimiser, carry, np.int32(0), priors)
+    # While histories are cut shorter than the gradients reach, the loss on whole ones says little.
+    doublings = np.log2(max(2 * feed.settings.window / (feed.settings.curriculum or np.inf), 1))
+    return _Run(
+        0, trainer, raw, _variances(priors), np.inf, 0, round(doublings * feed.updates_an_epoch), False
+    )
+
+
+def _variances(priors: dict[int, learned_priors.Prior]) -> dict[int, Any]:
+    return {index: prior.variance for index, prior in priors.items()}

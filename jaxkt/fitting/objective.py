@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jax import Array
 
 from jaxkt.filtering.driver import Carry, Moment, emit_logit, scan_lanes
 from jaxkt.filtering.interface import Beliefs, Filter, Query, SkillState, log_loss

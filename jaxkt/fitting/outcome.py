@@ -21,6 +21,7 @@ class Outcome(NamedTuple):
         log_likelihood: of the training answers, without the prior.
         covariances: for some blocks, `[rows, size, size]` in natural units.
         prior_sds: the widths of the learned priors, by parameter.
+        on_host: the passes over the data ran in NumPy, and on no device.
     """
 
     raw: tuple[Any, ...]
@@ -31,6 +32,7 @@ class Outcome(NamedTuple):
     log_likelihood: float | None = None
     covariances: Sequence[tuple[Block, np.ndarray]] = ()
     prior_sds: Mapping[str, float] = MappingProxyType({})
+    on_host: bool = False
 
 
 def require_finite(values: Any, what: str, where: str) -> None:

@@ -1,20 +1,22 @@
 """Full-batch L-BFGS on the loss plus the prior. It fits any filter."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.optimize import minimize
 
 from jaxkt.filtering.compiling import compiled
+from jaxkt.filtering.devices import on_each_device
 from jaxkt.filtering.interface import Filter, undelegated
 from jaxkt.filtering.lookup import Events, SkillTable
-from jaxkt.filtering.packing import Batch
 from jaxkt.filtering.params import SHARED, Space
-from jaxkt.filtering.threads import map_batches
+from jaxkt.fitting.context import Context
 from jaxkt.fitting.objective import batch_loss
-from jaxkt.fitting.outcome import Outcome, Progress, require_finite
+from jaxkt.fitting.outcome import Outcome, require_finite
 
 MAX_PASSES = 500
 # The fit has converged once WINDOW iterations together gain less than these, in nats. A parameter with no
@@ -24,51 +26,54 @@ INFORMATION_AN_ANSWER = 0.1
 
 
 @compiled()
-def loss_and_gradient(
-    model: Filter, space: Space, table: SkillTable, raw: Any, share: Any, events: Events
-) -> Any:
-    """A batch's loss by lane, `share` of the prior's penalty, and the gradient of their sum."""
+def loss_and_gradient(model: Filter, space: Space, table: SkillTable, raw: Any, events: Events) -> Any:
+    """A batch's loss by lane, and by device the gradient of their sum."""
 
-    def total(raw: Any) -> tuple[Any, Any]:
-        losses, _ = batch_loss(model, space.params(raw), table, events)
-        penalty = share * space.penalty(raw)
-        return losses.sum() + penalty, (losses, penalty)
+    def on_one(common: Any, own: Events, _: Any) -> Any:
+        space, table, raw = common
 
-    return jax.grad(total, has_aux=True)(raw)
+        def total(raw: Any) -> tuple[Any, Any]:
+            losses, _ = batch_loss(model, space.params(raw), table, own)
+            return losses.sum(), losses
+
+        gradient, losses = jax.grad(total, has_aux=True)(raw)
+        return losses, jnp.concatenate([part.ravel() for part in gradient])[None]
+
+    return on_each_device(on_one, (space, table, raw), events, ())
 
 
 def fit_quasi_newton(
+    context: Context,
     model: Filter,
     space: Space,
     table: SkillTable,
-    batches: Iterable[Batch],
+    batches: Iterable[Events],
     counts: Mapping[str, np.ndarray],
     start: tuple[np.ndarray, ...],
-    progress: Progress,
 ) -> Outcome:
     """`counts` has the answers to each row of each table."""
     answers, passes, best = float(counts[SHARED][0]), 0, (np.inf, np.inf)
-    constants = jax.device_put((space, table))
+    constants = context.devices.copied((space, table))
+
+    centre, precision = _flat(space.centre), _flat(space.precision)
+
+    def totals(raw: tuple[np.ndarray, ...]) -> list[np.ndarray]:
+        return context.total(
+            partial(loss_and_gradient, model, *constants, context.devices.copied(raw)), batches
+        )
 
     def objective(raw: tuple[np.ndarray, ...]) -> tuple[float, np.ndarray]:
         nonlocal passes, best
-        passes += 1
-
-        def run(numbered: tuple[int, Batch]) -> Any:
-            index, batch = numbered
-            return loss_and_gradient(model, *constants, raw, np.float32(index == 0), batch.events)
-
-        surprise, loss, gradient = 0.0, 0.0, np.zeros(sum(point.size for point in raw))
-        for slopes, (by_lane, penalty) in map_batches(run, enumerate(batches)):
-            surprise += by_lane.sum(dtype=np.float64)
-            loss += by_lane.sum(dtype=np.float64) + penalty
-            gradient += _flat(slopes)
+        passes, point = passes + 1, _flat(raw)
+        surprise, slopes = context.journal.passed(point, partial(totals, raw))
+        offsets = np.where(precision > 0, point - centre, 0)
+        loss, gradient = surprise + 0.5 * precision @ offsets**2, slopes + precision * offsets
         require_finite(loss + gradient.sum(), "the loss or its gradient", f"in pass {passes}")
         best = min(best, (float(loss), float(surprise)))
-        progress(passes, loss / answers)
-        return loss, gradient
+        context.progress(passes, loss / answers)
+        return float(loss), gradient
 
-    without_prior = np.count_nonzero(_flat(space.precision) == 0)
+    without_prior = np.count_nonzero(precision == 0)
     tolerance = max(TOLERANCE_AN_ANSWER * answers, TOLERANCE_A_PARAMETER * without_prior)
     raw, converged = _descend(objective, start, _flat(_standard_errors(space, counts)), tolerance)
     plain_loss = getattr(type(undelegated(model)), "loss", Filter.loss) is Filter.loss

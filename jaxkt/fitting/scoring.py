@@ -1,6 +1,7 @@
 """Fisher scoring for independent chains: all skills take damped Newton steps at once, each on its own."""
 
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,14 +11,15 @@ import numpy as np
 
 from jaxkt.filtering.chains import BLOCK
 from jaxkt.filtering.compiling import compiled
+from jaxkt.filtering.devices import on_each_device
 from jaxkt.filtering.driver import emit_logit, scan_lanes
 from jaxkt.filtering.interface import Filter
 from jaxkt.filtering.lookup import Events, SkillTable
-from jaxkt.filtering.packing import Batch
 from jaxkt.filtering.params import Params, Space
-from jaxkt.filtering.threads import in_background, map_batches
+from jaxkt.filtering.threads import in_background
 from jaxkt.fitting.blocks import Block, with_prior
-from jaxkt.fitting.outcome import Outcome, Progress, require_finite
+from jaxkt.fitting.context import Context
+from jaxkt.fitting.outcome import Outcome, require_finite
 
 MAX_PASSES = 200
 LONGEST_STEP = 1.5
@@ -26,11 +28,13 @@ RESTART_JITTER = 1.5
 # A skill is done when its next step promises less than this, in nats plus nats for each answer.
 TOLERANCE, TOLERANCE_AN_ANSWER = 0.05, 2e-5
 MOST_TOLERANCE = 0.2
-# Skills with many answers first get close on a sample of the batches.
+# Skills with many answers first get close on a sample of the students.
 SAMPLE_ONE_IN, LEAST_SAMPLE = 8, 2000
 
-BatchesOf = Callable[[np.ndarray], Iterable[Batch]]
-"""From a mask over the skills to batches of their chains, with one skill in each block of steps."""
+SAMPLED_FROM = 1_000_000  # answers
+
+BatchesOf = Callable[[np.ndarray, int], Iterator[Events]]
+"""From a mask over the skills to batches of their chains, for one student in so many."""
 
 
 class Solution(NamedTuple):
@@ -45,8 +49,12 @@ class Solution(NamedTuple):
 
 @compiled()
 def skill_sums(chain: Filter, params: Params, table: SkillTable, events: Events) -> Any:
-    """For each skill, the loss and `[size, size + 1]`: the Fisher information, then the gradient."""
-    block = _everything(params)
+    """By device and skill, the loss and `[size, size + 1]`: the Fisher information, then the gradient."""
+    return on_each_device(partial(_own_sums, chain), (params, table), events, ())
+
+
+def _own_sums(chain: Filter, common: Any, events: Events, _: Any) -> Any:
+    (params, table), block = common, _everything(common[0])
 
     def logits(shift: Any) -> Any:
         # A history has one skill, so one shift of all skills gives each answer its own skill's derivative.
@@ -70,43 +78,51 @@ def skill_sums(chain: Filter, params: Params, table: SkillTable, events: Events)
     skill = by_block(jnp.where(events.correct >= 0, table.rows[events.combination], -1)).max(axis=1)
     total = partial(jax.ops.segment_sum, segment_ids=skill.ravel(), num_segments=len(params.values[0]))
     products = products.transpose(0, 3, 1, 2).reshape(skill.size, block.size, -1)
-    return total(by_block(real * surprise).sum(axis=1).ravel()), total(products)
+    return total(by_block(real * surprise).sum(axis=1).ravel())[None], total(products)[None]
 
 
 def fit_by_scoring(
+    context: Context,
     chain: Filter,
     space: Space,
     table: SkillTable,
     batches_of: BatchesOf,
     answers: np.ndarray,
-    seed: int,
-    progress: Progress,
 ) -> Outcome:
     """Every parameter has one row a skill, and `answers` counts each skill's."""
-    block, passes = _everything(space.start), 0
+    block, passes, devices = _everything(space.start), 0, context.devices
+    table = devices.copied(table)
 
     def report(loss: float) -> None:
         nonlocal passes
         passes += 1
-        progress(passes, loss)
+        context.progress(passes, loss)
 
-    def packed(skills: np.ndarray) -> Iterator[Events]:
-        return (jax.device_put(batch.events) for batch in batches_of(skills))
+    def sums_at(params: Params, batches: Iterable[Events]) -> Sequence[np.ndarray]:
+        return context.total(partial(skill_sums, chain, devices.copied(params), table), batches)
+
+    def passed(params: Params, batches: Iterable[Events]) -> Sequence[np.ndarray]:
+        return context.journal.passed(block.stack(params.values), partial(sums_at, params, batches))
+
+    def packed(skills: np.ndarray, one_in: int = 1) -> Sequence[Events]:
+        return context.kept(batches_of(skills, one_in))
 
     # A first call compiles on another thread while the rest is packed.
-    table, stream = jax.device_put(table), packed(np.ones(len(answers), bool))
-    everything = [next(stream)]
-    compiling = in_background(skill_sums, chain, space.start, table, everything[0])
-    everything += stream
-    compiling.result()
-    descend = partial(_descend, chain, space, table, packed, report)
+    batches = batches_of(np.ones(len(answers), bool), 1)
+    first = next(batches)
+    (like,) = devices.abreast([first])
+    compiling = in_background(skill_sums, chain, devices.copied(space.start), table, devices.spread(like))
+    everything = context.kept(itertools.chain([first], batches))
     sampled = np.where(answers >= SAMPLE_ONE_IN * LEAST_SAMPLE, answers / SAMPLE_ONE_IN, 0)
+    worth_it = answers.sum() >= SAMPLED_FROM and sampled.sum() > answers.sum() / (2 * SAMPLE_ONE_IN)
+    sample = packed(sampled > 0, SAMPLE_ONE_IN) if worth_it else ()
+    compiling.result()
 
     def solve(restart: int) -> Solution:
-        start = block.stack(space.first_point(seed + restart, RESTART_JITTER if restart else 0.0))
-        if len(everything) >= 2 * SAMPLE_ONE_IN and sampled.sum() > answers.sum() / (2 * SAMPLE_ONE_IN):
-            start = descend(everything[::SAMPLE_ONE_IN], sampled, start, may_repack=False).point
-        return descend(everything, answers, start, may_repack=True)
+        start = block.stack(space.first_point(context.seed + restart, RESTART_JITTER if restart else 0.0))
+        if sample:
+            start = _descend(space, passed, None, report, sample, sampled, start).point
+        return _descend(space, passed, packed, report, everything, answers, start)
 
     best = solve(0)
     for restart in range(1, chain.restarts + 1):
@@ -125,15 +141,13 @@ def _everything(params: Params) -> Block:
 
 
 def _descend(
-    chain: Filter,
     space: Space,
-    table: SkillTable,
-    packed: Callable[[np.ndarray], Iterable[Events]],
+    passed: Callable[[Params, Iterable[Events]], Sequence[np.ndarray]],
+    repacked: Callable[[np.ndarray], Sequence[Events]] | None,
     report: Callable[[float], None],
-    batches: list[Events],
+    batches: Sequence[Events],
     answers: np.ndarray,
     trial: np.ndarray,
-    may_repack: bool,
 ) -> Solution:
     block, (skills, size) = _everything(space.start), trial.shape
     centre, precision = block.stack(space.centre), block.stack(space.precision)
@@ -150,11 +164,10 @@ def _descend(
 
     for number in range(MAX_PASSES):
         # Skills that are done drop out, whenever that is worth packing again.
-        if may_repack and answers[~done].sum() < 0.6 * in_batches and len(batches) > 1:
-            in_batches, batches = answers[~done].sum(), list(packed(~done))
+        if repacked and answers[~done].sum() < 0.6 * in_batches and len(batches) > 1:
+            in_batches, batches = answers[~done].sum(), repacked(~done)
         params = space.start.with_values(block.into(space.centre, block.natural(space, trial)))
-        parts = map_batches(partial(skill_sums, chain, params, table), batches)
-        new_surprise, sums = (np.array(part, np.float64).sum(axis=0) for part in zip(*parts, strict=True))
+        new_surprise, sums = passed(params, batches)
         if number == 0:
             require_finite(new_surprise + sums.sum(axis=(1, 2)), "the loss or its gradient", "at the start")
         rule = block.chain_rule(space, trial)

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jax import Array
 
 from jaxkt.filtering.constraints import Interval, Positive
 from jaxkt.filtering.gaussian import WEIGHTS, Evidence, Gaussian, JointGaussian, mean_logit

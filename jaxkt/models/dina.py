@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jax import Array
 
 from jaxkt.data.bank import ItemBank
 from jaxkt.data.vocabulary import id_text

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jax import Array
 
 from jaxkt.filtering.constraints import Interval
 from jaxkt.filtering.params import ITEM, Param

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 from flax import nnx
-from jaxtyping import Array
+from jax import Array
 
 from jaxkt.filtering.params import Param
 

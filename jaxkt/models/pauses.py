@@ -1,7 +1,7 @@
 """Elapsed time, as the models that use it by default see it."""
 
 import jax.numpy as jnp
-from jaxtyping import Array
+from jax import Array
 
 from jaxkt.filtering.interface import DAY
 

@@ -15,8 +15,9 @@ from jaxkt.api.model import FittedModel
 from jaxkt.api.practised import trajectory_table
 from jaxkt.api.registry import display_name
 from jaxkt.api.skill_items import FEW_ITEMS_A_SKILL
+from jaxkt.data.answers import PERSON
 from jaxkt.data.bank import NO_SKILL, SKILL_SEPARATOR
-from jaxkt.data.responses import BLANK, PERSON, Responses
+from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.vocabulary import id_text
 from jaxkt.errors import InputError
 from jaxkt.evaluation.groups import Groups

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from jaxkt import storing
 from jaxkt.api import storage
 from jaxkt.api.model import FittedModel
 from jaxkt.atomic import atomic_path
@@ -30,10 +31,10 @@ class RunFolder:
         record, job = self.path / _RECORD, json.loads(json.dumps(job))
         if not record.exists():
             with atomic_path(self.path) as scratch:
-                storage.write_document(scratch / _RECORD, _RECORD_FORMAT, job)
+                storing.write_document(scratch / _RECORD, _RECORD_FORMAT, job)
         elif not self.finished and self.last_checkpoint()[0] is None:
-            storage.write_document(record, _RECORD_FORMAT, job)
-        earlier = storage.read_document(record, _RECORD_FORMAT)
+            storing.write_document(record, _RECORD_FORMAT, job)
+        earlier = storing.read_document(record, _RECORD_FORMAT)
         if changed := [name for name in job if earlier.get(name) != job[name]]:
             raise InputError(
                 f"{self.path} holds a run that differs in its {', '.join(changed)}. Repeat that run's "
@@ -42,7 +43,7 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        return (self.path / storage.MANIFEST).is_file()
+        return (self.path / storage.MODEL.manifest).is_file()
 
     def adapter_at(self, step: int) -> Path:
         return self.path / "steps" / str(step)
@@ -72,7 +73,7 @@ class RunFolder:
         staged = self.checkpoints / "model"
         shutil.rmtree(staged, ignore_errors=True)
         bottleneck.save(staged)
-        for entry in sorted(staged.iterdir(), key=lambda entry: entry.name == storage.MANIFEST):
+        for entry in sorted(staged.iterdir(), key=lambda entry: entry.name == storage.MODEL.manifest):
             entry.replace(self.path / entry.name)
         shutil.rmtree(self.checkpoints)
 

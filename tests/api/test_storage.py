@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import jaxkt
+from jaxkt import storing
 from jaxkt.api import storage
 from tests.helpers import fit, learners
 from tests.test_contract import Streak
@@ -54,8 +55,8 @@ def test_an_edited_or_newer_manifest_is_refused(folder):
 
 
 def test_a_saved_file_cannot_name_code_to_import(folder):
-    content = storage.read_document(folder / "model.json", storage.MODEL_FORMAT)
-    storage.write_document(folder / "model.json", storage.MODEL_FORMAT, content | {"model": "tabnanny:check"})
+    content = storing.read_document(folder / "model.json", storage.MODEL.name)
+    storing.write_document(folder / "model.json", storage.MODEL.name, content | {"model": "tabnanny:check"})
     with pytest.raises(jaxkt.InputError, match="neither built in nor installed"):
         jaxkt.load(folder)
     assert "tabnanny" not in sys.modules

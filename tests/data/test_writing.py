@@ -64,7 +64,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     (tmp_path / "a.csv").write_text("old")
-    monkeypatch.setattr(pl.DataFrame, "write_csv", fail)
+    monkeypatch.setattr(pl.LazyFrame, "sink_csv", fail)
     with pytest.raises(InputError, match="No space left"):
         write_table(pl.DataFrame({"a": [1]}), tmp_path / "a.csv")
     with pytest.raises(InputError, match=r"\.csv, \.tsv or \.parquet"):

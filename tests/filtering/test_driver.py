@@ -9,6 +9,7 @@ import pytest
 import jaxkt
 from jaxkt.api.registry import build
 from jaxkt.filtering.coding import Coding
+from jaxkt.filtering.compiling import jitted
 from jaxkt.filtering.packing import pack
 from jaxkt.filtering.running import run
 from jaxkt.fitting import quasi_newton
@@ -106,8 +107,13 @@ def test_the_compiled_scan_and_its_gradient_touch_the_table_of_all_skills_only_b
     data = table([(number % 50, skill, skill, 1) for number, skill in enumerate(skills)])
     events, coding = Coding.learn(model, data).encode(data)
     (batch,), space = pack(events), coding.with_cells_of(events).space()
-    arguments = space, coding.table, space.first_point(0), np.float32(1), batch.events
-    program = quasi_newton.loss_and_gradient.lower(model, *arguments).compile().as_text()
+    arguments = space, coding.table, space.first_point(0), batch.events
+    program = (
+        jitted(quasi_newton.loss_and_gradient.__wrapped__, static_argnums=0)
+        .lower(model, *arguments)
+        .compile()
+        .as_text()
+    )
     rows = len(coding.table.rows) + coding.table.slots.shape[1]
     inside = program[: program.index("ENTRY")]
     operations = set(re.findall(rf"= \w+\[\d+,{rows}\b\S* ([\w-]+)\(", inside))

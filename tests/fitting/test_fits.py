@@ -8,7 +8,6 @@ import pytest
 from scipy.stats import binom, norm
 
 import jaxkt
-from jaxkt.filtering import chains
 from jaxkt.filtering.constraints import Interval
 from jaxkt.filtering.parametric import Minibatches
 from jaxkt.fitting import scoring
@@ -106,7 +105,7 @@ def test_progress_shows_on_stderr(monkeypatch, capsys):
 
 
 def test_starting_on_a_sample_reaches_the_same_maximum(monkeypatch):
-    monkeypatch.setattr(chains, "CELLS_A_BATCH", 4096)
+    monkeypatch.setattr(scoring, "SAMPLED_FROM", 0)
     rows = BKTStudents(students=4000, skills=2).simulate().data.to_polars()
     data = rows.filter((rows["skill"] == 0) | (rows["student"] < 3200))
     data = data.vstack(

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import jaxkt
-from jaxkt.api.storage import MANIFEST, MODEL_FORMAT, read_document, write_document
+from jaxkt.api.storage import MODEL
+from jaxkt.storing import read_document, write_document
 from llm_bottleneck import Direct, LanguageBottleneck
 from tests.llm_bottleneck.helpers import Reader, needs_extra, students
 
@@ -10,9 +11,9 @@ pytestmark = needs_extra
 
 
 def rewrite(folder, change):
-    document = read_document(folder / MANIFEST, MODEL_FORMAT)
+    document = read_document(folder / MODEL.manifest, MODEL.name)
     change(document)
-    write_document(folder / MANIFEST, MODEL_FORMAT, document)
+    write_document(folder / MODEL.manifest, MODEL.name, document)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,7 @@
 """EdNet KT1: a folder with one file a student, marked against the question table."""
 
-import io
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from jaxkt.data.formats.layouts import LONG
-from jaxkt.data.formats.long import read_long
+from jaxkt.data.formats.long import read_long_in_parts
 from jaxkt.data.options import ReadOptions, option
 from jaxkt.data.q_matrix import read_q_matrix
 from jaxkt.data.rows import Rows
@@ -18,18 +17,20 @@ from jaxkt.data.side_tables import open_side_table
 from jaxkt.data.sources.cells import number
 from jaxkt.data.sources.opening import as_path
 from jaxkt.data.sources.table import Table, listing
+from jaxkt.data.spilling import scratch_file, writing_scratch
 from jaxkt.errors import InputError
 
 SIGNATURE = ("timestamp", "solving_id", "question_id", "user_answer", "elapsed_time")
 _HEADER = ",".join(SIGNATURE).encode()
+_STUDENT_FILES = "[!.]*.[cC][sS][vV]"
 _QUESTION_TABLES = ("questions.csv", "contents/questions.csv", "EdNet-Contents/contents/questions.csv")
 
 
-def read_ednet(path: Path, options: ReadOptions) -> Rows:
+def read_ednet(path: Path, options: ReadOptions) -> Rows | Iterator[Rows]:
     """Read the folder at `path`, or one student's file. The questions of one bundle are one step."""
     path = path / "KT1" if (path / "KT1").is_dir() else path
     folder, files = (path, _student_files(path)) if path.is_dir() else (path.parent, [path])
-    log, locate = _log(files, options)
+    log, height, locate = _log(files, options)
     found = [place / name for place in (folder, *folder.resolve().parents[:2]) for name in _QUESTION_TABLES]
     questions = options.q_matrix if options.q_matrix is not None else next(filter(Path.is_file, found), None)
     if questions is None:
@@ -46,24 +47,36 @@ def read_ednet(path: Path, options: ReadOptions) -> Rows:
         answer="user_answer",
         duration="elapsed_time",
     )
-    table = Table.of(answers, str(path), path=path, locate=locate, points_may_group=True)
+    table = Table.of(answers, str(path), path=path, locate=locate, rough_height=height, points_may_group=True)
     # As milliseconds, times of ten digits would all fall in January 1970.
     in_seconds = all(1e9 <= number(cell) < 1e10 for cell in table.sample("time"))
     unit = options.time_unit or ("s" if in_seconds else "ms")
-    rows = read_long(table, replace(LONG, name="ednet", duration_unit=1e-3), replace(options, time_unit=unit))
+    layout = replace(LONG, name="ednet", duration_unit=1e-3)
     tags = keys.select("question_id", pl.col("tags").replace("-1", None))
-    rows.q_matrix = read_q_matrix(tags, replace(options, skill_separator=";"), rows)
-    rows.report.side_tables["q_matrix"] = name = str(as_path(questions) or "the question table")
-    if rows.item is not None and (unlisted := set(rows.item.vocabulary.texts) - set(keys["question_id"])):
-        rows.report.doubts.append(
-            f"{name} lacks {len(unlisted):,} of the questions, such as {min(unlisted)!r}. "
-            "Their outcomes are blank."
-        )
-    return rows
+
+    def tagged(rows: Rows) -> Rows:
+        rows.q_matrix = read_q_matrix(tags, replace(options, skill_separator=";"), rows)
+        rows.report.side_tables["q_matrix"] = name = str(as_path(questions) or "the question table")
+        if rows.item is not None and (unlisted := set(rows.item.vocabulary.texts) - set(keys["question_id"])):
+            rows.report.doubts.append(
+                f"{name} lacks {len(unlisted):,} of the questions, such as {min(unlisted)!r}. "
+                "Their outcomes are blank."
+            )
+        return rows
+
+    found_rows = read_long_in_parts(table, layout, replace(options, time_unit=unit))
+    return tagged(found_rows) if isinstance(found_rows, Rows) else map(tagged, found_rows)
+
+
+def is_ednet(folder: Path, options: ReadOptions) -> bool:
+    if (folder / "KT1").is_dir():
+        return True
+    file = next((file for file in folder.glob(_STUDENT_FILES) if file.stem.lower() != "questions"), None)
+    return file is not None and bool(open_side_table(file, options, "a student's answers").find("solving_id"))
 
 
 def _student_files(folder: Path) -> list[Path]:
-    files = sorted(file for file in folder.glob("[!.]*.[cC][sS][vV]") if file.stem.lower() != "questions")
+    files = sorted(file for file in folder.glob(_STUDENT_FILES) if file.stem.lower() != "questions")
     if not files:
         raise InputError(f"{folder} is a folder without students' CSV files. Give the path of a file in it.")
     return files
@@ -79,18 +92,20 @@ def _answer_key(source: Any, options: ReadOptions) -> pl.DataFrame:
     return keys
 
 
-def _log(files: list[Path], options: ReadOptions) -> tuple[pl.LazyFrame, Callable[[int], str]]:
-    """All the files as one table, and the file and row of each of its rows.
+def _log(files: list[Path], options: ReadOptions) -> tuple[pl.LazyFrame, int, Callable[[int], str]]:
+    """All the files as one table, its height, and the file and row of each of its rows.
 
     The files are small and many, so their bytes are joined and parsed at once.
     """
-    log = io.BytesIO()
+    log = scratch_file(sum(file.stat().st_size for file in files))
     log.write(b"student," + _HEADER)
     starts, first_rows = [0], []
     for file in files:
         lines, first_row = _lines(file, options)
         start = b'\n"' + file.stem.replace('"', '""').encode(errors="replace") + b'",'
-        log.write(start.join([b"", *lines]))
+        with writing_scratch():
+            log.write(start.join([b"", *lines]))
+            log.flush()
         starts.append(starts[-1] + len(lines))
         first_rows.append(first_row)
 
@@ -98,7 +113,8 @@ def _log(files: list[Path], options: ReadOptions) -> tuple[pl.LazyFrame, Callabl
         place = bisect_right(starts, row) - 1
         return f"{files[place]}, row {first_rows[place] + row - starts[place]}"
 
-    return pl.scan_csv(log.getvalue(), infer_schema=False).select(_stripped(pl.all())), locate
+    log.seek(0)
+    return pl.scan_csv(log, infer_schema=False).select(_stripped(pl.all())), starts[-1], locate
 
 
 def _lines(file: Path, options: ReadOptions) -> tuple[list[bytes], int]:
@@ -113,8 +129,8 @@ def _lines(file: Path, options: ReadOptions) -> tuple[list[bytes], int]:
         found = table.find_each(SIGNATURE)
         if missing := [name for name in SIGNATURE if name not in found]:
             raise InputError(
-                f"{file} lacks {listing(missing)}. A folder is read as EdNet KT1, with these columns in "
-                "each student's file; for other data, give the path of a file."
+                f"{file} lacks {listing(missing)}. In a folder of EdNet KT1, each student's file needs these "
+                "columns. Correct the file, or move it elsewhere."
             )
         frame = table.texts(found)
         tidy = frame.select(pl.all().str.replace_all(r"[\r\n]", " ")).write_csv(include_header=False)

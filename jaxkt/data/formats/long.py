@@ -1,5 +1,7 @@
 """Tables with one row an answer."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -15,6 +17,7 @@ from jaxkt.data.outcomes import outcomes, score
 from jaxkt.data.report import EMPTY, ReadReport
 from jaxkt.data.rows import Rows, SkillSets, texts_by_id
 from jaxkt.data.sources.cells import Cells
+from jaxkt.data.sources.partitioning import by_student, parts_wanted
 from jaxkt.data.sources.table import Table, listing, name_key
 from jaxkt.data.vocabulary import UNSEEN, Categories
 from jaxkt.errors import InputError
@@ -23,23 +26,66 @@ _ID_ROLES = ("student", "item", "skill", "correct", "answer", "combination", "sp
 _TEXT_ROLES = ("item_text", "skill_text")
 
 
+@dataclass(frozen=True)
+class _Columns:
+    """What each column of a table is read for."""
+
+    roles: dict[str, str]
+    item_parts: list[str]
+    groups: dict[str, str]
+    kept: dict[str, str]
+    further: list[str]
+    timing: Timing
+
+    @classmethod
+    def of(cls, table: Table, layout: Layout, options: ReadOptions, report: ReadReport) -> "_Columns":
+        roles, groups = assign_roles(table, layout, options, report), named_groups(table, options)
+        parts = [name for name in map(table.find, layout.item_parts) if name and name not in options.ignore]
+        used = {*roles.values(), *groups.values(), *map(table.find, options.ignore)}
+        return cls(
+            roles,
+            [roles["item"]] if "item" in roles else parts,
+            groups,
+            table.find_each(options.columns),
+            further_columns(table, layout, used),
+            Timing(table, roles, options, layout.month_first),
+        )
+
+    @property
+    def labels(self) -> list[str]:
+        own = [self.roles[role] for role in (*_ID_ROLES, *_TEXT_ROLES) if role in self.roles]
+        return [*own, *self.item_parts, *self.groups.values()]
+
+    @property
+    def numbers(self) -> dict[str, str | None]:
+        measured = [*self.kept.values(), *self.further, *filter(None, [self.roles.get("duration")])]
+        return {**dict.fromkeys(measured), **self.timing.numbers}
+
+    @property
+    def attempts(self) -> list[str]:
+        return (
+            [self.roles["attempt"]]
+            if self.roles.get("attempt") not in (None, self.roles.get("order"))
+            else []
+        )
+
+
+def read_long_in_parts(table: Table, layout: Layout, options: ReadOptions) -> Rows | Iterator[Rows]:
+    """All the rows; or, for a table that is to be streamed, those of some students at a time."""
+    if not (count := parts_wanted(table, options)):
+        return read_long(table, layout, options)
+    columns = _Columns.of(table, layout, options, ReadReport())
+    wanted = {*columns.labels, *columns.numbers, *columns.attempts}
+    parts = by_student(table, columns.roles["student"], wanted, count, options.part_rows)
+    return (read_long(part, layout, options) for part in parts)
+
+
 def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
     report = ReadReport(table.name, layout.name)
-    roles = assign_roles(table, layout, options, report)
-    parts = [name for name in map(table.find, layout.item_parts) if name and name not in options.ignore]
-    parts = [roles["item"]] if "item" in roles else parts
-    groups = named_groups(table, options)
-    kept = table.find_each(options.columns)
-    further = further_columns(
-        table, layout, {*roles.values(), *groups.values(), *map(table.find, options.ignore)}
-    )
-
-    timing = Timing(table, roles, options, layout.month_first)
-    measured = [*kept.values(), *further, *filter(None, [roles.get("duration")])]
-    attempts = [roles["attempt"]] if roles.get("attempt") not in (None, roles.get("order")) else []
-    labels = [roles[role] for role in (*_ID_ROLES, *_TEXT_ROLES) if role in roles]
-    numbers = {**dict.fromkeys(measured), **timing.numbers}
-    cells = Cells(table, [*labels, *parts, *groups.values()], numbers, attempts, options.decimal)
+    columns = _Columns.of(table, layout, options, report)
+    roles, parts, groups, kept, further, timing = vars(columns).values()
+    attempts = columns.attempts
+    cells = Cells(table, columns.labels, columns.numbers, attempts, options.decimal)
     report.rows = cells.height
     report.roles = describe_roles(
         table, roles, {"item": parts, "group": groups.values(), "kept": [*kept.values(), *further]}

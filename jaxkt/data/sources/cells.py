@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -176,6 +177,19 @@ def _text(table: Table, name: str) -> pl.Expr:
     return cell.cast(pl.String)
 
 
+def id_key(table: Table, name: str) -> pl.Expr:
+    """Equal at least for the cells that are read as one id, and null for blanks."""
+    if table.kinds[table.places[name]].is_numeric():
+        return pl.nth(table.places[name])
+    key = _trimmed(_text(table, name)).str.strip_suffix(".0").str.strip_chars_start("'")
+    return pl.when(key != "").then(key)
+
+
+def _trimmed(texts: Any) -> Any:
+    plain = texts.str.strip_chars().str.strip_chars("\0\ufeff\u200b").str.normalize("NFC")
+    return plain.str.replace_all("\xa0", " ", literal=True)
+
+
 def _coded(text: pl.Expr) -> pl.Expr:
     return text.cast(pl.Categorical(pl.Categories.random()))
 
@@ -219,8 +233,7 @@ def _categories(series: pl.Series, escaped: bool) -> Categories:
         codes[series.is_not_null().to_numpy()] = filled.codes
         return Categories(codes, filled.vocabulary)
     raw = series.dtype.categories.to_series()
-    texts = raw.str.strip_chars().str.strip_chars("\0\ufeff\u200b").str.normalize("NFC")
-    texts = texts.str.replace_all("\xa0", " ", literal=True)
+    texts = _trimmed(raw)
     if (texts.str.contains(r"^-?\d+\.0$") | (texts == "")).all():
         texts = texts.str.strip_suffix(".0")  # as pandas writes whole numbers in a column with blanks
     if escaped:

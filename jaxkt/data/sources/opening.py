@@ -15,7 +15,7 @@ from jaxkt.data.sources.text import TextFile
 from jaxkt.data.vocabulary import id_text
 from jaxkt.errors import InputError
 
-MOST_FILE_BYTES = 20 * 10**9
+MOST_FILE_BYTES = 10**12
 MOST_UNPACKED_BYTES = 2 * 10**9
 ROW_LABELS = "(index)"
 _UNREAD_SUFFIXES = {".rda", ".rdata", ".rds", ".sav", ".dta", ".json", ".jsonl", ".pkl", ".bz2", ".xz", ".7z"}
@@ -75,7 +75,7 @@ def _first_bytes(path: Path) -> bytes:
                 f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path."
             )
         if path.stat().st_size > MOST_FILE_BYTES:
-            raise InputError(f"{path} is over {MOST_FILE_BYTES // 10**9} GB. Cut it into files by student.")
+            raise InputError(f"{path} is over {MOST_FILE_BYTES // 10**9} GB. Use a share of the students.")
         with path.open("rb") as stream:
             return stream.read(4)
     except OSError as error:
@@ -160,6 +160,6 @@ def _sheet(name: str, path: Path, grid: pl.DataFrame) -> Source:
     top = [[cell or "" for cell in row] for row in grid.head(HEAD_ROWS).rows()]
 
     def below(header: int) -> Table:
-        return text_table(name, path, top, header, grid.width, grid.slice(header + 1).select)
+        return text_table(name, path, top, header, grid.width, lambda job: job(grid.slice(header + 1).lazy()))
 
     return Source(name, top, below, path)

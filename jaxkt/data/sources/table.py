@@ -15,7 +15,8 @@ import polars as pl
 from jaxkt.errors import InputError
 
 HEAD_ROWS = 200
-Select = Callable[[Sequence[pl.Expr]], pl.DataFrame]
+Job = Callable[[pl.LazyFrame], Any]
+Query = Callable[[Job], Any]
 
 
 def name_key(name: str) -> str:
@@ -35,6 +36,8 @@ class Table:
     Attributes:
         header: the names as the source spells them; `columns` makes them distinct and never empty.
         head: the first rows, as text.
+        query: runs a job on the cells, and gives its result. The job may be run twice.
+        rough_height: the number of rows, if it can be told without reading them.
         first_row: the number by which the user knows the first data row.
         escaped: an apostrophe before a formula sign is a guard for spreadsheets, not part of the text.
         source_rows: for a table made from another, the row there of each row here.
@@ -46,13 +49,14 @@ class Table:
     header: list[str]
     kinds: list[pl.DataType]
     head: list[list[str]]
-    select: Select
+    query: Query
     first_row: int = 0
     path: Path | None = None
     source_rows: np.ndarray | None = None
     escaped: bool = False
     points_may_group: bool = False
     locate: Callable[[int], str] | None = None
+    rough_height: int | None = None
     columns: list[str] = field(init=False)
     places: dict[str, int] = field(init=False)
 
@@ -67,19 +71,23 @@ class Table:
     def of(cls, frame: pl.DataFrame | pl.LazyFrame, name: str, **details: Any) -> Self:
         lazy = frame.lazy()
 
-        def collect(query: pl.LazyFrame) -> pl.DataFrame:
+        def query(job: Job) -> Any:
             try:
-                return query.collect(engine="streaming")
+                return job(lazy)
             except (pl.exceptions.PolarsError, OSError) as error:
                 raise InputError(f"Cannot read {name}: {str(error).splitlines()[0]}") from error
 
         schema = lazy.collect_schema()
-        rows = collect(lazy.head(HEAD_ROWS)).rows()
+        rows = query(lambda cells: cells.head(HEAD_ROWS).collect(engine="streaming")).rows()
         head = [["" if cell is None else str(cell) for cell in row] for row in rows]
         header = [column.strip() for column in schema.names()]
-        return cls(
-            name, header, schema.dtypes(), head, lambda wanted: collect(lazy.select(wanted)), **details
-        )
+        return cls(name, header, schema.dtypes(), head, query, **details)
+
+    def select(self, wanted: Sequence[pl.Expr]) -> pl.DataFrame:
+        return self.query(lambda cells: cells.select(wanted).collect(engine="streaming"))
+
+    def height(self) -> int:
+        return self.select([pl.len()]).item()
 
     @cached_property
     def _keys(self) -> list[str]:
@@ -156,7 +164,7 @@ class Source:
         return [[cell.strip() for cell in row if cell.strip()] for row in self.top[: 1 if self.typed else 30]]
 
 
-def text_table(name: str, path: Path, top: list[list[str]], header: int, width: int, select: Select) -> Table:
+def text_table(name: str, path: Path, top: list[list[str]], header: int, width: int, query: Query) -> Table:
     """The table of text under row `header` of `top`."""
     names = (
         [unicodedata.normalize("NFC", cell.strip()) for cell in top[header]]
@@ -164,6 +172,4 @@ def text_table(name: str, path: Path, top: list[list[str]], header: int, width: 
         else [f"{n + 1}" for n in range(width)]
     )
     names = (names + [""] * width)[:width]
-    return Table(
-        name, names, [pl.String()] * width, top[header + 1 :], select, header + 2, path, escaped=True
-    )
+    return Table(name, names, [pl.String()] * width, top[header + 1 :], query, header + 2, path, escaped=True)

@@ -8,21 +8,23 @@ import math
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import polars as pl
 
 from jaxkt.data.options import option
-from jaxkt.data.sources.table import HEAD_ROWS, Source, Table, text_table
+from jaxkt.data.sources.table import HEAD_ROWS, Job, Source, Table, text_table
+from jaxkt.data.spilling import scratch_file, writing_scratch
 from jaxkt.errors import InputError
 
 SEPARATORS = ("\t", ";", ",", "|")
 MOST_LINE_CHARACTERS = 2**25
 MOST_COLUMNS = 50_000
+USUAL_PACKING = 5  # how many times smaller gzip makes a table
 
 
 @dataclass(frozen=True)
@@ -117,10 +119,9 @@ class TextFile:
 
     def _table(self, top: list[list[str]], header: int) -> Table:
         width = len(top[header]) if header >= 0 else max(map(len, top))
-        tidied: list[bytes] = []
+        tidied: list[IO[bytes]] = []
 
-        def scan(source: Path | bytes, separator: str, skip: int, wanted: Sequence[pl.Expr]) -> pl.DataFrame:
-            # Polars ignores surplus fields when only some columns are read, so one more column catches them.
+        def scan(source: Path | IO[bytes], separator: str, skip: int) -> pl.LazyFrame:
             cells = pl.scan_csv(
                 source,
                 has_header=False,
@@ -133,22 +134,27 @@ class TextFile:
                 raise_if_empty=False,
                 glob=False,
             )
-            return cells.select(*wanted, surplus=pl.nth(width).is_not_null()).collect(engine="streaming")
+            # Polars ignores surplus fields when only some columns are read. This cast fails on any.
+            surplus = f"cell {width}"
+            return cells.filter(pl.col(surplus).cast(pl.Enum([])).is_null()).drop(surplus)
 
-        def select(wanted: Sequence[pl.Expr]) -> pl.DataFrame:
+        def query(job: Job) -> Any:
             if not tidied and self._is_regular(top[: header + 1]):
-                try:
-                    frame = scan(self.path, self.delimiter, header + 1, wanted)
-                    if not frame["surplus"].any():
-                        return frame.drop("surplus")
-                except (pl.exceptions.PolarsError, OSError):
-                    pass  # tidying reads what is merely irregular, and gives the row of what is wrong
+                # Tidying reads what is merely irregular, and gives the row of what is wrong.
+                with suppress(pl.exceptions.PolarsError, OSError):
+                    return job(scan(self.path, self.delimiter, header + 1))
             if not tidied:
                 tidied.append(self._tidy(header, width))
-            return scan(tidied[0], ",", 1, wanted).drop("surplus")
+            tidied[0].seek(0)
+            return job(scan(tidied[0], ",", 1))
 
-        table = text_table(str(self.path), self.path, top, header, width, select)
-        return replace(table, points_may_group=self.delimiter != ",")
+        table = text_table(str(self.path), self.path, top, header, width, query)
+        rows = self._rough_size * len(self.first_lines) // sum(map(len, self.first_lines))
+        return replace(table, points_may_group=self.delimiter != ",", rough_height=rows)
+
+    @property
+    def _rough_size(self) -> int:
+        return self.path.stat().st_size * (USUAL_PACKING if self.zipped else 1)
 
     def _is_regular(self, above: list[list[str]]) -> bool:
         start = "".join(self.first_lines)
@@ -160,13 +166,13 @@ class TextFile:
             and not any('"' in cell or "\ufffd" in cell for row in above for cell in row)
         )
 
-    def _tidy(self, header: int, width: int) -> bytes:
+    def _tidy(self, header: int, width: int) -> IO[bytes]:
         """The rows under the header as regular CSV, after one line of filler."""
-        tidy = io.TextIOWrapper(io.BytesIO(), "utf-8", newline="")
+        tidy = io.TextIOWrapper(scratch_file(self._rough_size), "utf-8", newline="")
         writer = csv.writer(tidy)
         writer.writerow(["cell"] * width)
         number = -1
-        with self.lines() as lines:
+        with self.lines() as lines, writing_scratch():
             try:
                 for number, row in enumerate(_records(lines, self.delimiter, strict=True)):
                     if number <= header:
@@ -183,8 +189,8 @@ class TextFile:
                     f"{self.path}, row {number + 2}: a quotation mark is out of place ({error}). "
                     "Close the quotes, and double any that belong to the text."
                 ) from error
-        tidy.flush()
-        return tidy.buffer.getvalue()
+        with writing_scratch():
+            return tidy.detach()
 
     def _top(self, separator: str) -> list[list[str]]:
         with self.lines():  # for its limit on the size of a field

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jax import Array
 
 from jaxkt.filtering.chains import Chains
 from jaxkt.filtering.coding import Coding
@@ -50,7 +50,7 @@ class Likelihood:
     @classmethod
     def of(cls, coding: Coding, params: Params, events: Events) -> "Likelihood":
         if coding.model.is_static:
-            matrix = Matrix.of(coding, events, len(population_of(coding.model, params, coarse=True)[0]))
+            matrix = Matrix.of(coding, [events], len(population_of(coding.model, params, coarse=True)[0]))
             if isinstance(matrix.sheets[0].right, np.ndarray):
                 return cls(
                     coding.model,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jax import Array
 from scipy.optimize import minimize
 
 from jaxkt.filtering.compiling import compiled

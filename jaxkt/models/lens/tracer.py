@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jax import Array
 
 from jaxkt.filtering.gaussian import Gaussian, mean_logit
 from jaxkt.filtering.interface import Beliefs, Filter, Logit, Query, Scalar, SkillState, log_loss

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array
+from jax import Array
 
 from jaxkt.data.bank import ItemBank
 from jaxkt.filtering.interface import Logit, Query, Scalar

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array
+from jax import Array
 
 from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError

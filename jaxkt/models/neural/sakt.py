@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from flax import nnx
-from jaxtyping import Array
+from jax import Array
 
 from jaxkt.data.bank import ItemBank
 from jaxkt.filtering.params import Param

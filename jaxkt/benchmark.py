@@ -1,0 +1,93 @@
+"""Answers a second on this machine's devices, for simulated students.
+
+`python -m jaxkt.benchmark` needs only NumPy, JAX, Flax, Optax, NumPyro and Orbax.
+"""
+
+import argparse
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from jaxkt.api.posteriors import posterior
+from jaxkt.api.registry import BUILT_IN, build, find
+from jaxkt.api.training import fit
+from jaxkt.data.responses import Responses
+from jaxkt.errors import FitWarning, InputError
+from jaxkt.filtering.devices import Devices
+from jaxkt.filtering.interface import Filter
+from jaxkt.simulation import BKTStudents
+
+ANSWERS_ON_A_CPU, SKILLS, ANSWERS_A_STUDENT = 200_000, 5, 100
+DRAWS = 1000
+COLUMNS = ("model", "device", "fit", "passes", "first_fit_seconds", "predict", "first_predict_seconds")
+
+
+def measure(models: Sequence[str] = (), answers: int | None = None) -> Iterator[dict[str, Any]]:
+    """For each model, the answers a second in a pass of its `fit` and in `predict`, once compiled.
+
+    The last row is BKT under `DRAWS` posterior draws, and counts an answer once for each.
+    """
+    answers = ANSWERS_ON_A_CPU * Devices.local().width if answers is None else answers
+    if answers < 10 * ANSWERS_A_STUDENT:
+        raise InputError(f"A benchmark needs at least {10 * ANSWERS_A_STUDENT:,} answers, not {answers:,}.")
+    chosen = models or [name for name in BUILT_IN if issubclass(find(name), Filter)]
+    built = {
+        name: build(name, {"max_epochs": 1} if hasattr(find(name), "max_epochs") else {}) for name in chosen
+    }
+    data = BKTStudents(answers // ANSWERS_A_STUDENT, SKILLS, ANSWERS_A_STUDENT // SKILLS, 200).simulate().data
+    for name, model in built.items():
+        yield {"model": name, **_of_model(model, data)}
+    drawn = posterior(_fitted("bkt", data), data, draws=DRAWS, progress=False)
+    yield {
+        "model": f"bkt, {DRAWS:,} draws",
+        "device": str(Devices.local()),
+        **_of_predictions(drawn, data, DRAWS),
+    }
+
+
+def lines(rows: Iterator[dict[str, Any]]) -> Iterator[str]:
+    """A Markdown table, a line as soon as it is measured."""
+    yield "| Model | Device | Fit, answers/s | Passes | First fit, s | Predict, answers/s | First call, s |"
+    yield "|---" * len(COLUMNS) + "|"
+    for row in rows:
+        cells = (row.get(name, "") for name in COLUMNS)
+        yield "| " + " | ".join(f"{own:,}" if isinstance(own, int) else str(own) for own in cells) + " |"
+
+
+def _of_model(model: Any, data: Responses) -> dict[str, Any]:
+    fitted, first, later = _twice(lambda: _fitted(model, data))
+    passes = fitted.summary.passes
+    figures = {
+        "fit": round(passes * len(data) / later),
+        "passes": passes,
+        "first_fit_seconds": round(first, 1),
+    }
+    return {"device": fitted.summary.device, **figures, **_of_predictions(fitted, data)}
+
+
+def _of_predictions(fitted: Any, data: Responses, draws: int = 1) -> dict[str, Any]:
+    _, first, later = _twice(lambda: fitted.predict(data))
+    return {"predict": round(draws * len(data) / later), "first_predict_seconds": round(first, 1)}
+
+
+def _fitted(model: Any, data: Responses) -> Any:
+    # With a token set of validation students, an epoch is one pass over all the answers.
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        return fit(model, data, data.take(data.student == 0), progress=False)
+
+
+def _twice(work: Callable[[], Any]) -> tuple[Any, float, float]:
+    """The result, and the seconds of a first and a second call."""
+    start = time.perf_counter()
+    work()
+    middle = time.perf_counter()
+    return work(), middle - start, time.perf_counter() - middle
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", help="by default, every built-in filter")
+    parser.add_argument("--answers", type=int)
+    for line in lines(measure(**vars(parser.parse_args()))):
+        print(line, flush=True)

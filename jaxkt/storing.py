@@ -1,0 +1,201 @@
+"""Versioned JSON and Orbax arrays, written whole or not at all. Reading runs no code from them."""
+
+import hashlib
+import json
+import logging
+import os
+import re
+import shutil
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxkt.atomic import atomic_path, remove
+from jaxkt.errors import InputError
+
+VERSION = 1
+ABANDONED_AFTER = 3600  # seconds, from which an unfinished save is taken for one that was killed
+
+
+def digest(content: Any, arrays: Mapping[str, np.ndarray] | None = None) -> str:
+    """SHA-256 of JSON values and of arrays."""
+    total = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
+    for name, array in sorted((arrays or {}).items()):
+        total.update(f"{name} {array.dtype.str} {array.shape}".encode())
+        total.update(np.ascontiguousarray(array).tobytes())
+    return total.hexdigest()
+
+
+def write_document(path: Path, kind: str, content: Mapping[str, Any]) -> None:
+    """Write JSON that states its format, version and checksum."""
+    document = {"format": kind, "version": VERSION, "checksum": digest(content), **content}
+    with atomic_path(path) as scratch:
+        scratch.write_text(json.dumps(document), encoding="utf-8")
+
+
+def read_document(path: Path, kind: str) -> dict[str, Any]:
+    try:
+        document = json.loads(path.read_text(encoding="utf-8"))
+    except OSError as error:
+        raise InputError(f"Cannot open {path}: {error.strerror}. Give the path of a saved {kind}.") from error
+    except (ValueError, RecursionError) as error:
+        raise damaged(path, "it is not valid JSON") from error
+    if not isinstance(document, dict) or document.pop("format", None) != kind:
+        raise InputError(f"{path} is not a saved {kind}. Give the path of one.")
+    if (version := document.pop("version", None)) != VERSION:
+        raise InputError(
+            f"{path} has format version {version}, but this jaxkt reads {VERSION}. Upgrade jaxkt."
+        )
+    if document.pop("checksum", None) != digest(document):
+        raise damaged(path, "its checksum does not match")
+    return document
+
+
+def damaged(path: Path, cause: str) -> InputError:
+    return InputError(f"{path} is damaged: {cause}. Restore it from a copy, or make it again.")
+
+
+class FolderFormat(NamedTuple):
+    """A folder with the document `KIND.json`, which names a folder of arrays that begins with `prefix`."""
+
+    kind: str
+    prefix: str
+
+    @property
+    def name(self) -> str:
+        return f"jaxkt {self.kind}"
+
+    @property
+    def manifest(self) -> str:
+        return f"{self.kind}.json"
+
+    def require_room(self, folder: str | os.PathLike[str]) -> None:
+        """Refuse a destination whose contents a save would not own."""
+        path = Path(folder).expanduser()
+        if path.is_file() or (path.is_dir() and any(path.iterdir()) and not self._own_entries(path)):
+            raise InputError(f"{folder} exists and is not a saved {self.kind}. Choose a new or empty folder.")
+
+    def write(
+        self, folder: str | os.PathLike[str], content: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+    ) -> None:
+        self.require_room(folder)
+        path = Path(folder).expanduser().resolve()
+        new = not path.exists()
+        try:
+            self._switch(path, content, arrays)
+        except InputError:
+            if new:
+                with suppress(OSError):
+                    path.rmdir()
+            raise
+
+    def read(self, folder: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        path = Path(folder).expanduser()
+        while True:
+            document = read_document(path / self.manifest, self.name)
+            try:
+                return document, self._read_arrays(path, document["arrays"])
+            except (KeyError, TypeError, ValueError, AttributeError, OSError) as error:
+                # Another process may just have saved over it.
+                if read_document(path / self.manifest, self.name) != document:
+                    continue
+                if isinstance(error, InputError):
+                    raise
+                raise damaged(path, f"its arrays cannot be read ({error!r})") from error
+
+    def discard(self, folder: Path) -> None:
+        """Remove what was saved there, and the folder if that was all."""
+        with suppress(OSError):
+            if own := self._own_entries(folder):
+                for entry in (folder / self.manifest, *own):
+                    remove(entry)
+                folder.rmdir()
+
+    def _switch(self, folder: Path, content: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+        """The arrays go under a new name, so that replacing the manifest switches to them in one step."""
+        own, replaced = folder / f"{self.prefix}-{uuid.uuid4().hex[:12]}", None
+        # Orbax stores no empty array, and reads dots in a name as nesting.
+        stored = {str(index): array for index, array in enumerate(arrays.values()) if array.size}
+        try:
+            with atomic_path(own) as scratch, _orbax() as checkpointer:
+                checkpointer.save(scratch, stored or {"none": np.zeros(1)})
+            index = {
+                "folder": own.name,
+                "files": {name: _file_digest(file) for name, file in _files(own).items()},
+                "contents": [[key, array.dtype.name, list(array.shape)] for key, array in arrays.items()],
+            }
+            replaced = self._current(folder)
+            write_document(folder / self.manifest, self.name, {"arrays": index, **content})
+        except InputError:
+            for unfinished in folder.glob(f"*{own.name}*"):
+                shutil.rmtree(unfinished, ignore_errors=True)
+            raise
+        # Any other entry may belong to a save that is still under way.
+        for entry in self._own_entries(folder):
+            with suppress(OSError):
+                old = time.time() - entry.stat().st_mtime > ABANDONED_AFTER
+                if entry.name == replaced or (old and entry.name != self._current(folder)):
+                    remove(entry)
+
+    def _current(self, folder: Path) -> str | None:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return json.loads((folder / self.manifest).read_bytes())["arrays"]["folder"]
+        return None
+
+    def _own_entries(self, folder: Path) -> list[Path]:
+        """Folders of arrays, and what unfinished writes have left."""
+        pattern = rf"(\.\w{{12}}\.)?{self.prefix}-[0-9a-f]{{12}}(\.orbax.*)?|\.\w{{12}}\.{self.manifest}"
+        return [entry for entry in folder.iterdir() if re.fullmatch(pattern, entry.name)]
+
+    def _read_arrays(self, folder: Path, index: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        if not re.fullmatch(rf"{self.prefix}-[0-9a-f]{{12}}", index["folder"]):
+            raise damaged(folder, "it names no folder of arrays")
+        root = (folder / index["folder"]).resolve()
+        present = _files(root)
+        for file, checksum in index["files"].items():
+            if file not in present or _file_digest(present[file]) != checksum:
+                raise damaged(folder, f"the file {index['folder']}/{file} is missing or has changed")
+        with _orbax() as checkpointer:
+            stored = checkpointer.restore(root)
+        return {
+            name: np.asarray(stored[str(place)]) if all(shape) else np.empty(shape, kind)
+            for place, (name, kind, shape) in enumerate(index["contents"])
+        }
+
+
+def _files(root: Path) -> dict[str, Path]:
+    return {path.relative_to(root).as_posix(): path for path in root.rglob("*") if path.is_file()}
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+@contextmanager
+def _orbax() -> Iterator[Any]:
+    """A checkpointer that waits for no other process. Its many kinds of error become `OSError`, unlogged."""
+    import jax
+    import orbax.checkpoint as ocp
+
+    loggers = [logging.getLogger(name) for name in ("absl", "asyncio")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
+    alone = ocp.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()})
+    try:
+        handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
+        with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+            yield checkpointer
+    except Exception as error:
+        code = re.search(r"os_error_code='?(\d+)|Errno (\d+)", str(error))
+        cause = os.strerror(int(code[1] or code[2])) if code else (str(error) or repr(error)).splitlines()[0]
+        raise OSError(cause[:200]) from error
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
