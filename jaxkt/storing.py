@@ -124,6 +124,8 @@ class FolderFormat(NamedTuple):
         try:
             with atomic_path(own) as scratch, _orbax() as checkpointer:
                 checkpointer.save(scratch, stored or {"none": np.zeros(1)})
+                for marker in scratch.glob("commit_success.txt"):  # Orbax writes this machine's path in it
+                    marker.write_bytes(b"")
             index = {
                 "folder": own.name,
                 "files": {name: _file_digest(file) for name, file in _files(own).items()},

@@ -44,12 +44,12 @@ class Case:
         built = build(model)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FitWarning)
-            fitted = fit(built, _table(_students([40] * 60, built.needed_columns, seed=0)), progress=False)
+            fitted = fit(built, table_of(training_columns(built.needed_columns)), progress=False)
         return cls(fitted, _students([1, 3, 8, 30, 45, 20], built.needed_columns, seed=1))
 
     @property
     def data(self) -> Responses:
-        return _table(self.columns)
+        return table_of(self.columns)
 
     def rows(self, mask: np.ndarray) -> dict[str, Any]:
         return {name: column[mask] for name, column in self.columns.items()}
@@ -58,7 +58,7 @@ class Case:
         self, columns: dict[str, Any], history: dict[str, Any] | None = None, **rule: Any
     ) -> np.ndarray:
         return self.fitted.predict(
-            _table(columns), history and _table(history), **{"protocol": "next", **rule}
+            table_of(columns), history and table_of(history), **{"protocol": "next", **rule}
         )
 
 
@@ -118,7 +118,7 @@ def new_ids_are_mapped_rightly(case: Case) -> None:
     newcomer |= {"item": np.char.add("0", newcomer["item"]), "skill": np.where(newcomer["correct"], "0", "1")}
     both = {name: np.concatenate([newcomer[name], column]) for name, column in case.rows(own).items()}
     with tempfile.TemporaryDirectory() as folder:
-        _table(both).write(Path(folder) / "answers.csv")
+        table_of(both).write(Path(folder) / "answers.csv")
         data = read(Path(folder) / "answers.csv", columns=list(case.fitted.model.needed_columns))
     new, known = np.split(case.fitted.predict(data, protocol="next"), 2)
     assert ((new > 0) & (new < 1)).all(), "Unseen items and skills must get a probability."
@@ -139,7 +139,7 @@ def live_equals_batch(case: Case) -> None:
                 student.save(Path(folder) / "state")
                 student = fitted.restore(Path(folder) / "state")
             if row >= 20 and own["step"][row] != own["step"][row - 1]:
-                student = fitted.start(_table({name: column[:row] for name, column in own.items()}))
+                student = fitted.start(table_of({name: column[:row] for name, column in own.items()}))
             live.append(student.predict([item], skills=skills, **answer)[0])
             student = student.update(item, correct, skills=skills, **answer)
     _assert_same(np.array(live), expected, "Live, a student")
@@ -201,7 +201,7 @@ def long_histories_stay_right(case: Case) -> None:
         return
     columns = _students([6000], fitted.model.needed_columns, seed=3)
     columns["correct"][:2000], columns["correct"][2000:4000] = 1, 0
-    events, coding = fitted.coding.encode(_table(columns))
+    events, coding = fitted.coding.encode(table_of(columns))
     (batch,) = pack(events)
     with jax.enable_x64():
         start = fitted.params, blank_lanes(fitted.filter, fitted.params, coding.table, batch.events)
@@ -246,6 +246,10 @@ def _assert_same(actual: np.ndarray, expected: np.ndarray, who: str) -> None:
     )
 
 
+def training_columns(extra_columns: tuple[str, ...]) -> dict[str, Any]:
+    return _students([40] * 60, extra_columns, seed=0)
+
+
 def _students(lengths: list[int], extra_columns: tuple[str, ...], seed: int) -> dict[str, Any]:
     """Students who learn, with steps of one or more answers, times, and items of one or two skills."""
     rng, count = np.random.default_rng(seed), sum(lengths)
@@ -266,6 +270,6 @@ def _students(lengths: list[int], extra_columns: tuple[str, ...], seed: int) -> 
     }
 
 
-def _table(columns: dict[str, Any]) -> Responses:
+def table_of(columns: dict[str, Any]) -> Responses:
     own = {name: columns[name] for name in ("student", "item", "skill", "correct", "step", "time")}
     return from_arrays(**own, columns={name: column for name, column in columns.items() if name not in own})

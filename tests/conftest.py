@@ -17,6 +17,10 @@ def pytest_configure(config):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
     os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(1 << 32)  # with a limit, JAX locks the folder
+    from jaxkt.filtering.compiling import QUICK_COMPILE
+
+    # Tests that start a process of their own still get the code that users do.
+    QUICK_COMPILE["xla_backend_optimization_level"] = 0
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,5 @@
+import json
+import zipfile
 from dataclasses import dataclass
 
 import jax.numpy as jnp
@@ -8,6 +10,7 @@ import jaxkt
 from jaxkt import testing
 from jaxkt.api.registry import BUILT_IN, find
 from jaxkt.models.neural.base import Neural
+from tests import make_saved
 
 
 @dataclass(frozen=True)
@@ -61,15 +64,54 @@ VARIANTS = {
 
 def small(name):
     """Networks train briefly, and attention gets windows shorter than the histories."""
-    kind, limits = find(name), {"max_epochs": 2, "width": 8, "window": 8}
+    kind, limits = find(name), {"max_epochs": 2, "width": 8, "window": 8, "blocks": 1}
     return kind(
         **{key: limit for key, limit in limits.items() if issubclass(kind, Neural) and hasattr(kind, key)}
     )
 
 
-@pytest.fixture(scope="module", params=[*BUILT_IN, *VARIANTS])
-def case(request):
-    return testing.Case.of(VARIANTS.get(request.param) or small(request.param))
+MODELS = {name: small(name) for name in BUILT_IN} | VARIANTS
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def name(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def case(name):
+    return testing.Case.of(MODELS[name])
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    with zipfile.ZipFile(make_saved.FOLDER / "version-1.zip") as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("saved"))
+    return folder
+
+
+def assert_opens(folder, columns, definition=None):
+    expected = json.loads((folder / "expected.json").read_text())
+    found = make_saved.observed(*make_saved.opened(folder, definition), columns)
+    assert found.keys() == expected.keys()
+    for key, values in expected.items():
+        np.testing.assert_allclose(found[key], values, atol=1e-4, rtol=1e-4, err_msg=key)
+
+
+def test_what_earlier_releases_saved_opens(name, case, saved):
+    """Beside the contract, whose compiled code it shares."""
+    is_own = name in ("own", "combined", "own-per-skill")
+    assert_opens(saved / name, case.columns, MODELS[name] if is_own else None)
+
+
+def test_posteriors_and_language_models_of_earlier_releases_open(saved):
+    assert_opens(saved / "posterior", testing.Case.of("bkt").columns)
+    bottleneck, direct = (jaxkt.load(saved / name / "model") for name in ("lbm", "direct"))
+    assert (
+        bottleneck.model.budget == 9
+        and direct.model.constructs
+        and 0 < bottleneck.base_rate == direct.base_rate < 1
+    )
 
 
 @pytest.mark.parametrize("check", testing.CHECKS)

@@ -5,6 +5,7 @@ A block that opens with a file's name in a comment is saved as that file.
 
 import importlib.util
 import re
+import runpy
 import shlex
 import sys
 from pathlib import Path
@@ -12,6 +13,8 @@ from types import ModuleType
 
 import pytest
 from typer.testing import CliRunner
+
+from jaxkt.api.registry import registered
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -56,3 +59,12 @@ def test_links_lead_somewhere(page):
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
         slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
         assert anchor in slugs
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    maker = runpy.run_path(str(ROOT / "docs/make_reference.py"))
+    assert maker["page"]() == maker["PAGE"].read_text(), "Run python docs/make_reference.py"
+
+
+def test_the_table_of_capabilities_lists_every_model():
+    assert set(re.findall("`(.*?)`", (ROOT / "docs/capabilities.md").read_text())) >= registered().keys()

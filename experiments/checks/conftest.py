@@ -1,1 +1,1 @@
-from tests.conftest import real_data  # noqa: F401
+from tests.conftest import one_thread, real_data, small_model  # noqa: F401

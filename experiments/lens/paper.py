@@ -25,7 +25,7 @@ def models(quick):
         PAPER_LENS: jaxkt.LENS(preset="paper", **brief),
         "DKT": jaxkt.DKT(**small),
         # With one block, SAINT cannot look up the outcomes of earlier answers by their skill.
-        "SAINT": jaxkt.SAINT(blocks=1 if quick else 2, **small),
+        "SAINT": jaxkt.SAINT(**small),
         "Elo": jaxkt.Elo(),
         "BKT": jaxkt.BKT(forgets=True, guess_slip_by="item"),
     }

@@ -74,15 +74,6 @@ class FittedParametric(FittedModel):
         flags = {name: mask[data.source_order] for name, mask in self.unseen(data).items()}
         return super().trace(data, history).with_columns(**flags)
 
-    def mastery(self, *_: Any, **__: Any) -> Any:
-        raise InputError(
-            f"{type(self.filter).__name__} keeps no state of a student, so it only predicts. "
-            "For mastery, live use, uncertainty or simulation, choose a filter such as kalman."
-        )
-
-    start = cohort = restore = uncertainty = simulate = predictive_check = mastery
-    trajectories = practice_needed = next_items = simulate_tests = mastery
-
     def unseen(self, data: Responses) -> dict[str, np.ndarray]:
         """Masks, in the order of `data`, of the answers with an item or a skill that training never met."""
         events, coding = self.coding.encode(data)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 import polars as pl
-from scipy.stats import qmc
 
 from jaxkt.adaptive.planning import futures
 from jaxkt.api.live_inputs import as_list
@@ -51,6 +50,8 @@ class Forecast:
             raise InputError(
                 "That forecast is too large. Plan fewer answers, or ask for fewer skills or paths."
             )
+        from scipy.stats import qmc  # which takes half a second
+
         return qmc.Sobol(steps, seed=self.seed).random_base2((self.paths - 1).bit_length()).astype(np.float32)
 
 

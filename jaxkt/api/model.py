@@ -139,6 +139,19 @@ class FittedModel(ABC):
         p = Protocol.of(self.model.default_protocol).predict(self, data, history)
         return answer_table(data, {"p_correct": p, "lower": p * np.nan, "upper": p * np.nan})
 
+    def mastery(self, *_: Any, **__: Any) -> Any:
+        raise InputError(
+            f"{type(self.model.definition).__name__} keeps no state of a student, so it only predicts. "
+            "For mastery, live use, uncertainty or simulation, choose a filter such as kalman."
+        )
+
+    start = cohort = restore = uncertainty = simulate = predictive_check = mastery
+    trajectories = practice_needed = next_items = simulate_tests = mastery
+    abilities = reliability = item_fit = item_information = test_information = mastery
+
+    def parameters(self, by: str | None = None) -> "pl.DataFrame":
+        raise InputError(f"{type(self.model.definition).__name__} has no table of parameters.")
+
     def open(self, data: Any, history: Any = None) -> tuple[Answers, Answers | None]:
         return self.model.open(data), None if history is None else self.model.open(history)
 

@@ -53,9 +53,13 @@ def read_parameters(source: Any, model: Parametric) -> list[Given]:
     ]
     cells = Cells(table, [*keys.values(), *filter(None, [label, item_skills])], dict.fromkeys(numbers))
 
-    def texts(column: str) -> list[str | None]:
+    def texts(column: str) -> list[Any]:
+        """Items alone stay integers, if they are, as they come back from `next_item`."""
         coded = cells.labels(column)
-        known = [*coded.vocabulary.texts, None]
+        known = [
+            *(coded.vocabulary.ids.tolist() if column == keys.get(ITEM) else coded.vocabulary.texts),
+            None,
+        ]
         return [known[code] for code in coded.codes.tolist()]
 
     named = {kind: texts(column) for kind, column in keys.items()}
@@ -74,7 +78,7 @@ def read_parameters(source: Any, model: Parametric) -> list[Given]:
         for row, (key, name, number) in enumerate(zip(ids, labels, found, strict=True)):
             if np.isnan(number):
                 continue
-            if name is None or (keys and not label and not any(key)):
+            if name is None or (keys and not label and set(key) <= {None}):
                 blank = label or next(iter(keys.values()))
                 raise table.error(row, blank, "this is empty, but the row has values. Fill it in.")
             head, bracket, tail = name.partition("[")
@@ -159,7 +163,7 @@ def _coding_of(model: Parametric, entries: Sequence[Given]) -> Coding:
             skills_of.setdefault(ids[ITEM], {}).update(dict.fromkeys([ids[SKILL]] if SKILL in ids else []))
     # Without items, each skill stands in for one.
     stand_ins = all(
-        set(item.split("~~")) == {part for name in names for part in name.split("~~")}
+        set(str(item).split("~~")) == {part for name in names for part in name.split("~~")}
         for item, names in skills_of.items()
     )
     items = None if stand_ins else list(skills_of)

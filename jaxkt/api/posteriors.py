@@ -50,7 +50,10 @@ def posterior(
     how = Sampling(method=method, **settings)
     fitted = model if isinstance(model, FittedModel) else fit(model, train, seed=how.seed, progress=progress)
     if not isinstance(fitted, FittedFilter):
-        raise InputError("Only a filter has a posterior. Choose a model such as bkt, irt or kalman.")
+        raise InputError(
+            f"Only a filter has a posterior, and {type(fitted.model.definition).__name__} keeps no state "
+            "of a student. Choose a model such as bkt, irt or kalman."
+        )
     if not fitted.priors.centre:
         raise InputError("This model was made from given values, and has no prior. Fit it with start= first.")
     fitted, data = fitted.point, fitted.model.read(train)

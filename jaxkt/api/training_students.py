@@ -23,10 +23,11 @@ class TrainingStudents:
 
     @cached_property
     def hashes(self) -> np.ndarray:
-        return self.make_hashes()
+        return np.sort(self.make_hashes())
 
     def count_in(self, data: Responses) -> int:
-        return int(np.isin(self.of(data).hashes, self.hashes).sum())
+        theirs = self.of(data).hashes
+        return int((self.hashes.searchsorted(theirs, "right") - self.hashes.searchsorted(theirs)).sum())
 
 
 def _hashes(ids: np.ndarray) -> np.ndarray:

@@ -12,7 +12,6 @@ from jaxkt.cli.model_options import (
     Out,
     OwnModel,
     Seed,
-    capability,
     given,
     open_model,
     read_for,
@@ -77,7 +76,7 @@ def next_items(
         confidence=confidence,
     )
     fitted = open_model(folder, own_model)
-    table = capability(fitted, "next_items")(*read_for(fitted, reader, data, history), seed=seed, **rules)
+    table = fitted.next_items(*read_for(fitted, reader, data, history), seed=seed, **rules)
     write(table, out)
     for reason, count in table["stopped"].drop_nulls().value_counts(sort=True).rows():
         typer.echo(f"{count:,} student(s) get no item: {reason}.", err=True)

@@ -25,7 +25,6 @@ from jaxkt.cli.model_options import (
     Smoothed,
     Targets,
     allow_local_modules,
-    capability,
     open_for,
     open_model,
     parse_settings,
@@ -153,7 +152,7 @@ def uncertainty(
     """Write each answer's entropy, split into epistemic and aleatoric parts."""
     require_table_path(out, data, history)
     fitted = open_model(folder, own_model)
-    write(capability(fitted, "uncertainty")(*open_for(fitted, reader, data, history)), out)
+    write(fitted.uncertainty(*open_for(fitted, reader, data, history)), out)
 
 
 @with_data_options
@@ -179,7 +178,7 @@ def mastery(
     fitted = open_model(folder, own_model)
     answers, earlier = open_for(fitted, reader, data, history)
     view = {"skills": only, "smoothed": smoothed, "after_days": after_days, "mastered_at": mastered_at}
-    write(capability(fitted, "mastery")(answers, earlier, every_step=every_step, **view), out)
+    write(fitted.mastery(answers, earlier, every_step=every_step, **view), out)
     print_audit(fitted, answers)
 
 
@@ -192,4 +191,4 @@ def parameters(
 ) -> None:
     """Write a saved model's parameters, under your own ids."""
     require_table_path(out, data)
-    write(capability(open_model(folder, own_model), "parameters")(by), out)
+    write(open_model(folder, own_model).parameters(by), out)

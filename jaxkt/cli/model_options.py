@@ -91,13 +91,6 @@ def require_table_path(out: Path, *inputs: Path | None) -> None:
         raise InputError(f"--out {out} would overwrite the data that is being read. Choose another file.")
 
 
-def capability(fitted: Any, name: str) -> Any:
-    if not hasattr(fitted, name):
-        kind = type(fitted.model.definition).__name__
-        raise InputError(f"{kind} has no table of {name.replace('_', ' ')}. Use predict or evaluate.")
-    return getattr(fitted, name)
-
-
 def write(table: Any, out: Path) -> None:
     import polars as pl
 

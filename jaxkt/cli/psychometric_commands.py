@@ -11,7 +11,6 @@ from jaxkt.cli.model_options import (
     History,
     Out,
     OwnModel,
-    capability,
     open_for,
     open_model,
     read_for,
@@ -36,7 +35,7 @@ def abilities(
     require_table_path(out, data, history)
     fitted = open_model(folder, own_model)
     answers, earlier = open_for(fitted, reader, data, history)
-    table = capability(fitted, "abilities")(answers, earlier)
+    table = fitted.abilities(answers, earlier)
     write(table, out)
     print_audit(fitted, answers)
     if answers.n_students > 1:
@@ -51,7 +50,7 @@ def item_fit(folder: Folder, data: Data, out: Out, reader: Reader, own_model: Ow
     require_table_path(out, data)
     fitted = open_model(folder, own_model)
     (answers,) = read_for(fitted, reader, data)
-    write(capability(fitted, "item_fit")(answers), out)
+    write(fitted.item_fit(answers), out)
     print_audit(fitted, answers)
 
 
@@ -63,7 +62,5 @@ def information(
 ) -> None:
     """Write the test's information at abilities from -4 to 4."""
     require_table_path(out)
-    write(
-        capability(open_model(folder, own_model), "item_information" if by_item else "test_information")(),
-        out,
-    )
+    fitted = open_model(folder, own_model)
+    write(fitted.item_information() if by_item else fitted.test_information(), out)

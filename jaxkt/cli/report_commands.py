@@ -14,12 +14,14 @@ from jaxkt.cli.model_options import (
     Out,
     OwnModel,
     Seed,
+    allow_local_modules,
     given,
     open_model,
     read_for,
     require_table_path,
     write,
 )
+from jaxkt.errors import InputError
 
 By = Annotated[str, typer.Option(metavar="GROUP", help="A student group, such as gender.")]
 Reference = Annotated[
@@ -37,24 +39,40 @@ def register(app: typer.Typer) -> None:
 
 @with_data_options
 def report(
-    folder: Folder,
-    data: Data,
+    folder: Annotated[
+        Path, typer.Argument(metavar="[DIR]", help="A saved model; without one, bkt is fitted.")
+    ],
     out: Annotated[Path, typer.Option(metavar="FILE.html", help="Where to write the page.")],
     reader: Reader,
+    data: Annotated[Path | None, typer.Argument(metavar="DATA", help="A file of answers.")] = None,
     by: Annotated[
         list[str] | None, typer.Option(metavar="GROUP", help="Check fairness by this; repeatable.")
     ] = None,
     unknown: Unknown = None,
     mastered_at: MasteredAt = None,
     title: Annotated[str | None, typer.Option(metavar="TEXT", help="The page's heading.")] = None,
-    own_model: OwnModel = None,
+    own_model: Annotated[
+        str | None,
+        typer.Option(
+            "--model", metavar="NAME", help="The model to fit, or the code of a saved filter of your own."
+        ),
+    ] = None,
 ) -> None:
     """Write a page for teachers: who knows what, who needs help, and how far to trust the model."""
     from jaxkt.reporting import pages
 
     pages.require_page_path(out)
-    fitted = open_model(folder, own_model)
-    (answers,) = read_for(fitted, reader, data)
+    if data is None:
+        from jaxkt.api import registry, storage, training
+
+        if (folder / storage.MODEL.manifest).is_file():
+            raise InputError(f"{folder} is a saved model. Give the answers too: jaxkt report DIR DATA.")
+        allow_local_modules(own_model)
+        model = registry.build(own_model or "bkt")
+        fitted = training.fit(model, answers := reader.whole(folder, model.needed_columns))
+    else:
+        fitted = open_model(folder, own_model)
+        (answers,) = read_for(fitted, reader, data)
     pages.report(fitted, answers, out, **given(by=by, unknown=unknown, mastered_at=mastered_at, title=title))
     typer.echo(f"Wrote the report to {out}.", err=True)
 

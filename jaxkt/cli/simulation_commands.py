@@ -11,7 +11,6 @@ from jaxkt.cli.model_options import (
     OwnModel,
     Seed,
     Settings,
-    capability,
     open_model,
     parse_settings,
     require_table_path,
@@ -59,7 +58,7 @@ def simulate(
     chosen = parse_settings(settings) | ({} if students is None else {"students": str(students)})
     if kind not in SIMULATORS:
         sizes = converted_settings(SavedModel, chosen)
-        data = capability(open_model(Path(kind), own_model), "simulate")(**sizes, seed=seed)
+        data = open_model(Path(kind), own_model).simulate(**sizes, seed=seed)
         data.write(out)
         typer.echo(f"Wrote {len(data):,} answers to {out}.", err=True)
         return

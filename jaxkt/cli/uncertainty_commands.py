@@ -17,7 +17,6 @@ from jaxkt.cli.model_options import (
     Quiet,
     Seed,
     Smoothed,
-    capability,
     given,
     open_for,
     open_model,
@@ -93,9 +92,7 @@ def check(
     require_table_path(out, data)
     fitted = open_model(folder, own_model)
     write(
-        capability(fitted, "predictive_check")(
-            *read_for(fitted, reader, data), replicates=replicates, seed=seed
-        ),
+        fitted.predictive_check(*read_for(fitted, reader, data), replicates=replicates, seed=seed),
         out,
     )
 
@@ -117,7 +114,7 @@ def trajectories(
     fitted = open_model(folder, own_model)
     answers = open_for(fitted, reader, data, history)
     write(
-        capability(fitted, "trajectories")(*answers, skills=only, smoothed=smoothed, mastered_at=mastered_at),
+        fitted.trajectories(*answers, skills=only, smoothed=smoothed, mastered_at=mastered_at),
         out,
     )
 
@@ -142,8 +139,6 @@ def practice(
         given(mastered_at=mastered_at, confidence=confidence, most=most),
     )
     write(
-        capability(fitted, "practice_needed")(
-            *read_for(fitted, reader, data), skills=only, seed=seed, **settings
-        ),
+        fitted.practice_needed(*read_for(fitted, reader, data), skills=only, seed=seed, **settings),
         out,
     )

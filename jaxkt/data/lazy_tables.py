@@ -20,7 +20,9 @@ def by_bucket(frames: Iterable[pl.DataFrame]) -> Lazy[pl.DataFrame]:
         for (number,), piece in frame.partition_by(BUCKET, as_dict=True, include_key=False).items()
     )
     found = list(dealt(pieces).values())
-    return Lazy(len(found), lambda index: pl.concat(map(pl.read_ipc, found[index]), how="vertical_relaxed"))
+    return Lazy(
+        len(found), lambda index: pl.concat(map(pl.read_parquet, found[index]), how="vertical_relaxed")
+    )
 
 
 def in_order(frames: Iterable[pl.DataFrame], places: int, buckets: int) -> pl.LazyFrame:
@@ -31,11 +33,11 @@ def in_order(frames: Iterable[pl.DataFrame], places: int, buckets: int) -> pl.La
 
 
 def on_disk(frames: Iterable[pl.DataFrame]) -> pl.LazyFrame:
-    return _scanned(spilled(map(_packed, frames)).mapped(pl.read_ipc))
+    return _scanned(spilled(map(_packed, frames)).mapped(pl.read_parquet))
 
 
 def _packed(frame: pl.DataFrame) -> bytes:
-    frame.write_ipc(buffer := BytesIO(), compression="lz4")
+    frame.write_parquet(buffer := BytesIO(), compression="lz4", statistics=False)
     return buffer.getvalue()
 
 

@@ -1,7 +1,6 @@
 """Metrics of predictions, and their bootstrap over students."""
 
-from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,26 +32,33 @@ def equal_bins(p: np.ndarray, count: int) -> np.ndarray:
     return np.minimum((p * count).astype(np.int64), count - 1)
 
 
+class Resamples(NamedTuple):
+    """The sorted codes of the students, each one's block, and `[1 + resamples, blocks]` counts of those."""
+
+    students: np.ndarray
+    block: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, students: np.ndarray, seed: int) -> "Resamples":
+        rng, blocks = np.random.default_rng(seed), min(len(students), MOST_BLOCKS)
+        block = rng.permutation(len(students)) % blocks
+        draws = rng.multinomial(blocks, np.full(blocks, 1 / blocks), REPLICATES)
+        return cls(students, block, np.vstack([np.ones(blocks), draws if blocks > 1 else draws[:0]]))
+
+
 class Bootstrap:
     """One fixed set of resamples of the students. Models scored with the same one are paired."""
 
-    def __init__(self, student: np.ndarray, correct: np.ndarray, seed: int = 0, among: Any = None) -> None:
+    def __init__(self, student: np.ndarray, correct: np.ndarray, seed: "int | Resamples" = 0) -> None:
         """`student` is sorted, and has one entry for each scored answer.
 
-        Where these are only some of the answers, `among` has the sorted codes of all students scored.
+        Where these are only some of the answers, the `Resamples` of all students stand in for the seed.
         """
-        self._rng, opens = np.random.default_rng(seed), np.diff(student, prepend=student[0] - 1) != 0
-        among = student[opens] if among is None else among
-        self.students, self.correct = len(among), correct
-        self.blocks = min(self.students, MOST_BLOCKS)
-        blocks = self._rng.permutation(self.students) % self.blocks
-        self.block = blocks[among.searchsorted(student[opens])][np.cumsum(opens) - 1]
-
-    @cached_property
-    def weights(self) -> np.ndarray:
-        """`[1 + resamples, blocks]`: how often each block counts."""
-        draws = self._rng.multinomial(self.blocks, np.full(self.blocks, 1 / self.blocks), REPLICATES)
-        return np.vstack([np.ones(self.blocks), draws if self.blocks > 1 else draws[:0]])
+        opens = np.diff(student, prepend=student[0] - 1) != 0
+        resamples = seed if isinstance(seed, Resamples) else Resamples.of(student[opens], seed)
+        self.correct, self.weights, self.blocks = correct, resamples.weights, resamples.weights.shape[1]
+        self.block = resamples.block[resamples.students.searchsorted(student[opens])][np.cumsum(opens) - 1]
 
     def metrics(self, p: np.ndarray) -> dict[str, np.ndarray]:
         """For each metric, its value on the students as they are, followed by that on each resample."""
@@ -97,7 +103,7 @@ class Tally:
     def add(self, bootstrap: Bootstrap, p: np.ndarray) -> None:
         correct, right = bootstrap.correct, bootstrap.correct > 0
         if not self._sums[0].ndim:
-            self._bootstrap = bootstrap
+            self._weights = bootstrap.weights
             # Resamples rank by quantile bin, which costs no sort each, and are shifted onto the estimate.
             quantiles = np.sort(p)[np.linspace(0, len(p) - 1, RANK_BINS).astype(np.int64)]
             self._edges = np.union1d(quantiles, np.linspace(0, 1, 0 if self._ranks is None else RANK_BINS))
@@ -118,7 +124,7 @@ class Tally:
 
     def metrics(self) -> dict[str, np.ndarray]:
         """As `Bootstrap.metrics`."""
-        answers, *plain, gaps, ranks = (self._bootstrap.weights @ sums for sums in self._sums)
+        answers, *plain, gaps, ranks = (self._weights @ sums for sums in self._sums)
         binned = _binned_auc(ranks[:, 0::2], ranks[:, 1::2])
         estimate = self._exact_auc if self._ranks is None else _binned_auc(*self._ranks.counts)
         means = [np.abs(sums).sum(axis=1) / answers[:, 0] for sums in (*plain, gaps)]

@@ -9,7 +9,7 @@ import numpy as np
 from jaxkt.data.answers import Answers
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
-from jaxkt.evaluation.metrics import METRICS, Bootstrap, Tally, with_interval
+from jaxkt.evaluation.metrics import METRICS, Bootstrap, Resamples, Tally, with_interval
 from jaxkt.evaluation.protocols import Protocol
 
 COMPARED = ("auc", "log_loss", "accuracy")
@@ -84,6 +84,7 @@ def score_parts(
     )
     if not len(students):
         raise InputError(NOTHING_TO_SCORE)
+    resamples = Resamples.of(students, seed)
     tallies: dict[str, list[Tally]] = {}
     hard: dict[str, bool] = {}
     ceiling: Tally | None = Tally(whole)
@@ -92,7 +93,7 @@ def score_parts(
         rows, blank = scored_rows(part, protocol), blank + int((part.correct == BLANK).sum())
         if not rows.any():
             continue
-        bootstrap = Bootstrap(part.student[rows], part.correct[rows], seed, students)
+        bootstrap = Bootstrap(part.student[rows], part.correct[rows], resamples)
         outcomes += np.bincount(bootstrap.correct, minlength=2)
         for name, given in predictions.items():
             by_seed = np.atleast_2d(given)

@@ -84,7 +84,7 @@ def with_forgetting(model: Filter, half_life: float = 30.0, unit: str = "steps")
 
 def faded(state: Any, kept: Array, prior: Any) -> Any:
     def fade(part: Any, start: Any) -> Any:
-        if _is_belief(part):
+        if _fades_itself(part):
             return part.faded(kept, start)
         if not jnp.issubdtype(jnp.result_type(part), jnp.floating):
             return part
@@ -93,8 +93,8 @@ def faded(state: Any, kept: Array, prior: Any) -> Any:
         now, limit = jnp.where(usable, part, 0), jnp.where(usable, start, 0)
         return jnp.where(usable, limit + kept * (now - limit), part)
 
-    return jax.tree.map(fade, state, prior, is_leaf=_is_belief)
+    return jax.tree.map(fade, state, prior, is_leaf=_fades_itself)
 
 
-def _is_belief(part: Any) -> bool:
+def _fades_itself(part: Any) -> bool:
     return hasattr(part, "faded")

@@ -85,3 +85,10 @@ def test_times_are_needed_only_by_models_that_use_them():
         student.update("q0", True, time="2026-01-01")
     with pytest.raises(jaxkt.InputError, match="no times"):
         timed.predict(learners())
+
+
+def test_a_student_who_joins_later_starts_from_the_prior_and_changes_no_parameter(fitted):
+    before, newcomer = fitted.parameters(), table([("new", "q1", "B", right) for right in (1, 1, 0, 1)])
+    p = fitted.predict(newcomer)
+    assert p[0] == pytest.approx(fitted.start().predict("q1"), abs=1e-6)
+    assert np.sign(np.diff(p)).tolist() == [1, 1, -1] and fitted.parameters().equals(before)

@@ -32,7 +32,8 @@ def test_a_loaded_model_is_whole(fitted, folder, tmp_path):
 
 
 def test_damage_to_any_file_is_noticed(folder):
-    files = [path for path in folder.rglob("*") if path.is_file()]
+    files = [path for path in folder.rglob("*") if path.is_file() and path.stat().st_size]
+    assert not any(folder.parent.name.encode() in path.read_bytes() for path in files)
     assert len(files) > 3
     for path in files:
         whole = path.read_bytes()

@@ -34,7 +34,10 @@ def test_full_batch_fitters_give_the_same_answer(model, options, monkeypatch):
     monkeypatch.setattr(scoring, "LEAST_SAMPLE", 10)
     ours, theirs = (fit(model, data, **options) for data in (STREAM, WHOLE))
     assert len(STREAM.parts) > 3 and ours.summary.answers == theirs.summary.answers
-    assert_frame_equal(ours.parameters(), theirs.parameters(), abs_tol=2e-4, rel_tol=1e-3)
+    assert ours.summary.log_likelihood == pytest.approx(theirs.summary.log_likelihood, rel=1e-5)
+    # L-BFGS magnifies rounding, and stops anywhere within its tolerance.
+    tolerance = 2e-3 if ours.summary.method == "L-BFGS" else 2e-5
+    assert_frame_equal(ours.parameters(), theirs.parameters(), abs_tol=tolerance, rel_tol=tolerance)
 
 
 def test_an_epoch_of_minibatches_has_every_answer_and_no_foreign_state(bkt):

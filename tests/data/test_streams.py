@@ -173,3 +173,10 @@ def test_a_full_disk_is_named(save, monkeypatch):
     )
     with pytest.raises(InputError, match=r"No space left.*TMPDIR"):
         read(path, stream=True)
+
+
+def test_one_file_a_student_with_one_history_far_longer(tmp_path):
+    for student, length in enumerate([5000] + [10] * 200):
+        (tmp_path / f"{student}.csv").write_text("student,item,correct\n" + f"s{student},q,1\n" * length)
+    data = read(tmp_path)
+    assert (len(data), data.n_students, data.lengths.max()) == (7000, 201, 5000)

@@ -12,6 +12,7 @@ from jaxkt.filtering.constraints import Interval
 from jaxkt.filtering.parametric import Minibatches
 from jaxkt.fitting import scoring
 from jaxkt.simulation import BKTStudents
+from tests.fitting.test_checkpoints import Stochastic
 from tests.helpers import fit, learners, sigmoid, table
 
 MODELS = ["elo", "bkt", "irt", "lens"]
@@ -145,3 +146,11 @@ def test_a_learned_prior_finds_how_far_items_differ(spread):
 
     best = max(np.geomspace(0.1, 3, 100), key=marginal_likelihood)
     assert fit(Items(), data).summary.prior_sds["ease"] == pytest.approx(best, rel=0.15)
+
+
+def test_the_same_students_score_the_same_for_validation_and_as_a_test(monkeypatch):
+    losses, (train, valid) = [], learners().split(0.3)
+    monkeypatch.setattr("jaxkt.api.filter_model.report_progress", lambda _, loss: losses.append(loss))
+    scores = jaxkt.evaluate(fit(Stochastic(), train, valid=valid), valid)
+    assert scores.log_loss == pytest.approx(min(losses), abs=1e-6)
+    assert (scores.protocol, scores.answers) == ("next", len(valid))

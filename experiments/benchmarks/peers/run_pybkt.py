@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pandas as pd
-from pyBKT.models import Model
+from pyBKT.models import Model, Roster
 from sklearn.metrics import log_loss, roc_auc_score
 
 
@@ -37,6 +37,17 @@ job = json.loads(sys.argv[1])
 # Only the C++ build has this module.
 assert bool(importlib.util.find_spec("pyBKT.fit.E_step")) != sys.prefix.endswith("-python"), "the wrong build"
 train = table(job["train"])
+if "roster" in job:
+    model, skills, seconds = Model(seed=0, num_fits=1), train.skill_name.unique().tolist()[:10], []
+    model.fit(data=train[train.skill_name.isin(skills)])
+    roster = Roster(students=list(range(100)), skills=skills, model=model)
+    for turn in range(job["roster"]):
+        answer = skills[turn % 10], turn % 97, int(turn % 3 > 0)
+        start = time.perf_counter()
+        roster.update_state(*answer)
+        seconds.append(time.perf_counter() - start)
+    print(json.dumps({"seconds": np.median(seconds)}))
+    sys.exit()
 if "draws" in job:
     model, seconds = Model(seed=0, num_fits=1), []
     model.fit(data=train.head(20_000))

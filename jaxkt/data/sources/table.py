@@ -38,6 +38,7 @@ class Table:
         head: the first rows, as text.
         query: runs a job on the cells, and gives its result. The job may be run twice.
         rough_height: the number of rows, if it can be told without reading them.
+        scan_alike: for plain text, the cells of several files that have the same header as this one.
         first_row: the number by which the user knows the first data row.
         escaped: an apostrophe before a formula sign is a guard for spreadsheets, not part of the text.
         source_rows: for a table made from another, the row there of each row here.
@@ -57,6 +58,7 @@ class Table:
     points_may_group: bool = False
     locate: Callable[[int], str] | None = None
     rough_height: int | None = None
+    scan_alike: Callable[[list[Path]], pl.LazyFrame] | None = None
     columns: list[str] = field(init=False)
     places: dict[str, int] = field(init=False)
 

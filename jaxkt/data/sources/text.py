@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -49,9 +49,9 @@ class TextFile:
         """The file's lines, with their ends. Failures to read them become `InputError`."""
         field_limit = csv.field_size_limit(MOST_LINE_CHARACTERS)
         try:
-            with self._bytes() as stream:
-                encoding = "utf-8-sig" if self._is_utf8 else self.encoding
-                yield self._bounded(io.TextIOWrapper(stream, encoding, errors, newline=""))
+            encoding = "utf-8-sig" if self._is_utf8 else self.encoding
+            with self._bytes() as stream, io.TextIOWrapper(stream, encoding, errors, newline="") as text:
+                yield self._bounded(text)
         except UnicodeError as error:
             raise self._wrong_encoding(str(error)) from error
         finally:
@@ -121,7 +121,7 @@ class TextFile:
         width = len(top[header]) if header >= 0 else max(map(len, top))
         tidied: list[IO[bytes]] = []
 
-        def scan(source: Path | IO[bytes], separator: str, skip: int) -> pl.LazyFrame:
+        def scan(source: Path | list[Path] | IO[bytes], separator: str, skip: int) -> pl.LazyFrame:
             cells = pl.scan_csv(
                 source,
                 has_header=False,
@@ -150,7 +150,9 @@ class TextFile:
 
         table = text_table(str(self.path), self.path, top, header, width, query)
         rows = self._rough_size * len(self.first_lines) // sum(map(len, self.first_lines))
-        return replace(table, points_may_group=self.delimiter != ",", rough_height=rows)
+        plain = header == 0 and not self.zipped and self._is_regular(top[:1])
+        alike = partial(scan, separator=self.delimiter, skip=1) if plain else None
+        return replace(table, points_may_group=self.delimiter != ",", rough_height=rows, scan_alike=alike)
 
     @property
     def _rough_size(self) -> int:

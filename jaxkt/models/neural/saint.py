@@ -46,6 +46,8 @@ class SAINT(Attentive):
         super().__post_init__()
         require_positive(self, "item_sd")
 
+    blocks: int = 2  # one cannot look up earlier outcomes by skill
+
     @property
     def network(self) -> Network:
         return Network(Layers, (self.width, self.heads, self.blocks))
