@@ -35,7 +35,17 @@ INTERNAL = {
     "with_arrays",
     "part_sizes",
 }
-INTERNAL |= {"of", "fingerprint", "export", "read", "open", "present", "values_an_item", "fit_counts"}
+INTERNAL |= {
+    "of",
+    "fingerprint",
+    "export",
+    "read",
+    "open",
+    "present",
+    "values_an_item",
+    "fit_counts",
+    "would_say",
+}
 
 
 def sections():

@@ -1,6 +1,7 @@
 import os
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -16,11 +17,33 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
-    os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(1 << 32)  # with a limit, JAX locks the folder
-    from jaxkt.filtering.compiling import QUICK_COMPILE
 
-    # Tests that start a process of their own still get the code that users do.
-    QUICK_COMPILE["xla_backend_optimization_level"] = 0
+
+@pytest.fixture(scope="session", autouse=True)
+def compiling_mode():
+    """Most tests spend far longer compiling than running, so they compile without optimising."""
+    import jax
+
+    from jaxkt.filtering import compiling
+
+    mode, as_for_users = SimpleNamespace(optimised=False), compiling.jitted
+
+    def jitted(function, **options):
+        hasty = compiling.QUICK_COMPILE | {"xla_backend_optimization_level": 0}
+        programs = jax.jit(function, compiler_options=hasty, **options), as_for_users(function, **options)
+        return lambda *inputs: programs[mode.optimised](*inputs)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if jax.default_backend() == "cpu":
+            patch.setattr(compiling, "jitted", jitted)
+        yield mode
+
+
+@pytest.fixture(autouse=True)
+def compiled_as_marked(request, compiling_mode):
+    compiling_mode.optimised = request.node.get_closest_marker("optimised") is not None
+    yield
+    compiling_mode.optimised = False
 
 
 @pytest.fixture(scope="session")

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from jaxkt.api.fitted_filter import FittedFilter
 
 
+ANSWERS_A_BATCH = 100_000
+
+
 class Cohort:
     """Live students by id, from a fitted filter's `cohort`. It changes in place, and threads may share it."""
 
@@ -37,7 +40,12 @@ class Cohort:
     def begin(cls, fitted: "FittedFilter", history: Any) -> "Cohort":
         cohort = cls(States(fitted))
         for part in () if history is None else fitted.model.open(history).parts:
-            cohort.update(part)
+            # A batch holds a state for each of its answers, so it takes only some of the students.
+            starts = np.unique(
+                part.starts[part.starts.searchsorted(range(0, len(part), ANSWERS_A_BATCH), "right") - 1]
+            )
+            for rows in np.split(np.arange(len(part)), starts[1:]):
+                cohort.update(part.take(rows))
         return cohort
 
     def __repr__(self) -> str:

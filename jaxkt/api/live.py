@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -22,7 +22,7 @@ from jaxkt.filtering.driver import Carry, Emit, emit_probability
 from jaxkt.filtering.lookup import Events
 from jaxkt.filtering.packing import padded
 from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM
-from jaxkt.filtering.probing import probe
+from jaxkt.filtering.probing import ask, probe
 from jaxkt.filtering.running import states_after
 from jaxkt.filtering.stepping import Rows, Stepper
 
@@ -240,6 +240,12 @@ class Student:
         model, params, table = self.fitted.filter, self.fitted.device_params, self.coding.device_table
         emitted = probe(model, emit, params, table, *lane, padded(rows), padded(combinations))
         return jax.tree.map(lambda values: np.asarray(values)[0, : len(rows)], emitted)
+
+    def would_say(self, emit: Emit) -> Any:
+        """The shapes of what `emit` says, which take no compiling."""
+        model, params, table = self.fitted.filter, self.fitted.device_params, self.coding.device_table
+        lane, question = (self.carry, self.last), np.zeros((2, 1), np.int32)
+        return jax.eval_shape(partial(ask, model, emit), params, table, *lane, *question)
 
     def _context(self, time: Any, step: Any, columns: Mapping[str, Any]) -> Events:
         last, names = self.last, self.stepper.controls

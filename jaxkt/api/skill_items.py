@@ -69,7 +69,8 @@ def skill_items(
     """A skill's trained items, or an unseen one if it has none. Of many, a sample spread over difficulty."""
     bank, unseen = coding.bank, coding.sizes[ITEM]
     item, combination = coding.questions(np.flatnonzero(coding.item_rows[:-1] < unseen))
-    ease = fitted.point.start().ask(emit_probability, item, combination)
+    alike = fitted.filter.combines_skills and not fitted.values_an_item and coding.table.features is None
+    ease = 0 * item if alike else fitted.point.start().ask(emit_probability, item, combination)
     every = np.arange(len(bank.combinations), dtype=np.int32)
     item, combination = np.append(item, np.full_like(every, unseen)), np.append(combination, every)
     candidate, place = np.nonzero(bank.combination_skills[combination] >= 0)
@@ -81,7 +82,6 @@ def skill_items(
     candidate, skill, place = candidate[usable], skill[usable], place[usable]
     order = np.lexsort([np.append(ease, 0 * every)[candidate], skill])
     listed, first, count = np.unique(skill[order], return_index=True, return_counts=True)
-    alike = fitted.filter.combines_skills and not fitted.values_an_item and coding.table.features is None
     size = np.minimum(count, 1 if alike else most)
     starts = np.cumsum(size) - size
     rank = np.arange(size.sum()) - np.repeat(starts, size)

@@ -1,5 +1,6 @@
 """The `jaxkt` command."""
 
+import gc
 import os
 import sys
 import warnings
@@ -84,4 +85,9 @@ def _cache_compiled_code() -> None:
 
 def main() -> None:
     _cache_compiled_code()
-    run(app)
+    # Importing JAX makes very many objects that last, which a short run need not search for garbage.
+    gc.set_threshold(100_000)
+    try:
+        run(app)
+    finally:
+        gc.freeze()

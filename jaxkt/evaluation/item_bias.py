@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc
-from scipy.stats import false_discovery_control
 
 from jaxkt.data.responses import Responses
 from jaxkt.evaluation.groups import FEWEST_STUDENTS, Groups
@@ -43,6 +42,8 @@ def bias_columns(data: Responses, scores: np.ndarray, groups: Groups) -> Iterato
             figures["p_value"] < LEVEL,
             np.abs(figures["delta"]),
         )
+        from scipy.stats import false_discovery_control  # which takes half a second
+
         q_value[usable] = false_discovery_control(figures["p_value"][usable])
         large = (size >= 1.5) & (size - 1.645 * figures["delta_se"] > 1)
         yield {

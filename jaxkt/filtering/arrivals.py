@@ -1,7 +1,7 @@
 """The driver's step for a batch of answers by any students, given only the stored rows that they touch.
 
 Each answer starts from the rows that an earlier one left, or else from its own. Answers run in rounds, in
-which no student comes twice. One compiled program serves batches of any size and any makeup.
+which no student comes twice. One compiled program serves batches of any size.
 """
 
 from collections.abc import Callable
@@ -22,6 +22,7 @@ from jaxkt.filtering.params import Params
 from jaxkt.filtering.stepping import Forms, Rows, stepped
 
 ANSWERS_A_CALL, WORDS_A_CALL, TURNS_A_FULL_CALL = 1 << 14, 1 << 19, 64
+MANY_ROUNDS, NARROW_LANES = 2000, 4
 
 
 def absorb_all(
@@ -43,7 +44,9 @@ def absorb_all(
     count, width = rows.skills.shape[:2]
     room = WORDS_A_CALL // (forms.student.size + width * forms.skill.size)
     size = Devices.local().width << max(min(ANSWERS_A_CALL, room), 1).bit_length() - 1
-    lanes, p = max(size // TURNS_A_FULL_CALL, 1), np.empty(count)
+    # A few long histories would leave most lanes empty, and are worth a program of their own.
+    narrow = rounds[-1] > max(MANY_ROUNDS, count // NARROW_LANES)
+    lanes, p = NARROW_LANES if narrow else max(size // TURNS_A_FULL_CALL, 1), np.empty(count)
 
     def padded(column: np.ndarray) -> np.ndarray:
         whole = np.zeros((size + lanes, *column.shape[1:]), column.dtype)

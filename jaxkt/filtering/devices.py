@@ -57,9 +57,12 @@ class Devices:
     def copied(self, tree: Any) -> Any:
         return self._put(tree, PartitionSpec())
 
-    def split(self, lanes: Any) -> Any:
-        """For arrays with lanes on their first axis."""
-        return self._put(lanes, PartitionSpec(AXIS))
+    def split(self, tree: Any, lanes: int) -> Any:
+        """The first `lanes` of each array, and as many more as `evened` adds to a batch."""
+        wanted = range(lanes + -lanes % len(self.members))
+        return self._put(
+            jax.tree.map(lambda own: own.take(wanted, axis=0, mode="clip"), tree), PartitionSpec(AXIS)
+        )
 
     def evened(self, events: Events) -> Events:
         """`[steps, lanes]` events, followed by as many blank lanes as give each device the same number."""

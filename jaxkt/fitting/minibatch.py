@@ -95,7 +95,7 @@ def fit_by_minibatches(
     interval, last = int(np.clip(an_epoch / 2, 10, 200)), max(round(epochs * an_epoch), 1)
     run = context.journal.begin(_fresh(context, feed, space, table))
     trainer = devices.copied(run.trainer._replace(carry=None))._replace(
-        carry=devices.split(run.trainer.carry)
+        carry=devices.split(run.trainer.carry, feed.lanes)
     )
     scalars = np.array([feed.answers, feed.cells, settings.learning_rate], np.float32)
     constants, steering = devices.copied(((space, table), (scalars, np.array([0, context.seed], np.uint32))))
@@ -134,7 +134,7 @@ def _fresh(context: Context, feed: Feed, space: Space, table: SkillTable) -> _Ru
         lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(_DIRECTION.init, raw)
     )
     if isinstance(feed.model, Filter):
-        lanes = context.devices.evened(gather(feed.parts[0], np.zeros((1, feed.lanes), int)))
+        lanes = gather(feed.parts[0], np.zeros((1, feed.lanes), int))
         carry = blank_lanes(feed.model, space.start, table, lanes)
     trainer = Trainer(raw, jax.tree.map(np.copy, raw), optimiser, carry, np.int32(0), priors)
     # While histories are cut shorter than the gradients reach, the loss on whole ones says little.

@@ -96,9 +96,10 @@ class ClassReport:
         return table.sort(findings.HELP, "mean", descending=[True, False], maintain_order=True)
 
     @cached_property
-    def listed(self) -> dict[str, Any]:
+    def listed(self) -> dict[str, Any] | None:
         """For the page's script. The limits keep the file small, and favour those who need help."""
-        assert self.standings is not None
+        if self.standings is None:
+            return None
         shown = self.students.filter(pl.col("skills").cum_sum() <= MOST_STANDINGS)
         traced = shown.filter((pl.col("answers").cum_sum() <= MOST_POINTS) & self.has_order)["student"]
         rows = self.standings.join(

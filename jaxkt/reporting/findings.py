@@ -21,8 +21,7 @@ STUDENTS_TO_JUDGE_AN_ITEM, STUDENTS_A_POINT, LONGEST_CURVE = 20, 10, 20
 
 def mastery_kind(model: Any) -> str:
     """Whether a model has its "own" notion of mastery, or a belief by which to judge a "level", or "none"."""
-    student = model.start()
-    described = student.ask(emit_mastery, *np.zeros((2, 1), np.int32))
+    described = model.start().would_say(emit_mastery)
     return "own" if "p_mastered" in described else "level" if "lower" in described else "none"
 
 

@@ -2,24 +2,21 @@
 
 import base64
 import hashlib
+import importlib
 import io
 import os
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import jinja2
-import matplotlib
 import polars as pl
-from markupsafe import Markup
-from matplotlib.figure import Figure
 
 from jaxkt.api.forecasting import MASTERED_AT
 from jaxkt.api.model import FittedModel
 from jaxkt.atomic import atomic_path
 from jaxkt.errors import InputError
-from jaxkt.reporting import plots
 from jaxkt.reporting.class_report import ClassReport
 from jaxkt.reporting.tables import comparison_cells
 
@@ -46,12 +43,14 @@ def report(
     require_page_path(out)
     if not isinstance(model, FittedModel):
         raise InputError(f"Cannot report on {model!r}, which is not fitted. Pass the result of jaxkt.fit.")
-    _write(
-        "class.html",
-        out,
-        title=title,
-        report=ClassReport(model, model.model.read(data), by, unknown, mastered_at),
-    )
+    content = ClassReport(model, model.model.read(data), by, unknown, mastered_at)
+    # Compiling leaves Python free, and Matplotlib takes as long to import.
+    with ThreadPoolExecutor(2) as pool:
+        working = [pool.submit(getattr, content, part) for part in ("scored", "listed")]
+        importlib.import_module("jaxkt.reporting.plots")
+        for part in working:
+            part.result()
+    _write("class.html", out, title=title, report=content)
 
 
 def report_comparison(
@@ -81,6 +80,11 @@ def require_page_path(out: Destination) -> None:
 
 
 def _write(template: str, out: Destination, **content: Any) -> None:
+    import jinja2
+    from markupsafe import Markup
+
+    from jaxkt.reporting import plots
+
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -99,8 +103,10 @@ def _write(template: str, out: Destination, **content: Any) -> None:
         scratch.write_text(page, encoding="utf-8", newline="\n")
 
 
-def _picture(figure: Figure) -> str:
+def _picture(figure: Any) -> str:
     """As an image, an SVG runs no script. Its text is left to the browser, which has more fonts."""
+    import matplotlib
+
     drawn = io.BytesIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "jaxkt"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")

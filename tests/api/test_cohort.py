@@ -53,9 +53,14 @@ def test_a_batch_larger_than_one_call(timed, monkeypatch):
     np.testing.assert_allclose(timed.cohort().update(shuffled), timed.predict(shuffled), atol=1e-6)
 
 
+def test_a_history_is_taken_in_pieces_and_may_be_long(bkt, monkeypatch):
+    monkeypatch.setattr("jaxkt.api.cohort.ANSWERS_A_BATCH", 100)
+    for data in (DATA, learners(students=2, answers=2500)):
+        assert_frame_equal(bkt.cohort(data).mastery(), bkt.mastery(data), abs_tol=1e-6)
+
+
 def test_it_says_what_the_model_and_a_live_student_say(bkt):
     cohort, alone = bkt.cohort(DATA), bkt.start(DATA.take(DATA.student == 7))
-    assert_frame_equal(cohort.mastery(), bkt.mastery(DATA), abs_tol=1e-6)
     assert (len(cohort), cohort["7"].answers, cohort[7.0].answered) == (60, 30, alone.answered)
     expected = [*alone.predict(["q1", "q1", "new"]), bkt.start().predict("q2")]
     np.testing.assert_allclose(

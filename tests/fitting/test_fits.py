@@ -29,15 +29,21 @@ def test_tiny_data_fits_the_same_twice_and_says_it_is_too_few(model):
     assert first.fingerprint == fit(model, table(ONE_STUDENT)).fingerprint
 
 
+def fingerprints(seed):
+    """DKT draws its start, its held-out students, its order and its dropout."""
+    return [
+        fit(model, learners(), seed=seed).fingerprint for model in ("bkt", jaxkt.DKT(width=8, max_epochs=2))
+    ]
+
+
+@pytest.mark.optimised
 def test_a_new_process_gives_the_same_fit_and_another_seed_does_not():
-    script = (
-        "from tests.helpers import *; print(*(fit(name, learners()).fingerprint for name in ('bkt', 'lens')))"
-    )
+    script = "from tests.fitting.test_fits import *; print(*fingerprints(seed=0))"
     printed = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout
-    assert printed.split() == [fit(name, learners()).fingerprint for name in ("bkt", "lens")]
-    assert fit("lens", learners(), seed=1).fingerprint not in printed
+    assert printed.split() == fingerprints(seed=0)
+    assert fingerprints(seed=1)[1] not in printed
 
 
 @pytest.mark.parametrize("model", MODELS)

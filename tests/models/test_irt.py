@@ -251,6 +251,7 @@ def test_exploratory_mirt_recovers_the_slopes_up_to_a_reflection():
     assert fitted.summary.log_likelihood > fit(IRT(shrink=False), data).summary.log_likelihood + 1000
 
 
+@pytest.mark.optimised
 def test_mirt_by_skill_recovers_each_ability_and_their_correlation():
     data, ability, _ = two_abilities(0.5)
     fitted = fit(MIRT(by_skill=True), data)
