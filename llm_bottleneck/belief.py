@@ -94,7 +94,7 @@ def fitted_belief(choice: Any, train: Responses | None, valid: Responses | None,
                 "jaxkt fit DATA --model lbm --set belief=NAME --out DIR, then give DIR as --model."
             )
         choice = fit(choice, train, valid, seed=seed)
-    if not hasattr(choice, "mastery"):
+    if getattr(type(choice), "mastery", FittedModel.mastery) is FittedModel.mastery:
         raise InputError("belief must be a model with a table of mastery, such as bkt, irt or lens.")
     return choice
 

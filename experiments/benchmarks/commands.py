@@ -2,7 +2,7 @@
 
     python experiments/benchmarks/commands.py
 
-A first run starts with an empty cache of compiled code. Each figure is the median of five.
+A first run starts with an empty cache of compiled code. Each figure is the median of three.
 """
 
 import os
@@ -43,5 +43,5 @@ with tempfile.TemporaryDirectory() as folder:
     first_and_later("simulate bkt --students 30 --out class.csv", folder)
     print_header("`jaxkt`", "First run, s", "Later runs, s")
     for command in COMMANDS:
-        medians = np.median([first_and_later(command, folder) for _ in range(5)], axis=0)
+        medians = np.median([first_and_later(command, folder) for _ in range(3)], axis=0)
         print_row(f"`{command}`", *(f"{own:.2f}" for own in medians))

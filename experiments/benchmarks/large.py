@@ -2,7 +2,7 @@
 
     python experiments/benchmarks/large.py FOLDER [--millions 1 10 100] [--models bkt kalman] [--lens]
 
-The logs are simulated and kept in FOLDER; 100 million answers take 3.3 GB there, and 10 GB of TMPDIR.
+The logs are simulated and kept in FOLDER; 100 million answers take 3.3 GB there.
 Each row of the table is a new process with no compilation cache, which streams at every size.
 """
 

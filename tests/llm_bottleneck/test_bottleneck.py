@@ -225,7 +225,7 @@ def test_a_reply_with_no_summary_or_no_answer_is_counted_and_never_a_half():
         (lambda: predicted(Direct(Reader(answer=lambda _: None))), "neither Yes nor No"),
         (lambda: predicted(LanguageBottleneck(Reader(), summaries={0: "x"})), "none for student '1'"),
         (lambda: predicted(LanguageBottleneck(Reader(), history_notes={"ada": "x"})), "same ids"),
-        (lambda: predicted(LanguageBottleneck(Reader(), belief=Direct(Reader()))), "keeps no state"),
+        (lambda: predicted(LanguageBottleneck(Reader(), belief=Direct(Reader()))), "table of mastery"),
         (lambda: LanguageBottleneck(Reader(), belief="bkt").summarize(students()), "not fitted"),
         (lambda: LanguageBottleneck(Reader(), belief="bkt", chunk=5), "chunk would do nothing"),
         (lambda: LanguageBottleneck(Reader(), budget=0), "at least 1"),
