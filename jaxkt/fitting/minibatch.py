@@ -60,7 +60,7 @@ def train_step(
 
     def objective(raw: Any) -> tuple[Any, Carry | None]:
         losses, carry = on_each_device(
-            lambda common, own, by_lane: batch_loss(model, *common, own, *by_lane),
+            lambda common, own, by_lane: batch_loss(model, common[0], common[1], own, *by_lane),
             (space.params(raw), table),
             events,
             (trainer.carry, seeds),

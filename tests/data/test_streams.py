@@ -166,6 +166,14 @@ def test_parts_that_would_be_read_differently_are_refused():
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no device that is always full")
+@pytest.mark.parametrize("source", ["a.csv", "."])
+def test_a_header_alone_is_refused(tmp_path, source):
+    for name in ("a.csv", "b.csv"):
+        (tmp_path / name).write_text("student,item,correct\n")
+    with pytest.raises(InputError, match="no answers"):
+        read(tmp_path / source, stream=True)
+
+
 def test_a_full_disk_is_named(save, monkeypatch):
     path = save(log().write_csv())
     monkeypatch.setattr(

@@ -44,6 +44,7 @@ def by_student(table: Table, student: str, wanted: set[str], count: int, chunk: 
         chosen = numbered.select(*(pl.nth(place).alias(str(place)) for place in places), row, bucket)
         return iter(by_bucket(chosen.collect_batches(chunk_size=chunk, engine="streaming")))
 
+    frame = None
     for frame in table.query(partition):
         cells = frame.lazy().select(
             pl.col(str(place)) if place in places else pl.lit(None, pl.String).alias(str(place))
@@ -51,3 +52,5 @@ def by_student(table: Table, student: str, wanted: set[str], count: int, chunk: 
         )
         rows = frame[PLACE].cast(pl.Int64).to_numpy()
         yield replace(table, query=Table.of(cells, table.name).query, source_rows=rows)
+    if frame is None:
+        yield table  # the ordinary reader says that it is empty
