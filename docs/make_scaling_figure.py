@@ -12,7 +12,9 @@ figure = Figure(figsize=(8, 3), layout="constrained")
 time, memory = figure.subplots(1, 2, sharex=True)
 for model, colour in COLOURS.items():
     rows = [line.replace(",", "").split("|")[2:-1] for line in lines if line.startswith(f"| `{model}` |")]
-    answers, read, fit, predict, evaluate, _, gigabytes, *_ = zip(*(map(float, row) for row in rows), strict=True)
+    answers, read, fit, predict, evaluate, _, gigabytes, *_ = zip(
+        *(map(float, row) for row in rows), strict=True
+    )
     millions = [count / 1e6 for count in answers]
     seconds = [sum(stages) for stages in zip(read, fit, predict, evaluate, strict=True)]
     time.plot(millions, seconds, "o-", color=colour, label=model)

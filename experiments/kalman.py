@@ -3,7 +3,8 @@
     JAXKT_DATA=... python experiments/kalman.py [--data NAME ...]
 
 The two large sets keep their published split. The small ones are pooled, and cut into five folds.
-The rivals are those that lead each column of the leaderboard. Finished fits are kept.
+The rivals are those that lead each column of the leaderboard, but for SAINT in the folds, which is too slow.
+Finished fits are kept.
 """
 
 import argparse
