@@ -127,13 +127,43 @@ class Devices:
 def on_each_device(function: Callable[..., Any], common: Any, events: Events, by_lane: Any) -> Any:
     """`function(common, events, by_lane)` in compiled code, with its results joined on their first axis.
 
-    Each device works alone, so a gradient is added up across them once, and not at every step of a scan.
+    Each device works alone, and takes any gradient itself. So they exchange nothing at the steps of a scan.
     """
     if (mesh := jax.typeof(events.item).sharding.mesh).size <= 1:
         return function(common, events, by_lane)
-    axes = PartitionSpec(), PartitionSpec(None, AXIS), PartitionSpec(AXIS)
-    apart = jax.shard_map(function, mesh=mesh, in_specs=axes, out_specs=axes[-1], check_vma=False)
-    return apart(common, events, by_lane)
+    inputs, axes = (
+        (common, events, by_lane),
+        (PartitionSpec(), PartitionSpec(None, AXIS), PartitionSpec(AXIS)),
+    )
+    forms: Any = None
+
+    # JAX 0.11's compiler crashes if an empty array enters or leaves a `shard_map`, so each side makes its own.
+    def on_one(*shares: list[Any]) -> list[Any]:
+        nonlocal forms
+        results = function(
+            *(
+                _with_empty(tree, share, NamedSharding(mesh, own).shard_shape)
+                for tree, share, own in zip(inputs, shares, axes, strict=True)
+            )
+        )
+        forms = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), results)
+        return _filled(results)
+
+    apart = jax.shard_map(on_one, mesh=mesh, in_specs=axes, out_specs=axes[-1], check_vma=False)
+    joined = apart(*map(_filled, inputs))
+    return _with_empty(forms, joined, lambda shape: (shape[0] * mesh.size, *shape[1:]))
+
+
+def _filled(tree: Any) -> list[Any]:
+    return [leaf for leaf in jax.tree.leaves(tree) if leaf.size]
+
+
+def _with_empty(like: Any, filled: list[Any], resized: Callable[[Any], Any]) -> Any:
+    """The tree `like`, from the leaves that `_filled` keeps."""
+    leaves = iter(filled)
+    return jax.tree.map(
+        lambda leaf: next(leaves) if leaf.size else jax.numpy.zeros(resized(leaf.shape), leaf.dtype), like
+    )
 
 
 def fetched(tree: Any) -> Any:

@@ -58,18 +58,19 @@ def train_step(
     key = jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), updates)
     seeds = jax.random.key_data(jax.random.split(key, events.item.shape[1]))
 
-    def objective(raw: Any) -> tuple[Any, Carry | None]:
-        losses, carry = on_each_device(
-            lambda common, own, by_lane: batch_loss(model, common[0], common[1], own, *by_lane),
-            (space.params(raw), table),
-            events,
-            (trainer.carry, seeds),
-        )
-        return losses.sum() / cells, carry
+    def own_share(common: Any, own: Events, by_lane: Any) -> Any:
+        point, space, table, cells = common
 
-    (loss, carry), gradient = jax.value_and_grad(objective, has_aux=True)(
-        learned_priors.drawn(trainer.priors, trainer.raw, key)
-    )
+        def objective(raw: Any) -> tuple[Any, Carry | None]:
+            losses, carry = batch_loss(model, space.params(raw), table, own, *by_lane)
+            return losses.sum() / cells, carry
+
+        (loss, carry), gradient = jax.value_and_grad(objective, has_aux=True)(point)
+        return jax.tree.map(lambda share: share[None], (loss, gradient)), carry
+
+    common = learned_priors.drawn(trainer.priors, trainer.raw, key), space, table, cells
+    shares, carry = on_each_device(own_share, common, events, (trainer.carry, seeds))
+    loss, gradient = jax.tree.map(lambda share: share.sum(axis=0), shares)
     priors = learned_priors.updated(
         trainer.priors, space, trainer.average, gradient, answers * cells, updates
     )
