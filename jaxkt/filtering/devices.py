@@ -137,7 +137,7 @@ def on_each_device(function: Callable[..., Any], common: Any, events: Events, by
     )
     forms: Any = None
 
-    # JAX 0.11's compiler crashes if an empty array enters or leaves a `shard_map`, so each side makes its own.
+    # JAX 0.11's compiler crashes on empty arrays that cross a `shard_map`, so each side makes its own.
     def on_one(*shares: list[Any]) -> list[Any]:
         nonlocal forms
         results = function(
