@@ -1,5 +1,6 @@
 """The item bank: items, skills and the Q-matrix between them."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -12,6 +13,17 @@ from jaxkt.data.vocabulary import Vocabulary
 NO_SKILL = "(none)"
 NO_ITEM = "(no item)"
 SKILL_SEPARATOR = "~~"
+_NO_SKILL_SPELLINGS = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "."}
+
+
+def skills_in(cell: str, separator: str | None = None) -> list[str]:
+    """A cell holds one skill, several joined by the separator, or a list such as `[3, 71]`."""
+    found = cell.split(separator or SKILL_SEPARATOR)
+    if re.fullmatch(r"\[\s*(\d+\s*,?\s*)*+\]", cell):
+        found = re.findall(r"\d+", cell)
+    elif re.fullmatch(r"""\[\s*(("[^"\\]*"|'[^'\\]*')\s*,?\s*)++\]""", cell):
+        found = [quoted[1:-1] for quoted in re.findall(r""""[^"]*"|'[^']*'""", cell)]
+    return [part.strip() for part in found if part.strip() not in _NO_SKILL_SPELLINGS]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +35,7 @@ class ItemBank:
 
     Attributes:
         combinations: one id a set: the skill's own id if it is alone, else the ids in `id_order`
-            joined by `SKILL_SEPARATOR`, unless the source names its combinations itself.
+            joined by `SKILL_SEPARATOR`.
         combination_skills: `[combinations, most skills]` skill codes, padded on the right with -1.
         item_combination: `[items]` each item's usual combination; an answer may carry another.
         has_items: false if the source names no items; each combination then stands in as one item.

@@ -29,8 +29,6 @@ def build_bank(rows: Rows) -> tuple[ItemBank, np.ndarray, np.ndarray]:
     skills = sorted_vocabulary(frozenset(q_matrix.unused_skills if q_matrix else ()).union(*sets))
     places = np.cumsum(used, dtype=np.int32) - 1
     names = [set_name(members) for members in sets]
-    if rows.combination is not None:
-        names = _own_names(rows, rows.combination, sets, places[cells.codes[: len(rows)]], names)
     named = recode(np.arange(len(sets)), names)
     codes = named.codes[places][cells.codes]
     combination = codes[: len(rows)]
@@ -88,27 +86,6 @@ def _under_q_matrix(
 
 def _as_integer(text: str) -> Any:
     return int(text) if text.isdecimal() and str(int(text)) == text else text
-
-
-def _own_names(
-    rows: Rows, named: Categories, sets: list[SkillSet], codes: np.ndarray, default: list[Any]
-) -> list[Any]:
-    """The source's own names of the combinations, if it gives each exactly one."""
-    own = np.full(len(sets), -1, np.int32)
-    own[codes] = named.codes
-    given = own[own >= 0]
-    if (own[codes] != named.codes).any() or len(set(given)) < len(given) or (own[codes] < 0).any():
-        rows.report.notes.append(
-            "The file's ids of skill combinations do not match its skills, and are not used."
-        )
-        return default
-    ids = named.vocabulary.ids
-    names = {members: ids[code] for members, code in zip(sets, own.tolist(), strict=True) if code >= 0}
-    expected = rows.q_matrix.set_names if rows.q_matrix else {}
-    if all(str(expected.get(members)) == str(name) for members, name in names.items()):
-        kind = int if ids.dtype.kind == "i" else str
-        names = {members: kind(name) for members, name in expected.items()}
-    return [names.get(members, f"skills {name}") for members, name in zip(sets, default, strict=True)]
 
 
 def _usual_combinations(item: Categories, combination: np.ndarray, width: int) -> np.ndarray:

@@ -8,12 +8,14 @@ import numpy as np
 from jaxkt.data.bank import NO_SKILL
 from jaxkt.data.banking import build_bank
 from jaxkt.data.coding import compact, encode
+from jaxkt.data.copies import drop_copies, drop_second_copy
 from jaxkt.data.merging import merge_repeats
 from jaxkt.data.ordering import number_steps, put_in_order
+from jaxkt.data.report import BLANK_OUTCOMES, TIES
 from jaxkt.data.responses import BLANK, Column, Responses
 from jaxkt.data.rows import Rows, SkillSets, per_key, texts_by_id
 from jaxkt.data.sorting import run_starts
-from jaxkt.data.vocabulary import Categories, id_text
+from jaxkt.data.vocabulary import Categories, id_text, rounded_floats
 from jaxkt.errors import InputError
 
 
@@ -46,6 +48,9 @@ def from_arrays(
     for name, values in [*named.items(), *columns.items(), *groups.items()]:
         if values is not None and len(values) != len(correct):
             raise InputError(f"{name} has {len(values):,} entries, but correct has {len(correct):,}.")
+    for name, values in ("student", student), ("item", item):
+        if isinstance(values, np.ndarray) and rounded_floats(values).any():
+            raise InputError(f"{name} holds floats too large to tell ids apart. Give integers or text.")
     rows = Rows(
         student=encode(student),
         correct=outcome_codes(correct),
@@ -75,14 +80,17 @@ def assemble(rows: Rows, merge: bool = True) -> Responses:
     if not len(rows):
         lost = f" Rows: {report.losses()}." if report.losses() else ""
         raise InputError(f"There are no answers in {report.source}.{lost} Check that it is the right one.")
+    if merge:
+        drop_second_copy(rows)
     put_in_order(rows)
     if merge:
+        drop_copies(rows)
         merge_repeats(rows)
     bank, item, combination = build_bank(rows)
     student = compact(rows.student)
     kept_students = rows.student.vocabulary.codes(student.vocabulary)
 
-    report.flagged["answers with a blank outcome"] += int(np.count_nonzero(rows.correct == BLANK))
+    report.flagged[BLANK_OUTCOMES] += int(np.count_nonzero(rows.correct == BLANK))
     if rows.skills is not None or rows.q_matrix is not None:
         lacking = bank.combination_skills[:, 0] == bank.skills.code(NO_SKILL)
         report.flagged["answers without a skill"] += int(np.count_nonzero(lacking[combination]))
@@ -96,7 +104,7 @@ def assemble(rows: Rows, merge: bool = True) -> Responses:
         report.flagged["answers without an item"] += int(np.count_nonzero(rows.item.codes < 0))
     if rows.time is not None:
         ties = len(rows) - int(np.count_nonzero(run_starts([student.codes, rows.time])))
-        report.flagged["answers tied in time with the one before"] += ties
+        report.flagged[TIES] += ties
     report.merged, report.dropped, report.flagged = +report.merged, +report.dropped, +report.flagged
     return Responses(
         student=student.codes.astype(np.int32, copy=False),
@@ -108,10 +116,22 @@ def assemble(rows: Rows, merge: bool = True) -> Responses:
         students=student.vocabulary,
         bank=bank,
         time=rows.time,
+        order=_order(rows),
         columns={name: _tidy(column) for name, column in rows.columns.items()},
         groups={name: compact(group[kept_students]) for name, group in rows.groups.items()},
         report=report,
     )
+
+
+def _order(rows: Rows) -> np.ndarray | None:
+    """Numbered steps that the source gave, such as waves, also tell which of two tables came first."""
+    if (
+        rows.order is not None
+        or not isinstance(rows.step, np.ndarray)
+        or "step" not in rows.report.roles.values()
+    ):
+        return rows.order
+    return rows.step
 
 
 def _tidy(column: Column) -> Column:

@@ -48,10 +48,9 @@ def compact(column: Categories) -> Categories:
         used[column.codes[start : start + _BLOCK]] = True
         if used[:-1].all():
             return column
-    used = used[:-1]
-    return Categories(
-        look_up(np.cumsum(used, dtype=np.int32) - 1, column.codes), Vocabulary(column.vocabulary.ids[used])
-    )
+    places = used.cumsum(dtype=np.int32) - 1
+    places[-1] = UNSEEN
+    return Categories(places[column.codes], Vocabulary(column.vocabulary.ids[used[:-1]]))
 
 
 def narrowest(size: int) -> np.dtype:
@@ -61,7 +60,7 @@ def narrowest(size: int) -> np.dtype:
 
 def look_up(values: np.ndarray, codes: np.ndarray, blank: float = UNSEEN) -> np.ndarray:
     """`values[codes]`, with `blank` where a code is `UNSEEN`."""
-    return np.append(values, np.array(blank, values.dtype))[codes]
+    return np.concatenate([values, np.array([blank], values.dtype)])[codes]
 
 
 def _plain(value: Any) -> int | str:

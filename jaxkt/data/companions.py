@@ -163,11 +163,9 @@ def _attach_q_matrix(rows: Rows, source: Any, options: ReadOptions) -> None:
             f"The Q-matrix {_name(source)} gives no item a skill. "
             "Fill in a 'skill' column, or one column of 0 and 1 a skill."
         )
-    if report.format == "gervet" and rows.skills is not None and rows.q_matrix.set_names:
-        rows.combination = _as_ids(rows.skills)
-        report.roles = {
-            name: "combination" if role == "skill" else role for name, role in report.roles.items()
-        }
+    if report.format == "gervet":
+        # Its column of skills numbers their combinations, and those numbers would pass for skills.
+        report.roles = {name: "unused" if role == "skill" else role for name, role in report.roles.items()}
     rows.one_step |= report.format == "educdm"
 
 
@@ -183,7 +181,7 @@ def _covers(file: Path, options: ReadOptions, rows: Rows) -> bool:
         reason = "it does not list every item"
     except InputError as error:
         reason = str(error).rstrip(".")
-    rows.report.notes.append(f"{file} is not used: {reason}.")
+    rows.report.doubts.append(f"{file} is not used: {reason}.")
     return False
 
 

@@ -5,11 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxkt.data.leaks import require_earlier, times_of
 from jaxkt.data.responses import Column, Responses
 from jaxkt.data.vocabulary import UNSEEN, Categories
-from jaxkt.errors import InputError
-
-LONGER_THAN_CHANCE = 100
 
 
 def join(history: Responses | None, later: Responses, everyone: bool = False) -> tuple[Responses, np.ndarray]:
@@ -28,7 +26,7 @@ def join(history: Responses | None, later: Responses, everyone: bool = False) ->
     last = continued.starts + continued.lengths - 1
     first = later.starts[np.searchsorted(later.student[later.starts], student[known][last])]
     if known.any():
-        _require_earlier(continued, later, last, first)
+        require_earlier(continued, later, last, first)
 
     step = later.step
     if history.students is not later.students:
@@ -46,14 +44,20 @@ def join(history: Responses | None, later: Responses, everyone: bool = False) ->
         correct=np.concatenate([history.correct, later.correct]),
         step=np.concatenate([history.step, step]),
         source_row=np.concatenate([history.source_row, later.source_row]),
-        time=None
-        if history.time is None or later.time is None
-        else np.concatenate([history.time, later.time]),
+        time=_joined_times(history, later),
+        order=None,
         columns=_joined_columns(history.columns, later.columns),
         bank=replace(bank, item_features=bank.item_features or history.bank.item_features),
     )
     order = np.argsort(both.student, kind="stable")
     return both.take(order), order >= len(history)
+
+
+def _joined_times(history: Responses, later: Responses) -> np.ndarray | None:
+    earlier_times, later_times = times_of(history), times_of(later)
+    if earlier_times is None or later_times is None:
+        return None
+    return np.concatenate([earlier_times, later_times])
 
 
 def _knowing_students_of(history: Responses, later: Responses) -> Responses:
@@ -63,36 +67,6 @@ def _knowing_students_of(history: Responses, later: Responses) -> Responses:
         theirs = history.groups.get(name, Categories(np.full(len(codes), UNSEEN), group.vocabulary))
         groups[name] = _in_turn(group, theirs[new])
     return replace(later, students=students, groups=groups)
-
-
-def _require_earlier(history: Responses, later: Responses, last: np.ndarray, first: np.ndarray) -> None:
-    """Refuse a history that would show a prediction its own answer, or a later one."""
-    if history.bank.has_items != later.bank.has_items or history.bank.has_skills != later.bank.has_skills:
-        raise InputError("The history and the data must both name items, and both name skills, or neither.")
-    if history.students is later.students:
-        width = len(later.bank.items)
-        ours, theirs = (part.source_row.astype(np.int64) * width + part.item for part in (history, later))
-        shared = np.logical_or.reduceat(np.isin(ours, theirs), history.starts)
-        too_late = shared | (history.step[last] > later.step[first])
-    elif history.time is not None and later.time is not None:
-        too_late = history.time[last] > later.time[first]
-    else:
-        # Without times, only a copy can be told, and only where it is too long to be chance.
-        too_late = np.full(len(last), len(later) >= LONGER_THAN_CHANCE and _same_answers(history, later))
-    if too_late.any():
-        who = later.students.texts[later.student[first[too_late.argmax()]]]
-        raise InputError(
-            f"The history of student {who!r} does not end before their answers to predict begin. "
-            "Give only earlier answers as history."
-        )
-
-
-def _same_answers(history: Responses, later: Responses) -> bool:
-    return (
-        np.array_equal(history.correct, later.correct)
-        and np.array_equal(later.bank.items.codes(history.bank.items)[history.item], later.item)
-        and 0 < later.correct.mean() < 1
-    )
 
 
 def _in_turn(first: Categories, second: Categories) -> Categories:

@@ -5,15 +5,16 @@ Left apart, the second row would be predicted from the first, which holds the sa
 
 import numpy as np
 
-from jaxkt.data.responses import Column
-from jaxkt.data.rows import Rows, SkillSets, comparable
+from jaxkt.data.options import option
+from jaxkt.data.report import PER_SKILL
+from jaxkt.data.rows import Rows, SkillSets, sort_keys
 from jaxkt.data.sorting import first_equal, is_sorted, occurrence, run_starts, stable_order
 
-PER_SKILL = "the same answer, repeated for another skill"
 DUPLICATE = "the same attempt id, stored again"
 # Without items or attempt ids, this many tied rows must all agree before chance is ruled out.
 ENOUGH_TIES = 20
 LEAST_AGREEMENT = 0.95
+FEWEST_DISAGREEMENTS = 3  # fewer may be retries
 
 
 def merge_repeats(rows: Rows) -> None:
@@ -38,7 +39,7 @@ def _merge_attempts(rows: Rows, attempt: np.ndarray) -> None:
     repeats = np.flatnonzero(shared)
     if not len(repeats):
         return
-    facts = _present(rows.correct, rows.item, rows.time)
+    facts = sort_keys(rows.correct, rows.item, rows.time)
     if np.all([fact[repeats] == fact[first[repeats]] for fact in facts], axis=0).mean() >= LEAST_AGREEMENT:
         shared[first[repeats]] = True
         places = np.flatnonzero(shared)
@@ -59,17 +60,34 @@ def _skill_repeats(rows: Rows, skills: SkillSets) -> tuple[np.ndarray, np.ndarra
     if not varied.any():
         return None
     possible = varied[item] & _single(skills)
-    same = [rows.student.codes, item, rows.correct, *_present(rows.time, rows.attempt, rows.step)]
+    same = [rows.student.codes, item, rows.correct, *sort_keys(rows.time, rows.attempt, rows.step)]
     if copies := _complete_copies(np.flatnonzero(possible), same, item, skill):
         return copies
-    moments = _present(rows.time, rows.order, rows.attempt)
+    moments = sort_keys(rows.time, rows.order, rows.attempt)
     together = run_starts([rows.student.codes, *(moments or same)])
     if not moments:
         same.append(np.cumsum(together))
     elif rows.time is None and rows.order is None:
         together = run_starts([rows.student.codes])  # attempt ids are in no order
     places = np.flatnonzero(possible & ~(together & np.append(together[1:], True)))
-    return places, _pair_up(places, [*same, *_present(rows.order)], skill)
+    same += sort_keys(rows.order)
+    unscored = [key for key in same if key is not rows.correct]
+    if not moments:
+        unscored[-1] = np.cumsum(run_starts(unscored[:-1]))
+    if _often_disagree(rows, np.flatnonzero(possible), unscored, skill):
+        rows.report.doubts.append(
+            "Rows of one item under different skills often differ in outcome, so each counts as an answer. "
+            f"If item ids restart, as in each quiz or skill, name that column with {option('item_within')}."
+        )
+        return None
+    return places, _pair_up(places, same, skill)
+
+
+def _often_disagree(rows: Rows, places: np.ndarray, same: list[np.ndarray], skill: np.ndarray) -> bool:
+    """If so they are no copies, and to merge those that happen to agree would lose answers."""
+    first = _pair_up(places, same, skill) if len(places) else places
+    differ = (rows.correct[places] != rows.correct[first])[first != places]
+    return differ.sum() >= FEWEST_DISAGREEMENTS and differ.mean() > 1 - LEAST_AGREEMENT
 
 
 def _complete_copies(
@@ -88,11 +106,11 @@ def _complete_copies(
 
 
 def _tied_skills(rows: Rows, skills: SkillSets) -> tuple[np.ndarray, np.ndarray] | None:
-    """Without items, rows at one moment are one answer if such rows never differ in outcome."""
-    moments = _present(rows.time, rows.order)
-    if not moments:
+    """Without items, rows of one second are one answer if such rows never differ in outcome."""
+    moments = sort_keys(rows.time, rows.order)
+    if not moments or (rows.order is None and not rows.to_the_second):
         return None
-    same = [rows.student.codes, *moments, *_present(rows.attempt)]
+    same = [rows.student.codes, *moments, *sort_keys(rows.attempt)]
     tied = ~run_starts(same) & run_starts([skills.codes])
     if tied.sum() < ENOUGH_TIES or (tied & run_starts([rows.correct])).any():
         return None
@@ -138,10 +156,3 @@ def _united(skills: SkillSets, places: np.ndarray, first: np.ndarray) -> SkillSe
 
 def _single(skills: SkillSets) -> np.ndarray:
     return np.array([len(members) == 1 for members in skills.sets])[skills.codes]
-
-
-def _present(*columns: Column | None) -> list[np.ndarray]:
-    found = [comparable(column) for column in columns if column is not None]
-    return [
-        np.nan_to_num(key, nan=-1) if key.dtype.kind == "f" and np.isnan(key).any() else key for key in found
-    ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from jaxkt.data.sources.table import name_key
+from jaxkt.data.sources.table import name_key, name_words
 
 
 def _with_ids(nouns: str) -> tuple[str, ...]:
@@ -15,7 +15,7 @@ STUDENT = (
     *("learner_name", "email"),
 )
 ITEM = (
-    *_with_ids("item question problem exercise task"),
+    *_with_ids("item question problem exercise task card"),
     *("qid", "exer_id", "item_name", "problem_name", "item_code", "content_id", "item_number"),
     "question_number",
 )
@@ -44,7 +44,6 @@ ALIASES = {
     "duration": ("duration", "response_time", "time_taken", "time_spent", "rt"),
     "item_text": ("item_text", "question_text", "problem_text"),
     "skill_text": ("skill_text", "skill_name", "kc_name", "concept_name", "construct_name"),
-    "combination": ("skill_combination",),
     "split": ("split",),
 }
 # These name the student only where nothing better does.
@@ -55,13 +54,40 @@ TOTALS = (
     *("total", "sum", "score", "total_score", "sum_score", "raw_score", "mean", "average", "percent"),
     *("percentage", "passed", "pass", "theta", "weight"),
 )
-SUMMARY_ROWS = {"total", "totals", "grandtotal", "sum", "mean", "average", "answerkey", "pointspossible"}
 GROUPS = (
     *_with_ids("group class school teacher cohort site"),
     *("gender", "sex", "male", "female", "age", "grade", "year", "race", "ethnicity", "country", "language"),
     *("condition", "treatment", "treat", "treated", "control", "form", "booklet", "section", "major"),
     *("minority", "ses", "ell", "iep", "frl", "premium_pupil"),
 )
+ROW_NUMBERS = ("row", "index", "line", "row_number", "row_id", "Unnamed: 0", "")
+
+# Words of names. Questions are often numbered within the first kind, and students within the second.
+ITEM_SETS = {
+    *("quiz", "test", "exam", "assessment", "assignment", "homework", "worksheet", "sheet", "paper"),
+    *("form", "booklet", "lesson", "unit", "chapter", "module", "week", "set", "activity"),
+}
+STUDENT_SETS = {"class", "classroom", "school", "section", "cohort", "group", "site", "teacher"}
+MEASURES = {
+    *("time", "timestamp", "date", "duration", "latency", "elapsed", "seconds", "ms", "interval", "rt"),
+    *("state", "type", "rating", "ease", "score", "hints", "count", "attempts", "difficulty"),
+}
+_SUMMARY_WORDS = {
+    *("total", "totals", "sum", "mean", "average", "avg", "median", "maximum", "minimum", "points", "key"),
+    *("possible", "answerkey", "grandtotal", "pointspossible", "maxpoints", "stdev", "solution"),
+}
+_SUMMARY_QUALIFIERS = {
+    *("max", "min", "mark", "marks", "score", "scores", "pts", "class", "overall", "grand", "answer"),
+    *("answers", "correct", "percent", "out", "of", "full", "available", "item", "question", "per"),
+}
+
+
+def is_summary(label: str) -> bool:
+    """Whether a row's label, such as `Max points`, names no student or item. `Max` alone is a name."""
+    words = name_words(label)
+    if not words <= _SUMMARY_WORDS | _SUMMARY_QUALIFIERS or any(map(str.isdigit, label)):
+        return False
+    return len(words) > 1 or bool(words & _SUMMARY_WORDS)
 
 
 def keys(names: Iterable[str]) -> set[str]:

@@ -32,6 +32,8 @@ class ReadOptions:
 
     student: str | None = _option(COLUMNS, "Column of student ids.")
     item: str | None = _option(COLUMNS, "Column of item ids.")
+    student_within: str | None = _option(COLUMNS, "Column, such as a class, in which student ids restart.")
+    item_within: str | None = _option(COLUMNS, "Column, such as a quiz, in which item ids restart.")
     skill: str | None = _option(COLUMNS, "Column of skills, or the name of a DataShop skill model.")
     correct: str | None = _option(COLUMNS, "Column of outcomes.")
     time: str | None = _option(COLUMNS, "Column of dates or times.")
@@ -68,7 +70,7 @@ class ReadOptions:
     controls: Any = _option(SIDE_TABLES, "Further columns by student, step or item.", metavar="FILE")
     companions: bool = _option(SIDE_TABLES, "Use the side tables found beside the file.", bool, default=True)
 
-    merge: bool = _option(PREPARATION, "Join rows that repeat an answer for each skill.", bool, default=True)
+    merge: bool = _option(PREPARATION, "Join the rows that repeat one answer.", bool, default=True)
     step_gap: float | None = _option(PREPARATION, "Start a new step after a longer pause.", float, "SECONDS")
     sitting_gap: float | None = _option(PREPARATION, "Cut histories at longer pauses.", float, "SECONDS")
     min_duration: float | None = _option(PREPARATION, "Drop answers given faster.", float, "SECONDS")

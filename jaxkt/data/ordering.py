@@ -2,14 +2,23 @@
 
 import numpy as np
 
+from jaxkt.data.options import option
+from jaxkt.data.report import SORTED
 from jaxkt.data.rows import Rows, comparable
 from jaxkt.data.sorting import first_equal, is_sorted, latest, run_starts, stable_order
+
+EARLIEST_DATE = 6e8  # seconds; smaller times count from some other start than 1970
+FEWEST_TO_TELL_A_DIRECTION = 3
 
 
 def put_in_order(rows: Rows) -> None:
     """Sort by student, then time, then the order and step columns. Ties keep the source's order."""
     student = rows.student.codes
-    rows.time = _completed(rows, rows.time, "time")
+    if rows.time is not None:
+        blank, first = np.isnan(rows.time), np.fmax.reduce(rows.time)
+        rows.untimed, rows.time = blank if blank.any() else None, _completed(rows, rows.time, "time")
+        if rows.time is None and not blank.all():
+            rows.report.constant_time = float(first)
     rows.order = _completed(rows, rows.order, "order")
     # Blank steps are completed for sorting only: each stays where it is, as a step of its own.
     numbered = _completed(rows, rows.step, "step") if isinstance(rows.step, np.ndarray) else None
@@ -27,7 +36,22 @@ def put_in_order(rows: Rows) -> None:
         del keys, steps, numbered
         rows.keep(order)
         moved = (order[1:] < order[:-1]) & ~run_starts([rows.student.codes])[1:]
-        rows.report.flagged["breaks with the file's order, made by sorting"] += int(moved.sum())
+        rows.report.flagged[SORTED] += int(moved.sum())
+        if rows.time is not None and rows.order is None and rows.step is None:
+            _reverse_ties_if_newest_first(rows, rows.time, moved)
+
+
+def _reverse_ties_if_newest_first(rows: Rows, time: np.ndarray, moved: np.ndarray) -> None:
+    """In a file that runs backwards throughout, so do the rows of one moment."""
+    new_moment = run_starts([rows.student.codes, time])
+    advances = new_moment[1:] & ~run_starts([rows.student.codes])[1:]
+    if new_moment.all() or advances.sum() < FEWEST_TO_TELL_A_DIRECTION or not moved[advances].all():
+        return
+    rows.keep(stable_order([np.cumsum(new_moment), -np.arange(len(rows))]))
+    rows.report.doubts.append(
+        "The file runs from newest to oldest, so answers with the same time are read from the bottom up too. "
+        f"If they run downwards, number the answers in a column for {option('order')}."
+    )
 
 
 def number_steps(rows: Rows) -> np.ndarray:

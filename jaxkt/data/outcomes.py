@@ -2,6 +2,7 @@
 
 import math
 import unicodedata
+from functools import lru_cache
 
 import numpy as np
 
@@ -22,6 +23,7 @@ _WORDS = {
 }
 
 
+@lru_cache(maxsize=4096)
 def score(text: str) -> float:
     """The number that a cell stands for; NaN if it stands for none."""
     word = unicodedata.normalize("NFKC", text).strip().casefold()
@@ -30,7 +32,7 @@ def score(text: str) -> float:
 
 def is_blank(text: str, options: ReadOptions) -> bool:
     codes = [id_text(code) for code in options.blanks]
-    return text.casefold() in MISSING or text in codes or number(text) in map(number, codes)
+    return text.casefold() in MISSING or text in codes or any(number(text) == number(code) for code in codes)
 
 
 def outcomes(cells: Cells, name: str, column: Categories, options: ReadOptions) -> np.ndarray:

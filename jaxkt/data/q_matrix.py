@@ -16,8 +16,9 @@ from jaxkt.data.options import ReadOptions
 from jaxkt.data.outcomes import score
 from jaxkt.data.rows import QMatrix, Rows, SkillSets, texts_by_id
 from jaxkt.data.side_tables import ITEM_KEYS, ITEM_TEXTS, key_column, open_side_table
+from jaxkt.data.sources.archives import check_archive
 from jaxkt.data.sources.cells import MISSING, Cells
-from jaxkt.data.sources.opening import ROW_LABELS, as_path, check_archive
+from jaxkt.data.sources.opening import ROW_LABELS, as_path
 from jaxkt.data.sources.table import listing, name_key
 from jaxkt.data.vocabulary import Categories, Vocabulary, id_text
 from jaxkt.errors import InputError
@@ -62,7 +63,7 @@ def _from_wide(cells: Cells, item: str | None, skills: list[str], rows: Rows) ->
     marks = {name: np.array([_mark(cell) for cell in cells.labels(name).vocabulary.texts]) for name in skills}
     remarks = [name for name in skills if len(marks[name]) and np.isnan(marks[name]).all()]
     if 0 < 2 * len(remarks) < len(skills):
-        rows.report.notes.append(f"{cells.table.name}: {listing(remarks)} holds text, so is no skill.")
+        rows.report.doubts.append(f"{cells.table.name}: {listing(remarks)} holds text, so is no skill.")
         skills = [name for name in skills if name not in remarks]
     needed = np.zeros((cells.height, len(skills)), bool)
     filled = np.zeros(cells.height, bool)
@@ -148,11 +149,4 @@ def _from_matrix(source: Any, path: Path | None, rows: Rows) -> QMatrix:
     )
     needed, ends = [skills[place] for place in matrix.indices.tolist()], matrix.indptr.tolist()
     sets = SkillSets.of(needed[start:end] for start, end in pairwise(ends))
-    # Gervet et al. number combinations by the rank of their rows, compared as strings of 0 and 1.
-    ranked = sorted(sets.sets, key=lambda members: sorted((-int(skill) for skill in members), reverse=True))
-    return QMatrix(
-        _items_by_place(rows, count, name),
-        sets,
-        skills,
-        {members: rank for rank, members in enumerate(ranked)},
-    )
+    return QMatrix(_items_by_place(rows, count, name), sets, skills)

@@ -1,6 +1,6 @@
 """`read`: from a file or table of any known layout to `Responses`."""
 
-import warnings
+import os
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,10 @@ from jaxkt.data.feature_tables import with_item_features
 from jaxkt.data.formats import ednet
 from jaxkt.data.options import ReadOptions, option
 from jaxkt.data.recognising import FORMATS, read_files, read_rows
-from jaxkt.data.report import DataWarning
+from jaxkt.data.report import ReadReport, warn
 from jaxkt.data.responses import Responses
 from jaxkt.data.rows import Rows
-from jaxkt.data.sources.folders import files_in
+from jaxkt.data.sources.folders import files_in, named_files
 from jaxkt.data.sources.opening import as_path
 from jaxkt.data.sources.table import listing
 from jaxkt.data.stream import Stream
@@ -30,7 +30,7 @@ def read(source: Any, **options: Any) -> Any:
     """Read answers from a path, or from a pandas, Polars or Arrow table, which is never changed.
 
     The format is told from the header. `data.report` says what each column was taken for, and counts every
-    row that was merged or dropped. Dropped answers and doubtful guesses also give a `DataWarning`.
+    row that was merged or dropped. Dropped rows, copies and doubtful guesses also give a `DataWarning`.
     The result is `Responses`; for files of over 20 million rows, or with `stream=True`, it is a `Stream`.
 
     Args:
@@ -55,6 +55,10 @@ def read(source: Any, **options: Any) -> Any:
         data = _prepared(source, chosen)
     if chosen.item_features is not None:
         data = with_item_features(data, chosen)
+    if not isinstance(source, Answers) and data.report is not None:
+        data.report.inputs += _inputs(source, chosen, data.report)
+        for message in data.report.warnings():
+            warn(f"{data.report.source}: {message}")
     form = data.form if isinstance(data, Stream) else data
     for name in chosen.columns:
         if name not in form.columns and name not in form.groups:
@@ -88,16 +92,15 @@ def _read_answers(source: Any, options: ReadOptions) -> Responses | Stream:
         attach_side_tables(rows, path, options)
         return assemble(rows, options.merge)
 
-    def warn(data: Answers) -> None:
-        assert data.report is not None
-        for message in data.report.warnings():
-            warnings.warn(f"{data.report.source}: {message}", DataWarning, stacklevel=4)
-
     if isinstance(found, Rows):
-        warn(whole := assembled(found))
-        return _prepared(whole, options)
-    warn(stream := united(_prepared(assembled(rows), options) for rows in ahead(found)))
-    return stream
+        return _prepared(assembled(found), options)
+    return united(_prepared(assembled(rows), options) for rows in ahead(found))
+
+
+def _inputs(source: Any, options: ReadOptions, report: ReadReport) -> list[Path]:
+    sources = source if isinstance(source, list | tuple) else [source]
+    given = [*filter(None, map(as_path, [*sources, *report.side_tables.values()])), *named_files(options)]
+    return [path.resolve() for path in given if os.path.exists(path)]  # noqa: PTH110  (never raises)
 
 
 def _prepared(data: Responses, options: ReadOptions) -> Responses:

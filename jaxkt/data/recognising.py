@@ -75,7 +75,7 @@ def _read_only_sheet(sheets: list[Source], options: ReadOptions) -> Rows:
         raise InputError(
             f"{errors[0]} No other sheet could be read either; choose one with {option('sheet')}."
         )
-    found[0].report.notes += [f"Not read: {error}" for error in errors]
+    found[0].report.doubts += [f"Not read: {error}" for error in errors]
     return found[0]
 
 

@@ -1,13 +1,28 @@
 """The account of one reading: what each column was taken for, and what became of every row."""
 
+import sys
+import warnings
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
 EMPTY = "empty"
+PER_SKILL = "the same answer, repeated for another skill"
+BLANK_OUTCOMES, BLANK_CELLS = "answers with a blank outcome", "blank cells, which are not answers"
+TIES, SORTED = "answers tied in time with the one before", "breaks with the file's order, made by sorting"
+ROUTINE = (EMPTY, PER_SKILL, BLANK_OUTCOMES, BLANK_CELLS, TIES, SORTED)  # counted, but no cause for doubt
 
 
 class DataWarning(UserWarning):
     """The data was read, but some of it was dropped, or a guess was made that should be checked."""
+
+
+def warn(message: str) -> None:
+    """Give a `DataWarning` at the user's own line, however deep in the package it arose."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("jaxkt."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, DataWarning, stacklevel=level)
 
 
 @dataclass
@@ -22,6 +37,8 @@ class ReadReport:
         flagged: what was kept but is worth knowing about, such as answers without a skill.
         notes: assumptions that were made.
         doubts: guesses that change the result, which the user should check.
+        inputs: the files and folders that were read, side tables included.
+        constant_time: the time that all the answers share, in which case the table has no times.
     """
 
     source: str = "the table"
@@ -34,6 +51,8 @@ class ReadReport:
     flagged: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
+    inputs: list[Path] = field(default_factory=list)
+    constant_time: float | None = None
 
     def losses(self) -> str:
         """One line on the rows merged or dropped; empty if there are none."""
@@ -44,9 +63,16 @@ class ReadReport:
         )
 
     def warnings(self) -> list[str]:
+        """All that is doubtful. Python and every command say the same."""
         lost = [
-            f"{count:,} of {self.rows:,} rows dropped ({why})."
-            for why, count in (+self.dropped).items()
-            if why != EMPTY
+            f"{count:,} of {self.rows:,} rows {fate} ({why})."
+            for fate, counts in (("merged", self.merged), ("dropped", self.dropped))
+            for why, count in (+counts).items()
+            if why not in ROUTINE
         ]
-        return lost + self.doubts
+        kept = [
+            f"Worth checking: {what} ({count:,})."
+            for what, count in (+self.flagged).items()
+            if what not in ROUTINE
+        ]
+        return lost + kept + self.doubts

@@ -33,6 +33,7 @@ class Responses(Answers):
         step: int32, never falling within a student. Answers given together share one.
         source_row: the row of the source that held the answer, from 0, not counting the header.
         time: float64 seconds, or None.
+        order: float64; the source's own numbers that order a student's answers, or None.
         columns: further values of each answer by name, as floats or categories.
         groups: what is known of each student beforehand, by name, with one code for each id of `students`.
         report: how the source was read. Parts keep the report of the whole.
@@ -50,6 +51,7 @@ class Responses(Answers):
     columns: Mapping[str, Column] = field(default_factory=dict)
     groups: Mapping[str, Categories] = field(default_factory=dict)
     report: ReadReport | None = None
+    order: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.student)
@@ -92,7 +94,7 @@ class Responses(Answers):
         further = [
             column.codes if isinstance(column, Categories) else column for column in self.columns.values()
         ]
-        return own + further + ([] if self.time is None else [self.time])
+        return own + further + [array for array in (self.order, self.time) if array is not None]
 
     def with_arrays(self, arrays: Sequence[np.ndarray]) -> Self:
         """Other answers under the same ids, from their `arrays`."""
@@ -109,6 +111,7 @@ class Responses(Answers):
             correct=correct,
             step=step,
             source_row=source_row,
+            order=None if self.order is None else further[len(columns)],
             time=None if self.time is None else further[-1],
             columns=columns,
         )

@@ -59,13 +59,11 @@ class QMatrix:
 
     Attributes:
         unused_skills: skills that belong in the bank even if no item needs them.
-        set_names: what the source would call each set of skills, if it has a way to name them.
     """
 
     items: Vocabulary
     skills: SkillSets
     unused_skills: tuple[Any, ...] = ()
-    set_names: dict[SkillSet, Any] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -77,9 +75,11 @@ class Rows:
         order: breaks ties in time, or stands in for time.
         step: numbers, which also give an order, or labels, which do not.
         attempt: equal for the rows that the source says are one answer.
-        combination: the source's own name for the set of skills.
         groups: by name, with one code for each id of `student.vocabulary`.
         one_step: the source has no order, so all of a student's answers count as given together.
+        to_the_second: its times are fine enough to tell a retry from the answer before it.
+        untimed: the rows whose time was blank, and has been filled in from a neighbour.
+        other_cells: given source rows, a number for their cell in each other column, equal for equal cells.
     """
 
     student: Categories
@@ -87,7 +87,6 @@ class Rows:
     source_row: np.ndarray | None = None
     item: Categories | None = None
     skills: SkillSets | None = None
-    combination: Categories | None = None
     time: np.ndarray | None = None
     order: np.ndarray | None = None
     step: Column | None = None
@@ -98,6 +97,9 @@ class Rows:
     item_text: dict[str, str] = field(default_factory=dict)
     skill_text: dict[str, str] = field(default_factory=dict)
     one_step: bool = False
+    to_the_second: bool = False
+    untimed: np.ndarray | None = None
+    other_cells: Callable[[np.ndarray], dict[str, np.ndarray]] = lambda _: {}
     report: ReadReport = field(default_factory=ReadReport)
 
     def __len__(self) -> int:
@@ -125,6 +127,14 @@ class Rows:
 
 def comparable(column: Column) -> np.ndarray:
     return column.codes if isinstance(column, Categories) else column
+
+
+def sort_keys(*columns: Column | None) -> list[np.ndarray]:
+    """Those that are there, with their blanks made equal."""
+    found = [comparable(column) for column in columns if column is not None]
+    return [
+        np.nan_to_num(key, nan=-1) if key.dtype.kind == "f" and np.isnan(key).any() else key for key in found
+    ]
 
 
 def per_key(key: Categories, column: Categories) -> tuple[Categories, np.ndarray]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 import numpy as np
 
 from jaxkt.data.answers import Answers
+from jaxkt.data.leaks import require_shared_students
 from jaxkt.data.responses import Responses
 from jaxkt.data.sorting import stable_order
 from jaxkt.data.spilling import Lazy, dealt, spilled
@@ -125,6 +126,7 @@ def beside(data: Answers, history: Answers | None) -> Iterable[tuple[Responses, 
     """Each part of `data`, with a history that holds the earlier answers of its students."""
     if history is None:
         return data.each(lambda part: (part, None))
+    require_shared_students(history, data)
     if isinstance(data, Stream):
         return zip(data.parts, data.histories(history), strict=True)
     if isinstance(history, Stream):

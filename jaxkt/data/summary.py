@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 
 from jaxkt.data.answers import Answers
+from jaxkt.data.ordering import EARLIEST_DATE
 from jaxkt.data.report import ReadReport
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.sorting import run_starts
 
 _MOST_NAMES = 12
-_CALENDAR_TIMES = (6e8, 5e9)  # seconds that are surely dates, rather than counted from some other start
+_CALENDAR_TIMES = (
+    EARLIEST_DATE,
+    5e9,
+)  # seconds that are surely dates, rather than counted from some other start
 
 
 def summarize(data: Answers) -> dict[str, Any]:
@@ -51,6 +55,7 @@ def summarize(data: Answers) -> dict[str, Any]:
         "side_tables": report.side_tables,
         "groups": list(data.groups),
         "columns": list(form.columns),
+        "doubts": report.warnings(),
         "notes": [*report.doubts, *report.notes],
     }
 
@@ -77,7 +82,8 @@ def describe(data: Answers) -> str:
         "Kept, but worth knowing": [(f"{count:,}", what) for what, count in facts["flagged"].items()],
         "Columns": [(role, _some(by_role[role])) for role in sorted(by_role, key="unused".__eq__)],
         "Side tables": list(facts["side_tables"].items()),
-        "Notes": [("-", note) for note in facts["notes"]],
+        "Doubts": [("-", doubt) for doubt in facts["doubts"]],
+        "Notes": [("-", note) for note in facts["notes"] if note not in facts["doubts"]],
     }
     return "\n\n".join(_section(title, lines) for title, lines in sections.items() if lines)
 

@@ -146,6 +146,7 @@ def _require_alike(first: Responses, part: Responses) -> None:
         return {
             *data.report.notes,
             *["The answers name items."] * data.bank.has_items,
+            *["The answers have an order column."] * (data.order is not None),
             *["The answers have times."] * (data.time is not None),
             *(f"{name!r} is a group." for name in data.groups),
             *(

@@ -1,5 +1,7 @@
 """The user's own ids, and the integer codes that stand for them."""
 
+import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,6 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 UNSEEN = -1
+WHOLE_WITH_POINT = re.compile(r"-?\d+\.0")
+EXACT_IN_A_FLOAT = 2**53  # whole numbers from here on share their float with their neighbours
 
 
 def id_text(value: Any) -> str:
@@ -15,6 +19,19 @@ def id_text(value: Any) -> str:
     if type(value) not in (str, int) and isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     return str(value)
+
+
+def tidy_id(text: str) -> str:
+    """One id as `read` would take it from a cell."""
+    text = unicodedata.normalize("NFC", text.strip().strip("\0\ufeff\u200b")).replace("\xa0", " ")
+    return text[:-2] if WHOLE_WITH_POINT.fullmatch(text) else text
+
+
+def rounded_floats(values: np.ndarray) -> np.ndarray:
+    """A mask of the floats that are too large to differ from the next whole number."""
+    if values.dtype.kind != "f":
+        return np.zeros(values.shape, bool)
+    return np.abs(np.spacing(values)) > 1
 
 
 def id_order(text: str) -> tuple[int, str]:
@@ -50,8 +67,9 @@ class Vocabulary:
         return {text: code for code, text in enumerate(self.texts)}
 
     def code(self, value: Any) -> int:
-        """The code of one id, or `UNSEEN`."""
-        return self._codes.get(id_text(value), UNSEEN)
+        """The code of one id, as it is spelled or else tidied, or `UNSEEN`."""
+        code = self._codes.get(text := id_text(value))
+        return self._codes.get(tidy_id(text), UNSEEN) if code is None else code
 
     def codes(self, other: "Vocabulary") -> np.ndarray:
         """For each id of `other`, its code here, or `UNSEEN`."""

@@ -1,7 +1,7 @@
 """Tables out: CSV, TSV and Parquet, under the user's own ids."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +9,10 @@ import polars as pl
 
 from jaxkt.atomic import atomic_path
 from jaxkt.data.answers import Answers
-from jaxkt.data.bank import NO_SKILL
+from jaxkt.data.bank import NO_SKILL, SKILL_SEPARATOR
 from jaxkt.data.banking import set_name
 from jaxkt.data.responses import BLANK, Column, Responses
+from jaxkt.data.sorting import occurrence, run_starts
 from jaxkt.data.vocabulary import Categories, Vocabulary
 from jaxkt.errors import InputError
 
@@ -42,6 +43,17 @@ def table_suffix(path: str | os.PathLike[str]) -> str:
     return suffix
 
 
+def require_other_file(path: str | os.PathLike[str], inputs: Iterable[Path]) -> None:
+    """Refuse to write a table over a file that was read, or among those of a folder that was."""
+    target = Path(path).expanduser().resolve()
+    for source in (own.expanduser().resolve() for own in inputs):
+        if target.exists() and source.exists() and target.samefile(source):
+            raise InputError(f"Writing {path} would overwrite data that is being read. Choose another file.")
+        is_table = target.suffix.lower() in (*SEPARATORS, ".parquet")
+        if source.is_dir() and target.is_relative_to(source) and (is_table or target.is_file()):
+            raise InputError(f"{path} lies in {source}, whose files are read as answers. Write elsewhere.")
+
+
 def id_series(name: str, vocabulary: Vocabulary, codes: np.ndarray) -> pl.Series:
     """The ids behind `codes`, as integers or strings; null where a code is `UNSEEN`."""
     if vocabulary.ids.dtype.kind == "i":
@@ -56,10 +68,17 @@ def to_frames(data: Answers) -> Sequence[pl.DataFrame]:
 
     def needs(part: Responses) -> tuple[bool, bool]:
         together = (part.step[1:] == part.step[:-1]) & (part.student[1:] == part.student[:-1])
-        return together.any(), (part.bank.item_combination[part.item] != part.combination).any()
+        retagged = (part.bank.item_combination[part.item] != part.combination).any()
+        return together.any(), retagged or _has_tied_retries(part)
 
     steps, attempts = np.any(list(data.each(needs)), axis=0)
     return data.each(lambda part: _frame(part, steps, attempts))
+
+
+def _has_tied_retries(data: Responses) -> bool:
+    if data.time is None or run_starts([data.student, data.time]).all():
+        return False
+    return bool(occurrence([data.student, data.time, data.item]).any())
 
 
 def _frame(data: Responses, steps: bool, attempts: bool) -> pl.DataFrame:
@@ -78,14 +97,18 @@ def _frame(data: Responses, steps: bool, attempts: bool) -> pl.DataFrame:
         parts.append(pl.Series("step", data.step))
     if data.time is not None:
         parts.append(pl.Series("time", data.time))
-    if skills.texts != bank.combinations.texts:
-        parts.append(id_series("skill_combination", bank.combinations, data.combination))
     if attempts:
-        # Retries of an item under another skill would be merged on reading, unless they are told apart.
+        # Retries at the same time, or under another skill, would be merged on reading unless told apart.
         parts.append(pl.Series("attempt_id", np.arange(len(data))))
     if bank.item_text:
         texts = [bank.item_text.get(name) for name in bank.items.texts]
         parts.append(pl.Series("item_text", texts, pl.String).gather(data.item))
+    if bank.skill_text:
+        each = (
+            [bank.skill_text.get(part, "") for part in name.split(SKILL_SEPARATOR)] for name in skills.texts
+        )
+        names = [SKILL_SEPARATOR.join(parts) or None for parts in each]
+        parts.append(pl.Series("skill_text", names, pl.String).gather(data.combination))
     groups = {name: group[data.student] for name, group in data.groups.items()}
     for name, column in {**groups, **data.columns}.items():
         taken = any(name == part.name for part in parts)

@@ -178,7 +178,7 @@ def test_gervet_files_share_one_bank(save):
     whole = read(path := gervet(save))
     one = read(save("\n".join(path.read_text().splitlines()[:2]), "test.csv"))
     assert one.bank.items.texts == whole.bank.items.texts
-    assert one.bank.combinations.ids[one.combination[0]] == path.read_text().splitlines()[1].split(",")[-1]
+    assert one.bank.combinations.ids[one.combination[0]] == joined(SKILLS[LOG[0][1]], "~~")
     assert one.bank.combinations.texts == whole.bank.combinations.texts
     np.testing.assert_array_equal(one.bank.item_combination, whole.bank.item_combination)
 

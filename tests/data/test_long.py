@@ -135,7 +135,7 @@ def test_refusals_name_their_cause(read_text, lines, options, cause):
         ([HEADER, "Ann,q,x,1", "ann,q,x,1"], "'Ann', 'ann' count as different ids"),
         ([HEADER, "a,q,x,1", "a,r,y,1", "a,s,x;y,1"], "--skill-separator"),
         (["student,ex,correct", "a,q,1"], "No items or skills"),
-        (["student,item,step,correct", "a,q,1,1", "a,q,2,1", "a,r,1,1"], "sorted by 'step'"),
+        (["student,item,wave,correct", "a,q,1,1", "a,q,2,1", "a,r,1,1"], "sorted by 'wave'"),
         (["user,item,correct,duration", "a,q,1,ages"], "Durations are not read"),
     ],
 )

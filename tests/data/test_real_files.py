@@ -75,10 +75,11 @@ def test_groups_texts_and_published_splits(real_data):
     assert len(databases.bank.item_text) == 212
 
 
-def test_gervets_combinations_keep_their_names(real_data, tmp_path):
+def test_gervets_combinations_are_named_by_their_skills(real_data, tmp_path):
     train, test = (
         read(real_data / f"assist2009_gervet/preprocessed_data_{part}.csv.gz") for part in ("train", "test")
     )
-    assert train.bank.combinations.texts == test.bank.combinations.texts == list(map(str, range(149)))
+    assert train.bank.combinations.texts == test.bank.combinations.texts
+    assert test.bank.combinations.ids[test.combination].tolist() == test.to_polars()["skill"].to_list()
     test.write(tmp_path / "test.parquet")
     assert read(tmp_path / "test.parquet").to_polars().equals(test.to_polars())

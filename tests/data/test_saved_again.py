@@ -8,7 +8,7 @@ from datetime import datetime
 import pytest
 
 from jaxkt import InputError, read
-from jaxkt.data.sources import opening, text
+from jaxkt.data.sources import archives, opening, text
 from tests.data.helpers import answers, as_text, write_workbook
 
 LONG = [
@@ -140,8 +140,8 @@ def test_damaged_files_are_refused(save, tmp_path):
     ("module", "limit", "name"),
     [
         (opening, "MOST_FILE_BYTES", "a.csv"),
-        (opening, "MOST_UNPACKED_BYTES", "a.xlsx"),
-        (opening, "MOST_UNPACKED_BYTES", "a.csv.gz"),
+        (archives, "MOST_UNPACKED_BYTES", "a.xlsx"),
+        (archives, "MOST_UNPACKED_BYTES", "a.csv.gz"),
         (text, "MOST_LINE_CHARACTERS", "a.csv"),
         (text, "MOST_COLUMNS", "a.csv"),
     ],

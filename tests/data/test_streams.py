@@ -120,7 +120,7 @@ def test_splits_choose_the_same_answers(tmp_path):
 
 
 def test_a_folder_is_its_files_in_turn(tmp_path):
-    frame = log().drop("time")
+    frame = log().drop("time").with_columns(skill=pl.col("item") % 3).cast({"skill": pl.String})
     (tmp_path / "term=2").mkdir()
     frame[:200].write_csv(tmp_path / "part-2.csv")
     frame[200:300].select(reversed(frame.columns)).rename(str.upper).write_csv(
@@ -162,7 +162,9 @@ def test_a_fault_is_named_by_its_file_and_row(tmp_path, cell, cause):
 def test_parts_that_would_be_read_differently_are_refused():
     frame = log().with_columns(time=pl.when(user="s3").then(pl.col("time") * 1000).otherwise("time"))
     with pytest.raises(InputError, match="holds for only some: 'time' is read in units"):
-        read(frame, stream=True, part_rows=100)
+        read(frame.filter(pl.col("user").is_in(["s3", "s4", "s5"])), stream=True, part_rows=2)
+    with pytest.raises(InputError, match="decades from the others"):
+        read(frame, stream=True, part_rows=300)
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no device that is always full")

@@ -72,7 +72,6 @@ def test_rows_as_occasions(read_text):
     [
         (["id,Q1,Q2,Q3", "a,1,0,3", "b,1,0,2"], "row 2, column 'Q3'.*--threshold"),
         (["id,Q1,Q2,Q3", "a,1,0,x", "b,1,0,y"], "row 2, column 'Q3': 'x'"),
-        (["id,Q1,Q2", "a,1,0", "Total,1,0"], "row 3.*not a student"),
         (["id,Q1,Q2", "a,1,0", "a,1,1"], "row 3.*earlier row"),
         (["id,Q1,Q2", "a,1,0", ",1,1"], "row 3.*blank"),
         (["id,Q1,Q1", "a,1,0"], "several columns called 'Q1'"),

@@ -49,8 +49,8 @@ def read_ednet(path: Path, options: ReadOptions) -> Rows | Iterator[Rows]:
     )
     table = Table.of(answers, str(path), path=path, locate=locate, rough_height=height, points_may_group=True)
     # As milliseconds, times of ten digits would all fall in January 1970.
-    in_seconds = all(1e9 <= number(cell) < 1e10 for cell in table.sample("time"))
-    unit = options.time_unit or ("s" if in_seconds else "ms")
+    are_seconds = all(1e9 <= number(cell) < 1e10 for cell in table.sample("time"))
+    unit = options.time_unit or ("s" if are_seconds else "ms")
     layout = replace(LONG, name="ednet", duration_unit=1e-3)
     tags = keys.select("question_id", pl.col("tags").replace("-1", None))
 

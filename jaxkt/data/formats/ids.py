@@ -1,38 +1,26 @@
 """Columns of students, items and skills."""
 
-import re
+from functools import partial
 from itertools import product
 
 import numpy as np
 import polars as pl
 
-from jaxkt.data.bank import SKILL_SEPARATOR
+from jaxkt.data.bank import skills_in
 from jaxkt.data.coding import recode
 from jaxkt.data.options import option
 from jaxkt.data.report import ReadReport
 from jaxkt.data.rows import SkillSets
 from jaxkt.data.sources.cells import Cells
 from jaxkt.data.sources.table import listing
-from jaxkt.data.vocabulary import Categories
-
-_NO_SKILL_SPELLINGS = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "."}
+from jaxkt.data.vocabulary import EXACT_IN_A_FLOAT, UNSEEN, Categories, rounded_floats
 
 
 def skill_sets(cells: Categories, separator: str | None) -> SkillSets:
-    """Cells that hold one skill, several joined by the separator, or a list such as `[3, 71]`."""
-
-    def parts(cell: str) -> list[str]:
-        found = cell.split(separator or SKILL_SEPARATOR)
-        if re.fullmatch(r"\[\s*(\d+\s*,?\s*)*+\]", cell):
-            found = re.findall(r"\d+", cell)
-        elif re.fullmatch(r"""\[\s*(("[^"\\]*"|'[^'\\]*')\s*,?\s*)++\]""", cell):
-            found = [quoted[1:-1] for quoted in re.findall(r""""[^"]*"|'[^']*'""", cell)]
-        return [part.strip() for part in found if part.strip() not in _NO_SKILL_SPELLINGS]
-
-    return SkillSets.split(cells, parts)
+    return SkillSets.split(cells, partial(skills_in, separator=separator))
 
 
-def joined_ids(first: Categories, second: Categories) -> Categories:
+def joined_ids(first: Categories, second: Categories, between: str = " :: ") -> Categories:
     """One id from two columns."""
     width = len(second.vocabulary) + 1
     pairs, codes = np.unique(
@@ -40,16 +28,42 @@ def joined_ids(first: Categories, second: Categories) -> Categories:
     )
     left, right = ["", *first.vocabulary.texts], ["", *second.vocabulary.texts]
     return recode(
-        codes, [f"{left[pair // width]} :: {right[pair % width]}" if pair else "" for pair in pairs.tolist()]
+        codes,
+        [f"{left[pair // width]}{between}{right[pair % width]}" if pair else "" for pair in pairs.tolist()],
     )
 
 
-def student_ids(cells: Cells, column: str) -> Categories:
-    student = cells.labels(column)
-    rounded = pl.Series(student.vocabulary.texts, dtype=pl.String).str.contains(r"^\d[.,]\d+E\+\d\d$")
-    problem = "is an id that a spreadsheet has rounded, so students may be confused. Export the ids as text."
-    cells.refuse(column, student, rounded.to_numpy(), problem)
-    return student
+def exact_ids(cells: Cells, column: str, within: str | None = None) -> Categories:
+    """A column of ids, led by those of the column `within`. Numbers that have lost digits are refused."""
+    ids, table = cells.labels(column), cells.table
+    kind = table.kinds[table.places[column]]
+    texts = pl.Series(
+        ids.vocabulary.ids, dtype=pl.Int64 if ids.vocabulary.ids.dtype.kind == "i" else pl.String
+    )
+    if kind.is_float():
+        rounded = rounded_floats(texts.cast(kind, strict=False).to_numpy())
+    elif kind.is_numeric():
+        rounded = np.zeros(len(texts), bool)
+    else:
+        rounded = texts.cast(pl.String).str.contains(r"^\d([.,]\d+)?[eE]\+\d\d$").to_numpy()
+        if table.from_workbook:
+            rounded = rounded | _once_floats(texts)
+    problem = (
+        "is an id that a spreadsheet has rounded, or that was held as a float, so several may have become "
+        "one. Export the ids as text."
+    )
+    cells.refuse(column, ids, rounded, problem)
+    if within is None:
+        return ids
+    joined = joined_ids(cells.labels(within), ids)
+    return Categories(np.where(ids.codes < 0, UNSEEN, joined.codes), joined.vocabulary)
+
+
+def _once_floats(texts: pl.Series) -> np.ndarray:
+    """A mask of the long numbers, if a float holds each of them exactly. Ids kept as text seldom are so."""
+    long = texts.str.contains(r"^\d+$") & (texts.cast(pl.Float64, strict=False) >= EXACT_IN_A_FLOAT)
+    printed = all(float(text) == int(text) for text in texts.filter(long))
+    return long.fill_null(False).to_numpy() & printed
 
 
 def doubt_lookalikes(report: ReadReport, column: str, ids: Categories) -> None:

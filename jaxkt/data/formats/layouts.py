@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from jaxkt.data import names
 from jaxkt.data.options import ReadOptions, option
 from jaxkt.data.report import ReadReport
-from jaxkt.data.sources.table import Table, listing
+from jaxkt.data.sources.table import Table, listing, name_key
 from jaxkt.errors import InputError
+
+WITHIN, ATTEMPT_NUMBER = ("student_within", "item_within"), "attempt_number"  # roles that have no usual names
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Layout:
         defaults: options that hold unless the user sets them.
         exact: the header has no other columns than the signature.
         encodings: those in which it is published, if there are several.
+        evidence: the columns without a role that may tell two rows apart. None if any may.
+        attempt_number: a column that counts the tries at a question, of which only the first is an answer.
     """
 
     name: str
@@ -33,6 +37,8 @@ class Layout:
     month_first: bool = False
     duration_unit: float = 1.0
     encodings: Sequence[str] = ()
+    evidence: Sequence[str] | None = None
+    attempt_number: str | None = None
 
     def fits(self, header: Sequence[str]) -> bool:
         found, needed = names.keys(header) - {"", "index"}, names.keys(self.signature)
@@ -43,15 +49,22 @@ def _roles(**columns: str | Sequence[str]) -> dict[str, Sequence[str]]:
     return {role: [column] if isinstance(column, str) else column for role, column in columns.items()}
 
 
-def _student_steps(name: str, outcome: str) -> Layout:
+def _datashop(name: str, outcome: str) -> Layout:
     roles = _roles(
         student="Anon Student Id",
         correct=outcome,
-        time=["First Transaction Time", "Step Start Time"],
+        time=["First Transaction Time", "Step Start Time", "Time"],
         order="Row",
-        duration="Step Duration (sec)",
+        duration=["Step Duration (sec)", "Duration (sec)"],
     )
-    return Layout(name, ["Anon Student Id", outcome], roles, ["Problem Name", "Step Name"], month_first=True)
+    return Layout(
+        name,
+        ["Anon Student Id", outcome],
+        roles,
+        ["Problem Name", "Step Name"],
+        month_first=True,
+        evidence=["Problem Hierarchy", "Problem View"],
+    )
 
 
 LONG = Layout("long")
@@ -71,6 +84,7 @@ ASSISTMENTS = Layout(
     ),
     duration_unit=1e-3,
     encodings=["utf_8", "latin_1"],
+    evidence=(),
 )
 GERVET = Layout("gervet", ["user_id", "item_id", "timestamp", "correct", "skill_id"], exact=True)
 EEDI = Layout(
@@ -87,6 +101,7 @@ EEDI = Layout(
         split=["IsTarget", "IsTarget_0"],
     ),
     one_step=True,
+    evidence=(),
 )
 EDUCDM = Layout("educdm", ["user_id", "item_id", "score"], exact=True)
 IRW = Layout(
@@ -94,6 +109,11 @@ IRW = Layout(
     ["id", "item", "resp"],
     {**names.ALIASES, **_roles(student="id", correct="resp", time="date", step="wave", duration="rt")},
     one_step=True,
+)
+TRANSACTIONS = replace(
+    _datashop("datashop-transactions", "Outcome"),
+    signature=["Anon Student Id", "Outcome", "Step Name"],
+    attempt_number="Attempt At Step",
 )
 LAYOUTS = (
     ASSISTMENTS,
@@ -103,8 +123,9 @@ LAYOUTS = (
         _roles(student="user_id", order="log_id", skill="sequence_id", correct="correct"),
         exact=True,
     ),
-    _student_steps("kddcup", "Correct First Attempt"),
-    _student_steps("datashop", "First Attempt"),
+    _datashop("kddcup", "Correct First Attempt"),
+    _datashop("datashop", "First Attempt"),
+    TRANSACTIONS,
     EEDI,
     GERVET,
     EDUCDM,
@@ -119,9 +140,11 @@ def assign_roles(table: Table, layout: Layout, options: ReadOptions, report: Rea
     models = {
         found[1]: name
         for name in table.columns
-        if (found := re.fullmatch(r"(?i)KC\s*[(\uff08](.*)[)\uff09]", name))
+        if table.is_named(name) and (found := re.fullmatch(r"(?i)KC\s*[(\uff08](.*)[)\uff09]", name))
     }
-    for role in names.ALIASES:
+    if layout.attempt_number:
+        roles[ATTEMPT_NUMBER] = table.require(layout.attempt_number, "telling first attempts from retries")
+    for role in (*names.ALIASES, *WITHIN):
         named = getattr(options, role, None)
         if role == "skill" and named in models and not table.find(named):
             roles[role] = models[named]
@@ -129,7 +152,11 @@ def assign_roles(table: Table, layout: Layout, options: ReadOptions, report: Rea
             not role.endswith("_text") or (isinstance(named, str) and table.find(named))
         ):
             roles[role] = table.require(named, option(role))
-    taken = {*roles.values(), *(table.require(name, option("ignore")) for name in options.ignore)}
+    # Numbers may restart in each skill, so the column that they restart in can have another role too.
+    taken = {
+        *(column for role, column in roles.items() if role not in WITHIN),
+        *(table.require(name, option("ignore")) for name in options.ignore),
+    }
     for role, usual in layout.roles.items():
         usual = [*usual, *names.VAGUE_STUDENT] if role == "student" else usual
         free = (name for name in map(table.find, usual) if name and name not in taken)
@@ -143,20 +170,20 @@ def assign_roles(table: Table, layout: Layout, options: ReadOptions, report: Rea
         and options.skill is None
         and (usable := [name for name in models.values() if name not in taken])
     ):
-        roles.setdefault("skill", table.find("KC (Default)", "KC (Original)") or usable[0])
+        by_key = {name_key(name): name for name in usable}
+        roles.setdefault("skill", by_key.get("kcdefault") or by_key.get("kcoriginal") or usable[0])
     if len(models) > 1:
         report.notes.append(
             f"Choose among the skill models with {option('skill')}: {listing(list(models), 60)}."
         )
-    for role in ("student", "correct"):
-        if role not in roles:
-            raise missing_column(table.name, table.columns, role)
+    if "correct" not in roles:
+        raise missing_column(table.name, table.columns, "correct")
     return roles
 
 
-def missing_column(source: str, columns: Sequence[str], role: str) -> InputError:
+def missing_column(source: str, columns: Sequence[str], role: str, otherwise: str = "") -> InputError:
     what = {"student": "student ids", "correct": "right and wrong outcomes"}[role]
     return InputError(
         f"{source} has no column of {what}, such as {role!r}. Its columns are {listing(columns)}. "
-        f"Name the column with {option(role)}."
+        f"Name the column with {option(role)}{otherwise}."
     )

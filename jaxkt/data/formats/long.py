@@ -2,27 +2,36 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from jaxkt.data import names
-from jaxkt.data.coding import recode
+from jaxkt.data.bank import SKILL_SEPARATOR, skills_in
+from jaxkt.data.coding import encode, recode
+from jaxkt.data.formats.evidence import Evidence, check_items, check_students, require_one_student
 from jaxkt.data.formats.extras import add_further, add_groups, describe_roles, further_columns, named_groups
-from jaxkt.data.formats.ids import doubt_lookalikes, doubt_unsplit, joined_ids, skill_sets, student_ids
-from jaxkt.data.formats.layouts import ASSISTMENTS, Layout, assign_roles
+from jaxkt.data.formats.ids import (
+    doubt_lookalikes,
+    doubt_unsplit,
+    exact_ids,
+    joined_ids,
+    skill_sets,
+)
+from jaxkt.data.formats.layouts import ASSISTMENTS, ATTEMPT_NUMBER, WITHIN, Layout, assign_roles
 from jaxkt.data.formats.timing import Timing
 from jaxkt.data.options import ReadOptions, option
 from jaxkt.data.outcomes import outcomes, score
 from jaxkt.data.report import EMPTY, ReadReport
 from jaxkt.data.rows import Rows, SkillSets, texts_by_id
 from jaxkt.data.sources.cells import Cells
+from jaxkt.data.sources.opening import file_stem
 from jaxkt.data.sources.partitioning import by_student, parts_wanted
 from jaxkt.data.sources.table import Table, listing, name_key
 from jaxkt.data.vocabulary import UNSEEN, Categories
 from jaxkt.errors import InputError
 
-_ID_ROLES = ("student", "item", "skill", "correct", "answer", "combination", "split")
+_ID_ROLES = ("student", "item", "skill", "correct", "answer", "split", *WITHIN, ATTEMPT_NUMBER)
 _TEXT_ROLES = ("item_text", "skill_text")
 
 
@@ -36,25 +45,38 @@ class _Columns:
     kept: dict[str, str]
     further: list[str]
     timing: Timing
+    evidence: Evidence
 
     @classmethod
     def of(cls, table: Table, layout: Layout, options: ReadOptions, report: ReadReport) -> "_Columns":
         roles, groups = assign_roles(table, layout, options, report), named_groups(table, options)
         parts = [name for name in map(table.find, layout.item_parts) if name and name not in options.ignore]
-        used = {*roles.values(), *groups.values(), *map(table.find, options.ignore)}
+        used = {*roles.values(), *map(table.find, options.ignore)}
+        evidence = Evidence.of(table, layout, used)
+        if "student" not in roles:
+            require_one_student(evidence, options)
         return cls(
             roles,
             [roles["item"]] if "item" in roles else parts,
             groups,
             table.find_each(options.columns),
-            further_columns(table, layout, used),
-            Timing(table, roles, options, layout.month_first),
+            further_columns(table, layout, used | set(groups.values())),
+            Timing(
+                table, roles, options, layout.month_first, evidence.columns if layout.evidence is None else ()
+            ),
+            evidence,
         )
 
     @property
     def labels(self) -> list[str]:
         own = [self.roles[role] for role in (*_ID_ROLES, *_TEXT_ROLES) if role in self.roles]
-        return [*own, *self.item_parts, *self.groups.values()]
+        return [*own, *self.item_parts, *self.skill_columns, *self.groups.values()]
+
+    @property
+    def skill_columns(self) -> list[str]:
+        """DataShop repeats the column of a skill model for each further skill of a step."""
+        table, first = self.evidence.table, self.roles.get("skill")
+        return [name for name, place in table.places.items() if table.header[place] == first]
 
     @property
     def numbers(self) -> dict[str, str | None]:
@@ -75,7 +97,9 @@ def read_long_in_parts(table: Table, layout: Layout, options: ReadOptions) -> Ro
     if not (count := parts_wanted(table, options)):
         return read_long(table, layout, options)
     columns = _Columns.of(table, layout, options, ReadReport())
-    wanted = {*columns.labels, *columns.numbers, *columns.attempts}
+    if "student" not in columns.roles:
+        return read_long(table, layout, options)
+    wanted = {*columns.labels, *columns.numbers, *columns.attempts, *columns.evidence.columns}
     parts = by_student(table, columns.roles["student"], wanted, count, options.part_rows)
     return (read_long(part, layout, options) for part in parts)
 
@@ -83,7 +107,7 @@ def read_long_in_parts(table: Table, layout: Layout, options: ReadOptions) -> Ro
 def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
     report = ReadReport(table.name, layout.name)
     columns = _Columns.of(table, layout, options, report)
-    roles, parts, groups, kept, further, timing = vars(columns).values()
+    roles, parts, groups, kept, further, timing, evidence = vars(columns).values()
     attempts = columns.attempts
     cells = Cells(table, columns.labels, columns.numbers, attempts, options.decimal)
     report.rows = cells.height
@@ -91,14 +115,16 @@ def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
         table, roles, {"item": parts, "group": groups.values(), "kept": [*kept.values(), *further]}
     )
 
-    student = student_ids(cells, roles["student"])
-    item = reduce(joined_ids, map(cells.labels, parts)) if parts else None
+    student = _students(cells, roles, report)
+    item = None
+    if parts:
+        item = reduce(joined_ids, (exact_ids(cells, part, roles.get("item_within")) for part in parts))
     skills = None
+    collapsed = layout is ASSISTMENTS and name_key(roles.get("skill", "")) == "skillid"
+    separator = options.skill_separator or ("_" if collapsed else SKILL_SEPARATOR)
     if "skill" in roles:
-        collapsed = layout is ASSISTMENTS and name_key(roles["skill"]) == "skillid"
-        skills = skill_sets(
-            cells.labels(roles["skill"]), options.skill_separator or ("_" if collapsed else None)
-        )
+        each = (exact_ids(cells, column) for column in columns.skill_columns or [roles["skill"]])
+        skills = skill_sets(reduce(partial(joined_ids, between=separator), each), separator)
     usable = _usable(cells, roles, student, item, skills, report)
     correct = cells.labels(roles["correct"])
     if usable is not None:
@@ -109,9 +135,9 @@ def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
         table.source_rows,
         item if item is not None and len(item.vocabulary) else None,
         skills,
-        cells.labels(roles["combination"]) if "combination" in roles else None,
         attempt=cells.hashes(attempts[0]) if attempts else None,
         one_step=layout.one_step,
+        other_cells=evidence.cells_at,
         report=report,
     )
     cells.skipped = None if usable is None else ~usable
@@ -120,18 +146,22 @@ def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
         # One column is both, and is read once. Each blank gets an id of its own.
         blank = np.isnan(rows.order)
         rows.attempt = np.where(blank, -0.5 - np.arange(len(rows)), rows.order) if blank.any() else rows.order
-    _add_details(rows, cells, roles, layout, options)
+    _add_details(rows, cells, roles, layout, options, separator)
     rows.columns |= {name: cells.numbers_or_labels(column) for name, column in kept.items()}
     add_groups(rows, cells, groups)
     add_further(rows, cells, further)
     _raise_doubts(rows, cells, roles, options)
+    if layout.evidence is None and "student" in roles:
+        check_students(rows, roles["student"], evidence, options)
+    if layout.evidence is None and "item" in roles:
+        check_items(rows, roles["item"], evidence)
     if usable is not None:
         rows.keep(usable)
     return rows
 
 
 def _add_details(
-    rows: Rows, cells: Cells, roles: dict[str, str], layout: Layout, options: ReadOptions
+    rows: Rows, cells: Cells, roles: dict[str, str], layout: Layout, options: ReadOptions, separator: str
 ) -> None:
     if "answer" in roles:
         rows.columns["answer"] = cells.labels(roles["answer"])
@@ -153,7 +183,21 @@ def _add_details(
     if "item_text" in roles and rows.item is not None:
         rows.item_text = texts_by_id(rows.item, cells.labels(roles["item_text"]))
     if "skill_text" in roles and "skill" in roles:
-        rows.skill_text = texts_by_id(cells.labels(roles["skill"]), cells.labels(roles["skill_text"]))
+        for cell, text in texts_by_id(
+            cells.labels(roles["skill"]), cells.labels(roles["skill_text"])
+        ).items():
+            ids, texts = skills_in(cell, separator), text.split(SKILL_SEPARATOR)
+            if len(ids) == len(texts):
+                rows.skill_text |= {skill: name for skill, name in zip(ids, texts, strict=True) if name}
+
+
+def _students(cells: Cells, roles: dict[str, str], report: ReadReport) -> Categories:
+    if "student" in roles:
+        return exact_ids(cells, roles["student"], roles.get("student_within"))
+    report.doubts.append(f"No column names students, so all rows are one student's. See {option('student')}.")
+    only = encode([1 if cells.table.path is None else f"{file_stem(cells.table.path)}:1"])
+    filled = np.any([cells.labels(name).codes >= 0 for name in cells.read_labels], axis=0)
+    return Categories(np.where(filled, 0, UNSEEN), only.vocabulary)
 
 
 def _usable(
@@ -176,18 +220,22 @@ def _usable(
         unasked = (correct.codes < 0) & skills.lacking
     header = np.zeros(cells.height, bool)
     if (code := correct.vocabulary.code(roles["correct"])) != UNSEEN:
-        header = (
-            (correct.codes == code)
-            & (student.codes == student.vocabulary.code(roles["student"]))
-            & ~no_student
-        )
-    if not (no_student.any() or unasked.any() or header.any()):
+        header = (correct.codes == code) & ~no_student
+        if "student" in roles:
+            ids = cells.labels(roles["student"])
+            header &= ids.codes == ids.vocabulary.code(roles["student"])
+    retry = np.zeros(cells.height, bool)
+    if ATTEMPT_NUMBER in roles:
+        tries = cells.labels(roles[ATTEMPT_NUMBER])
+        retry = (tries.codes < 0) | (tries.codes != tries.vocabulary.code(1))
+    if not (no_student.any() or unasked.any() or header.any() or retry.any()):
         return None
     reasons = {
         EMPTY: no_student & (correct.codes < 0) & (True if item is None else item.codes < 0),
         "no student": no_student,
         "neither item nor skill": unasked,
         "a repeat of the header": header,
+        "not a first attempt at a step": retry,
     }
     dropped = np.zeros(cells.height, bool)
     for reason, found in reasons.items():
@@ -200,7 +248,7 @@ def _usable(
 
 
 def _raise_doubts(rows: Rows, cells: Cells, roles: dict[str, str], options: ReadOptions) -> None:
-    report, student = rows.report, roles["student"]
+    report, student = rows.report, roles.get("student", "")
     for role in ("student", "item", "skill"):
         if role in roles and report.format == "long":
             doubt_lookalikes(report, roles[role], cells.labels(roles[role]))

@@ -1,131 +1,138 @@
 """The columns that say when: time, order and step."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from jaxkt.data.formats.order_checks import MOSTLY, OrderChecks, changes
+from jaxkt.data.leaks import tells_seconds
 from jaxkt.data.options import ReadOptions, option
 from jaxkt.data.rows import Rows
-from jaxkt.data.sorting import first_equal, run_starts
+from jaxkt.data.sorting import is_sorted
 from jaxkt.data.sources.cells import Cells
-from jaxkt.data.sources.table import Table, name_key
-from jaxkt.data.sources.times import date_format, seconds
+from jaxkt.data.sources.table import Table, name_key, name_words
+from jaxkt.data.sources.times import DAY, date_format, holds_clock_times, holds_dates, seconds
 from jaxkt.errors import InputError
 
-_LONGEST_ANSWER = 3_600
-_ENOUGH_ROWS = 30
+_OTHER_DATES = {"due", "deadline", "birth", "birthdate", "birthday", "born", "dob", "expires", "next"}
+_CLOCK_NAMES = re.compile(
+    r"(start|end|submit|submitted|submission|answer|local|clock)?time(ofday)?|clock|hour"
+)
 
 
 @dataclass(frozen=True)
 class Timing:
-    """Says how these columns are to be read, and then adds them to the rows."""
+    """Says how these columns are to be read, and then adds them to the rows.
+
+    `unused` are the columns without a role, which may hold a part of the time or contradict the order.
+    """
 
     table: Table
     roles: dict[str, str]
     options: ReadOptions
     month_first: bool = False
+    unused: Sequence[str] = ()
 
     @property
     def numbers(self) -> dict[str, str | None]:
         wanted: dict[str, str | None] = dict.fromkeys(filter(None, [self.roles.get("step"), self._clock]))
-        for role in ("order", "time"):
-            if role in self.roles:
-                options = self.options if role == "time" else ReadOptions()
-                wanted[self.roles[role]] = date_format(self.table, self.roles[role], options)
+        for column, options in (self.roles.get("order"), ReadOptions()), (self._time, self.options):
+            if column is not None:
+                wanted[column] = date_format(self.table, column, options)
         return wanted
 
     def add_to(self, rows: Rows, cells: Cells) -> None:
-        roles, options = self.roles, self.options
-        if "time" in roles:
-            rows.time = seconds(cells, roles["time"], options, rows.report, self.month_first)
-            if self._clock:
-                clock = seconds(cells, self._clock, ReadOptions(), rows.report, self.month_first)
-                rows.time = rows.time + np.nan_to_num(clock % 86_400)
-                rows.report.roles[self._clock] = "time"
-            elif options.time is None:
-                self._refuse_durations(rows, rows.time)
+        roles, checks = self.roles, OrderChecks(self.table, self.roles, self.options, self.unused)
+        if self._time is not None:
+            self._use_time(rows, self._seconds(rows, cells))
+            checks.check_time(rows, self._time)
         if "order" in roles:
             rows.order = seconds(
                 cells, roles["order"], ReadOptions(time_unit="s"), rows.report, self.month_first
             )
-            if (
-                options.order is None
-                and np.nanmax(rows.order, initial=0) < 1000
-                and (fractions := rows.order % 1 > 0).any()
-            ):
-                problem = (
-                    f"this is no whole number. Remove thousands points, or insist with {option('order')}."
-                )
-                raise self.table.error(int(fractions.argmax()), roles["order"], problem)
         if "step" in roles:
             step = roles["step"]
             rows.step = cells.numbers(step) if cells.is_numeric(step) else cells.labels(step)
-        if rows.order is not None and options.order is None and rows.time is None and rows.step is None:
-            self._refuse_restarts(rows, rows.order)
-        if (
-            isinstance(rows.step, np.ndarray)
-            and options.step is None
-            and rows.time is None
-            and rows.order is None
-        ):
-            self._doubt_steps(rows, rows.step)
+        if self.options.time is None and self.options.order is None:
+            for column in self._unused_dates:
+                self._weigh_dates(rows, cells, column)
+        checks.check_order(rows, cells)
+        if rows.order is not None and name_key(roles["order"]) == "row" and is_sorted([rows.order]):
+            rows.order = None  # it only counts the file's rows, copies included
 
-    @property
+    @cached_property
+    def _unused_dates(self) -> list[str]:
+        return [
+            name
+            for name in self.unused
+            if not name_words(name) & _OTHER_DATES and holds_dates(self.table, name)
+        ]
+
+    @cached_property
+    def _time(self) -> str | None:
+        """The column of the role; or, if that has only times of day, a column of their dates."""
+        column = self.roles.get("time")
+        if column is None or not holds_clock_times(self.table, column):
+            return column
+        return next(iter(self._unused_dates), column)
+
+    @cached_property
     def _clock(self) -> str | None:
         """The column of times of day that goes with a column of dates."""
-        if name_key(self.roles.get("time", "")) != "date" or self.options.time_format:
+        if self._time is None or self._time != self.roles["time"]:
+            return self.roles.get("time")
+        with_clock = any(re.search(r"[1-9]\d?:\d\d", cell) for cell in self.table.sample(self._time))
+        if with_clock or not holds_dates(self.table, self._time):
             return None
-        clock = self.table.find("time")
-        if clock is None or clock in self.options.ignore or clock in self.roles.values():
-            return None
-        cells = self.table.sample(clock)
-        return clock if cells and all(re.search(r"\d:\d\d", cell) for cell in cells) else None
+        named = (name for name in self.unused if _CLOCK_NAMES.fullmatch(name_key(name)))
+        return next((name for name in named if holds_clock_times(self.table, name)), None)
 
-    def _refuse_durations(self, rows: Rows, time: np.ndarray) -> None:
-        """A column called `time` may hold how long answers took; sorting on that would scramble histories."""
-        if (
-            name_key(self.roles["time"]) != "time"
-            or len(rows) < _ENOUGH_ROWS
-            or (time > _LONGEST_ANSWER).any()
-        ):
-            return
-        new_student = run_starts([rows.student.codes])
-        steps = np.diff(time)[~new_student[1:]]
-        by_student = new_student.sum() <= len(rows.student.vocabulary) + 1
-        if by_student and min((steps < 0).sum(), (steps > 0).sum()) > len(steps) / 3 and (time % 1 > 0).any():
-            raise InputError(
-                f"{self.table.name}, column {self.roles['time']!r}: "
-                "these numbers rise and fall within a student, "
-                f"like the seconds that answers took. Name the column as {option('duration')}, or as "
-                f"{option('time')} to sort by it."
-            )
+    def _seconds(self, rows: Rows, cells: Cells) -> np.ndarray:
+        assert self._time is not None
+        time = seconds(cells, self._time, self.options, rows.report, self.month_first)
+        if self._clock is None:
+            return time
+        clock = seconds(cells, self._clock, ReadOptions(), rows.report, self.month_first)
+        return time - time % DAY + np.nan_to_num(clock % DAY)
 
-    def _refuse_restarts(self, rows: Rows, order: np.ndarray) -> None:
-        """A count that starts again in each assignment or skill does not order a whole history."""
-        known = np.flatnonzero(~np.isnan(order) & (rows.student.codes >= 0))
-        student, order = rows.student.codes[known], order[known]
-        falls = np.flatnonzero((np.diff(order) < 0) & (np.diff(student) == 0))
-        if not len(falls) or rows.item is None:
+    def _use_time(self, rows: Rows, time: np.ndarray) -> None:
+        assert self._time is not None
+        rows.time, spelled = time, self.table.sample(self._clock or self._time)
+        rows.report.roles |= dict.fromkeys(filter(None, [self._time, self._clock]), "time")
+        to_the_minute = all(cell.count(":") == 1 for cell in spelled)
+        rows.to_the_second = not to_the_minute and tells_seconds(time[:: len(time) // 1000 | 1])
+
+    def _weigh_dates(self, rows: Rows, cells: Cells, column: str) -> None:
+        """Use dates that run straight through each history, if there are no others. Refuse any that clash."""
+        if column == self._time:
             return
-        item = rows.item.codes[known]
-        if np.mean(item[first_equal([student, order])] != item) > 0.25:
+        other = replace(self, roles={"time": column})
+        own = Cells(self.table, numbers=other.numbers, decimal=self.options.decimal)
+        own.skipped, is_timed = cells.skipped, rows.time is not None and any(changes(rows, rows.time)[:2])
+        if not any(changes(rows, own.labels(column).codes)[:2]) and other._clock is None:
+            return  # a date that belongs to the student
+        try:
+            dates = other._seconds(rows, own)
+        except InputError:
+            if is_timed:
+                return
+            raise
+        guessed = [key for key in (rows.time, rows.order) if key is not None]
+        rises, falls, row = changes(rows, dates, guessed)
+        if not is_timed and (not falls or (not rises and rows.order is None)):
+            if self._time is not None:
+                rows.report.roles[self._time] = "unused"
+            other._use_time(rows, dates)
+            said = rows.report.doubts if falls else rows.report.notes
+            said.append(f"{column!r} is taken for the time. If it is not, add it to {option('ignore')}.")
+        elif falls > (1 - MOSTLY if is_timed else 0) * (rises + falls):
+            by = repr(self._time or self.roles.get("order")) if guessed else "the file"
             raise self.table.error(
-                known[falls[0] + 1],
-                self.roles["order"],
-                "the count starts again within a student. "
-                f"Name the column as {option('order')} to sort by it "
-                f"anyway, or as {option('ignore')} to keep the file's order.",
-            )
-
-    def _doubt_steps(self, rows: Rows, step: np.ndarray) -> None:
-        """In a tutor's log, `step` may count the parts of a problem rather than occasions."""
-        new_student = run_starts([rows.student.codes])
-        if (
-            new_student.sum() <= len(rows.student.vocabulary) + 1
-            and (np.diff(step)[~new_student[1:]] < 0).any()
-        ):
-            rows.report.doubts.append(
-                f"Answers are sorted by {self.roles['step']!r}, against the file's order. "
-                f"If it counts the parts of a problem, leave it out with {option('ignore')}."
+                row,
+                column,
+                f"these dates run against the order of {by}. Name the column that says when answers were "
+                f"given with {option('time')}, or leave this one out with {option('ignore')}.",
             )

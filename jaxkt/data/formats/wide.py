@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from jaxkt.data.coding import encode, recode
+from jaxkt.data.coding import encode, look_up, recode
 from jaxkt.data.formats.extras import add_groups, describe_roles, named_groups
-from jaxkt.data.formats.ids import student_ids
+from jaxkt.data.formats.ids import exact_ids
 from jaxkt.data.formats.timing import Timing
 from jaxkt.data.formats.wide_columns import check_shape, group_columns, id_column, item_columns, named_roles
-from jaxkt.data.names import SUMMARY_ROWS
+from jaxkt.data.names import is_summary
 from jaxkt.data.options import ReadOptions, option
 from jaxkt.data.outcomes import outcomes
-from jaxkt.data.report import ReadReport
+from jaxkt.data.report import BLANK_CELLS, ReadReport
 from jaxkt.data.responses import BLANK
 from jaxkt.data.rows import Rows, per_key
 from jaxkt.data.sorting import occurrence
 from jaxkt.data.sources.cells import Cells
 from jaxkt.data.sources.opening import ROW_LABELS, file_stem
 from jaxkt.data.sources.table import Table, name_key
-from jaxkt.data.vocabulary import Categories
+from jaxkt.data.vocabulary import UNSEEN, Categories
 from jaxkt.errors import InputError
 
 MOST_ANSWERS = 200_000_000
@@ -29,8 +29,8 @@ def read_wide(table: Table, options: ReadOptions) -> Rows:
     groups = named_groups(table, options)
     kept = table.find_each(options.columns)
     ignored = {table.require(name, option("ignore")) for name in options.ignore}
-    timing = Timing(table, roles, options)
     readable = [name for name in table.columns if name not in ignored]
+    timing = Timing(table, roles, options, unused=[name for name in readable if name_key(name) == "time"])
     counted = [roles["count"]] if "count" in roles else []
     numbers = {**dict.fromkeys([*counted, *kept.values()]), **timing.numbers}
     cells = Cells(table, readable, numbers, decimal=options.decimal)
@@ -53,14 +53,26 @@ def read_wide(table: Table, options: ReadOptions) -> Rows:
     )
 
     student = _students(cells, roles)
-    matrix = np.stack([outcomes(cells, name, cells.labels(name), options) for name in items], axis=1)
+    summary = _summary_rows(student) if "student" in roles else np.zeros(cells.height, bool)
+    matrix = np.stack(
+        [outcomes(cells, name, _without(cells.labels(name), summary), options) for name in items], axis=1
+    )
     filled = matrix != BLANK
+    for row in np.flatnonzero(summary):
+        cells_dropped = sum(int(cells.labels(name).codes[row] >= 0) for name in items)
+        report.dropped[
+            f"in the row {student.vocabulary.texts[student.codes[row]]!r}, which is no student"
+        ] += cells_dropped
     answered = filled.any(axis=1)
     if (nameless := answered & (student.codes < 0)).any():
         problem = "the student is blank. Fill it in, or remove the row."
         raise table.error(int(nameless.argmax()), roles["student"], problem)
-    report.flagged["rows without any answer"] += int(np.count_nonzero(~answered))
-    report.flagged["blank cells, which are not answers"] += int(np.count_nonzero(~filled[answered]))
+    # An empty row matters where a student may have been absent, which rows at the end cannot show.
+    absent = ~answered & ~summary & (student.codes >= 0)
+    report.flagged["rows without any answer"] += int(
+        np.count_nonzero(absent if "student" in roles else np.trim_zeros(answered, "b") == 0)
+    )
+    report.flagged[BLANK_CELLS] += int(np.count_nonzero(~filled[answered]))
 
     # So far a row is the whole of a student's answers; it is unfolded last.
     rows = Rows(student, np.zeros(cells.height, np.int8), one_step=True, report=report)
@@ -76,10 +88,10 @@ def read_wide(table: Table, options: ReadOptions) -> Rows:
     sources = np.arange(cells.height)
     if counted:
         sources = _expand_patterns(rows, cells, counted[0], filled.sum(axis=1))
-    row, place = np.nonzero(filled[sources])
-    rows.keep(row)
-    rows.correct, rows.item = matrix[sources[row], place], recode(place, items)
-    report.rows = len(rows)
+    answer_rows, place = np.nonzero(filled[sources])
+    rows.keep(answer_rows)
+    rows.correct, rows.item = matrix[sources[answer_rows], place], recode(place, items)
+    report.rows = len(rows) + report.dropped.total()
     return rows
 
 
@@ -87,19 +99,23 @@ def _students(cells: Cells, roles: dict[str, str]) -> Categories:
     """The id column, else a pandas index, else row numbers, which a file's name keeps from clashing."""
     table = cells.table
     if "student" in roles:
-        student = student_ids(cells, roles["student"])
-        summary = np.array([name_key(text) in SUMMARY_ROWS for text in student.vocabulary.texts], bool)
-        cells.refuse(roles["student"], student, summary, "is not a student. Remove this row.")
-        return student
+        return exact_ids(cells, roles["student"], roles.get("student_within"))
     if ROW_LABELS in table.places and len(cells.labels(ROW_LABELS).vocabulary) == cells.height:
         return cells.labels(ROW_LABELS)
-    used = np.zeros(cells.height, bool)
-    for name in cells.read_labels:
-        used |= cells.labels(name).codes >= 0
-    numbers = np.cumsum(used).tolist()
+    numbers = list(range(1, cells.height + 1))
     return encode(
         numbers if table.path is None else [f"{file_stem(table.path)}:{number}" for number in numbers]
     )
+
+
+def _summary_rows(student: Categories) -> np.ndarray:
+    """A mask of the rows of totals, maximum points or the key."""
+    summaries = np.array([is_summary(text) for text in student.vocabulary.texts], bool)
+    return look_up(summaries, student.codes, False)
+
+
+def _without(column: Categories, rows: np.ndarray) -> Categories:
+    return Categories(np.where(rows, UNSEEN, column.codes), column.vocabulary) if rows.any() else column
 
 
 def _mark_occasions(rows: Rows, cells: Cells, roles: dict[str, str], answered: np.ndarray) -> None:
@@ -116,7 +132,8 @@ def _mark_occasions(rows: Rows, cells: Cells, roles: dict[str, str], answered: n
             "this student has an earlier row. "
             f"If rows are occasions, name their column with {option('step')}; "
             f"if they are single answers, name the outcome with {option('correct')}; "
-            f"if the ids are elsewhere, use {option('student')}.",
+            f"if the ids are elsewhere, use {option('student')}; "
+            f"if they restart in each class, use {option('student_within')}.",
         )
 
 

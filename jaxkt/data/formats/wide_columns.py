@@ -12,12 +12,13 @@ from jaxkt.data.options import ReadOptions, option
 from jaxkt.data.outcomes import is_blank, score
 from jaxkt.data.report import ReadReport
 from jaxkt.data.sources.cells import Cells
-from jaxkt.data.sources.table import Source, Table, listing, name_key
+from jaxkt.data.sources.table import Source, Table, listing, name_key, name_words
 from jaxkt.data.vocabulary import Categories
 from jaxkt.errors import InputError
 
 _NOT_IDS = names.keys([*names.GROUPS, *names.TOTALS, "time", "duration"])
 _NOT_ITEMS = _NOT_IDS | names.keys([*names.STUDENT, *names.VAGUE_STUDENT])
+_NEVER_SCORES = {"id", "time", "timestamp", "date", "duration", "seconds", "ms"}
 
 
 def is_wide(table: Table, options: ReadOptions) -> bool:
@@ -67,6 +68,7 @@ def find_header(source: Source) -> int:
 def named_roles(table: Table, options: ReadOptions) -> dict[str, str]:
     usual = {"student": (*names.STUDENT, *names.VAGUE_STUDENT), "count": names.COUNT}
     usual |= {role: names.ALIASES[role] for role in ("time", "step")}
+    usual["student_within"] = ()
     roles = {}
     for role, candidates in usual.items():
         if (named := getattr(options, role)) is not None:
@@ -157,8 +159,11 @@ def _may_be_item(cells: Cells, name: str) -> bool:
     spelled = table.header[table.places[name]]
     numbers_rows = table.places[name] == 0 and len(column.vocabulary) > 2 and _never_repeats(column)
     numbers_rows = numbers_rows and all(text.isdecimal() for text in column.vocabulary.texts)
+    # A question's own words may be any, so only short names count.
+    words = name_words(name)
+    measures = len(words) <= 2 and bool(words & _NEVER_SCORES) and not _is_binary(column)
     return bool(spelled) and not (
-        numbers_rows or name_key(name) in _NOT_ITEMS or spelled.startswith(("Unnamed: ", "cov_"))
+        numbers_rows or measures or name_key(name) in _NOT_ITEMS or spelled.startswith(("Unnamed: ", "cov_"))
     )
 
 
@@ -174,6 +179,10 @@ def _shares(cells: Cells, name: str, options: ReadOptions) -> tuple[float, float
     scores = np.array([score(text) for text in texts])
     total = counts.sum()
     return counts[~np.isnan(scores)].sum() / total, counts[(scores >= 0) & (scores <= 1)].sum() / total
+
+
+def _is_binary(column: Categories) -> bool:
+    return not any(score(text) > 1 for text in column.vocabulary.texts[-1000:])
 
 
 def _never_repeats(column: Categories) -> bool:

@@ -5,6 +5,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,12 +16,13 @@ from jaxkt.data.coding import compact, encode, look_up, narrowest
 from jaxkt.data.options import option
 from jaxkt.data.responses import Column
 from jaxkt.data.sources.table import Table
-from jaxkt.data.vocabulary import UNSEEN, Categories, Vocabulary
+from jaxkt.data.vocabulary import UNSEEN, WHOLE_WITH_POINT, Categories, Vocabulary
 from jaxkt.data.writing import FORMULA
 from jaxkt.errors import InputError
 
 MISSING = frozenset({"", ".", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n"})
 _AMBIGUOUS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # a fraction, or thousands
+MANY_COLUMNS = 64  # from here on, columns are coded together, as each would cost a millisecond
 
 
 class Cells:
@@ -41,7 +44,9 @@ class Cells:
         decimal: str | None = None,
     ) -> None:
         self.table, self._decimal = table, decimal
-        wanted = {("label", name): _label(table, name) for name in labels}
+        labels = list(dict.fromkeys(labels))
+        shared = _text_codes() if len(labels) > MANY_COLUMNS else None
+        wanted = {("label", name): _label(table, name, shared) for name in labels}
         for name, date_format in (numbers or {}).items():
             wanted["number", name], wanted["rest", name] = _number(table, name, date_format, decimal)
         for name in hashes:
@@ -54,10 +59,25 @@ class Cells:
         self._series = dict(zip(wanted, frame.get_columns(), strict=True))
         del frame
         self._labels: dict[str, Categories] = {}
+        if shared is not None:
+            self._code_together()
         with ThreadPoolExecutor(2) as pool:
-            floats, coded = pool.map(self._floats, numbers or {}), pool.map(self.labels, self.read_labels)
+            waiting = [name for name in self.read_labels if name not in self._labels]
+            floats, coded = pool.map(self._floats, numbers or {}), pool.map(self.labels, waiting)
             self._values = dict(zip(numbers or {}, floats, strict=True))
-            self._labels = dict(zip(self.read_labels, list(coded), strict=True))
+            list(coded)
+
+    def _code_together(self) -> None:
+        """Columns of one type are coded as one, and each then keeps only its own ids."""
+        by_type: dict[Any, list[str]] = {}
+        for name in self.read_labels:
+            by_type.setdefault(self._series["label", name].dtype, []).append(name)
+        for names in by_type.values():
+            together = _coded(
+                pl.concat([self._series.pop(("label", name)) for name in names]), self.table.escaped
+            )
+            for name, codes in zip(names, together.codes.reshape(len(names), self.height), strict=True):
+                self._labels[name] = _without_point_zero(compact(Categories(codes, together.vocabulary)))
 
     def labels(self, name: str) -> Categories:
         """A column as ids. One that was read as numbers is read again, unless it held none."""
@@ -142,6 +162,7 @@ class Cells:
             )
 
 
+@lru_cache(maxsize=4096)
 def number(text: str, decimal: str = ".") -> float:
     """A number, perhaps with a decimal comma or grouped digits, or `h:mm:ss`; NaN if it is none.
 
@@ -174,7 +195,7 @@ def _text(table: Table, name: str) -> pl.Expr:
         return cell.cast(pl.List(pl.String)).list.join("~~")
     if kind.is_nested() or kind.is_object():
         raise InputError(f"{table.name}, column {name!r}: cannot read {kind} cells. Convert them to text.")
-    return cell.cast(pl.String)
+    return cell if kind == pl.String else cell.cast(pl.String)
 
 
 def id_key(table: Table, name: str) -> pl.Expr:
@@ -190,16 +211,16 @@ def _trimmed(texts: Any) -> Any:
     return plain.str.replace_all("\xa0", " ", literal=True)
 
 
-def _coded(text: pl.Expr) -> pl.Expr:
-    return text.cast(pl.Categorical(pl.Categories.random()))
+def _text_codes() -> pl.Categorical:
+    return pl.Categorical(pl.Categories.random())
 
 
-def _label(table: Table, name: str) -> pl.Expr:
+def _label(table: Table, name: str, shared: pl.Categorical | None = None) -> pl.Expr:
     cell, kind = pl.nth(table.places[name]), table.kinds[table.places[name]]
     if kind == pl.Boolean:
         return cell.cast(pl.Int8)
     plain = kind.is_float() or (kind.is_integer() and kind not in (pl.Int128, pl.UInt128))
-    return cell if plain else _coded(_text(table, name))
+    return cell if plain else _text(table, name).cast(shared or _text_codes())
 
 
 def _number(table: Table, name: str, date_format: str | None, decimal: str | None) -> tuple[pl.Expr, pl.Expr]:
@@ -220,10 +241,14 @@ def _number(table: Table, name: str, date_format: str | None, decimal: str | Non
             value = pl.when(~_text(table, name).str.contains(f"^{_AMBIGUOUS}$")).then(value)
     if kind.is_temporal() or (kind.is_numeric() and not date_format):
         return value, pl.when(value.is_null()).then(pl.lit(None, pl.Int8))
-    return value, _coded(pl.when(value.is_null()).then(_text(table, name)))
+    return value, pl.when(value.is_null()).then(_text(table, name)).cast(_text_codes())
 
 
 def _categories(series: pl.Series, escaped: bool) -> Categories:
+    return _without_point_zero(_coded(series, escaped))
+
+
+def _coded(series: pl.Series, escaped: bool) -> Categories:
     """Codes in `id_order`. Spaces around an id, and the way its accents are composed, do not count."""
     if not isinstance(series.dtype, pl.Categorical):
         filled = encode(series.drop_nulls().to_numpy())
@@ -232,18 +257,33 @@ def _categories(series: pl.Series, escaped: bool) -> Categories:
         codes = np.full(len(series), UNSEEN, np.int32)
         codes[series.is_not_null().to_numpy()] = filled.codes
         return Categories(codes, filled.vocabulary)
-    raw = series.dtype.categories.to_series()
+    return _under(_ids_of(series.dtype.categories.to_series(), escaped), series)
+
+
+def _ids_of(raw: pl.Series, escaped: bool) -> Categories:
+    """The id of each of the distinct `raw` texts, followed by a blank."""
     texts = _trimmed(raw)
-    if (texts.str.contains(r"^-?\d+\.0$") | (texts == "")).all():
-        texts = texts.str.strip_suffix(".0")  # as pandas writes whole numbers in a column with blanks
     if escaped:
         texts = texts.str.replace(f"^'({FORMULA})", "${1}")
     distinct = texts.filter(texts != "").unique().to_frame("id").sort(pl.col("id").str.len_chars(), "id")
     places = texts.to_frame("id").join(distinct.with_row_index(), "id", "left", maintain_order="left")
-    code_of = places["index"].cast(pl.Int32).extend_constant(None, 1).fill_null(UNSEEN).to_numpy()
-    code_of = code_of.astype(narrowest(len(distinct)))
-    codes, done = np.empty(len(series), code_of.dtype), 0
-    for chunk in series.to_physical().fill_null(len(raw)).get_chunks():
-        code_of.take(chunk.to_numpy(), out=codes[done : done + len(chunk)], mode="clip")
+    codes = places["index"].cast(pl.Int32).extend_constant(None, 1).fill_null(UNSEEN).to_numpy()
+    vocabulary = Vocabulary(distinct["id"].to_numpy().astype(object))
+    return Categories(codes.astype(narrowest(len(distinct))), vocabulary)
+
+
+def _under(ids: Categories, series: pl.Series) -> Categories:
+    """A categorical column, given the `ids` of its categories."""
+    codes, done = np.empty(len(series), ids.codes.dtype), 0
+    for chunk in series.to_physical().fill_null(len(ids.codes) - 1).get_chunks():
+        ids.codes.take(chunk.to_numpy(), out=codes[done : done + len(chunk)], mode="clip")
         done += len(chunk)
-    return Categories(codes, Vocabulary(distinct["id"].to_numpy().astype(object)))
+    return Categories(codes, ids.vocabulary)
+
+
+def _without_point_zero(column: Categories) -> Categories:
+    """pandas writes whole numbers with `.0` in a column that has blanks."""
+    texts = column.vocabulary.ids
+    if texts.dtype != object or not len(texts) or not all(map(WHOLE_WITH_POINT.fullmatch, texts)):
+        return column
+    return replace(column, vocabulary=Vocabulary(np.array([text[:-2] for text in texts], object)))

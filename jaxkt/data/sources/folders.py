@@ -13,9 +13,23 @@ import polars as pl
 from jaxkt.data.options import ReadOptions
 from jaxkt.data.sources.opening import as_path
 from jaxkt.data.sources.table import Table, listing, name_key
+from jaxkt.data.sources.text import TextFile
 from jaxkt.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".csv.gz", ".tsv.gz")
+
+
+def named_files(options: ReadOptions) -> list[Path]:
+    """The paths among the options for side tables."""
+    groups = options.groups if isinstance(options.groups, list | tuple) else [options.groups]
+    tables = [
+        options.q_matrix,
+        options.item_text,
+        options.skill_text,
+        options.item_features,
+        options.controls,
+    ]
+    return list(filter(None, map(as_path, [*tables, *groups])))
 
 
 def files_in(folder: Path, options: ReadOptions) -> tuple[list[Path], list[Path]]:
@@ -23,8 +37,7 @@ def files_in(folder: Path, options: ReadOptions) -> tuple[list[Path], list[Path]
 
     Side tables that the options name are neither, nor are empty, hidden and `_SUCCESS` files.
     """
-    given = [*vars(options).values(), *(options.groups if isinstance(options.groups, list | tuple) else ())]
-    named = {path.resolve() for path in map(as_path, given) if path is not None}
+    named = {path.resolve() for path in named_files(options)}
     files = [
         file
         for file in sorted(folder.rglob("*"), key=_natural)
@@ -104,7 +117,8 @@ def _opening(file: Path) -> Any:
     """Equal for files in one folder that have the same first line, and no odd quotes or line ends."""
     with suppress(OSError), file.open("rb") as stream:
         start = stream.read(1 << 14)
-        if b' "' not in start and b"\r" not in start[:-1].replace(b"\r\n", b""):
+        plain = b' "' not in start and b"\r" not in start[:-1].replace(b"\r\n", b"")
+        if plain and not start.startswith(b"PAR1") and not TextFile(file).quotes_span_lines:
             return file.parent, start.partition(b"\n")[0]
     return file
 

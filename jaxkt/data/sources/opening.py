@@ -2,7 +2,6 @@
 
 import os
 import sys
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +9,13 @@ import numpy as np
 import polars as pl
 
 from jaxkt.data.options import ReadOptions, option
-from jaxkt.data.sources.table import HEAD_ROWS, Source, Table, listing, text_table
+from jaxkt.data.sources import archives
+from jaxkt.data.sources.table import Source, Table, listing
 from jaxkt.data.sources.text import TextFile
-from jaxkt.data.vocabulary import id_text
+from jaxkt.data.vocabulary import EXACT_IN_A_FLOAT, id_text
 from jaxkt.errors import InputError
 
 MOST_FILE_BYTES = 10**12
-MOST_UNPACKED_BYTES = 2 * 10**9
 ROW_LABELS = "(index)"
 _UNREAD_SUFFIXES = {".rda", ".rdata", ".rds", ".sav", ".dta", ".json", ".jsonl", ".pkl", ".bz2", ".xz", ".7z"}
 
@@ -42,7 +41,7 @@ def open_sources(source: Any, options: ReadOptions, name: str = "the table") -> 
         except (pl.exceptions.PolarsError, OSError) as error:
             raise InputError(f"{path} is a damaged Parquet file ({error}). Export it again.") from error
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return _sheets(path, options.sheet)
+        return archives.sheets(path, options.sheet)
     unread = _UNREAD_SUFFIXES.intersection(suffix.lower() for suffix in path.suffixes[-2:])
     if unread and path.suffix.lower() not in (".csv", ".tsv", ".txt"):
         raise InputError(f"{path}: {unread.pop()} files are not read. Export it as CSV, Parquet or .xlsx.")
@@ -51,21 +50,9 @@ def open_sources(source: Any, options: ReadOptions, name: str = "the table") -> 
     except LookupError as error:
         raise InputError(f"{option('encoding')}: {error}. Try utf-8, cp1252, latin-1 or utf-16.") from error
     file = TextFile(path, options.encoding, options.separator, zipped=start.startswith(b"\x1f\x8b"))
-    if file.zipped and file.unpacks_to_over(MOST_UNPACKED_BYTES):
-        raise _too_packed(path, "Unpack it first.")
+    if file.zipped and file.unpacks_to_over(archives.MOST_UNPACKED_BYTES):
+        raise archives.too_packed(path, "Unpack it first.")
     return file
-
-
-def check_archive(path: Path) -> None:
-    """Refuse a zip archive, such as a workbook, that would unpack to too much."""
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MOST_UNPACKED_BYTES:
-                raise _too_packed(path, "Save it as CSV.")
-
-
-def _too_packed(path: Path, remedy: str) -> InputError:
-    return InputError(f"{path} unpacks to over {MOST_UNPACKED_BYTES // 10**9} GB. {remedy}")
 
 
 def _first_bytes(path: Path) -> bytes:
@@ -101,7 +88,7 @@ def _frame(source: Any) -> pl.DataFrame | pl.LazyFrame:
 
 def _from_pandas(frame: Any) -> pl.DataFrame:
     """Column by column, since pandas allows mixed cells and any names, and Arrow may not be installed."""
-    columns = [(str(name), frame.iloc[:, place]) for place, name in enumerate(frame.columns)]
+    columns = [(str(name), values) for name, values in frame.items()]
     for level, name in enumerate(frame.index.names):
         if name not in frame.columns and (name is not None or frame.index.nlevels == 1):
             columns.append((ROW_LABELS if name is None else str(name), frame.index.get_level_values(level)))
@@ -123,43 +110,9 @@ def _from_pandas_column(name: str, values: Any) -> pl.Series:
         return pl.Series(name, cells, pl.Int64)
 
     def text(cell: Any) -> str:
+        if isinstance(cell, float) and abs(cell) >= EXACT_IN_A_FLOAT:
+            return f"{cell:.16e}"  # as digits, it would pass for an exact id
         many = hasattr(cell, "__iter__") and not isinstance(cell, str | bytes)
         return "~~".join(map(id_text, cell)) if many else id_text(cell)
 
     return pl.Series(name, [None if cell is None else text(cell) for cell in cells], pl.String)
-
-
-def _sheets(path: Path, wanted: str | None) -> list[Source]:
-    import fastexcel
-
-    try:
-        check_archive(path)
-        workbook = fastexcel.read_excel(path.read_bytes())
-        names = workbook.sheet_names
-        if wanted is not None and wanted not in names:
-            raise InputError(
-                f"{path} has no sheet {wanted!r}. Set {option('sheet')} to one of {listing(names)}."
-            )
-        sheets = [
-            workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
-            for name in (names if wanted is None else [wanted])
-        ]
-        grids = {sheet.name: sheet.to_polars() for sheet in sheets if wanted or sheet.visible == "visible"}
-    except (fastexcel.FastExcelError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"{path} is not a workbook that can be opened ({str(error).splitlines()[0]}). "
-            "Unpack it if it is an archive; otherwise save it again as .xlsx, without a password."
-        ) from error
-    found = [_sheet(f"{path}, sheet {name!r}", path, grid) for name, grid in grids.items() if grid.width]
-    if not found:
-        raise InputError(f"{path} is empty. Export the data again.")
-    return found
-
-
-def _sheet(name: str, path: Path, grid: pl.DataFrame) -> Source:
-    top = [[cell or "" for cell in row] for row in grid.head(HEAD_ROWS).rows()]
-
-    def below(header: int) -> Table:
-        return text_table(name, path, top, header, grid.width, lambda job: job(grid.slice(header + 1).lazy()))
-
-    return Source(name, top, below, path)

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,9 +19,15 @@ Job = Callable[[pl.LazyFrame], Any]
 Query = Callable[[Job], Any]
 
 
+@lru_cache(maxsize=2**16)
 def name_key(name: str) -> str:
     """What is left of a column name without its letter case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
+
+
+def name_words(name: str) -> set[str]:
+    """The words of a column name, in lower case, such as `quiz` and `id` for `QuizID`."""
+    return set(re.findall(r"[^\W\d_]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).casefold()))
 
 
 def listing(names: Sequence[str], most: int = 12) -> str:
@@ -43,6 +49,7 @@ class Table:
         escaped: an apostrophe before a formula sign is a guard for spreadsheets, not part of the text.
         source_rows: for a table made from another, the row there of each row here.
         points_may_group: it was saved as it is where commas are decimal marks, so `11.622` may be 11,622.
+        from_workbook: its numbers were floats before they became text, so long ones have been rounded.
         locate: for a table made from several files, the file and row of a row here.
     """
 
@@ -56,6 +63,7 @@ class Table:
     source_rows: np.ndarray | None = None
     escaped: bool = False
     points_may_group: bool = False
+    from_workbook: bool = False
     locate: Callable[[int], str] | None = None
     rough_height: int | None = None
     scan_alike: Callable[[list[Path]], pl.LazyFrame] | None = None
@@ -92,8 +100,11 @@ class Table:
         return self.select([pl.len()]).item()
 
     @cached_property
-    def _keys(self) -> list[str]:
-        return [name_key(name) for name in self.header]
+    def _places_by_key(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for place, name in enumerate(self.header):
+            places.setdefault(name_key(name), []).append(place)
+        return places
 
     def is_named(self, column: str) -> bool:
         """Whether the source gives the column this name, and no column before it."""
@@ -107,9 +118,9 @@ class Table:
     def find(self, *names: str) -> str | None:
         """The column with the first of `names` that is there, however it is spelled."""
         for name in names:
-            wanted = name_key(name)
-            exact = [place for place, text in enumerate(self.header) if text == name]
-            found = exact or [place for place, key in enumerate(self._keys) if key and key == wanted]
+            alike = self._places_by_key.get(name_key(name), [])
+            exact = [place for place in alike if self.header[place] == name]
+            found = exact or (alike if name_key(name) else [])
             if len(found) > 1:
                 raise InputError(f"{self.name} has {len(found)} columns called {name!r}. Rename all but one.")
             if found:

@@ -25,6 +25,7 @@ SEPARATORS = ("\t", ";", ",", "|")
 MOST_LINE_CHARACTERS = 2**25
 MOST_COLUMNS = 50_000
 USUAL_PACKING = 5  # how many times smaller gzip makes a table
+_OTHER_BYTES = bytes(set(range(256)) - set(b'"\n'))  # than quotation marks and line ends
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ class TextFile:
                 with suppress(pl.exceptions.PolarsError, OSError):
                     return job(scan(self.path, self.delimiter, header + 1))
             if not tidied:
-                tidied.append(self._tidy(header, width))
+                tidied.append(self._tidy(top, header, width))
             tidied[0].seek(0)
             return job(scan(tidied[0], ",", 1))
 
@@ -166,19 +167,34 @@ class TextFile:
             and f'{self.delimiter} "' not in start
             and "\r" not in start.replace("\r\n", "")
             and not any('"' in cell or "\ufffd" in cell for row in above for cell in row)
+            and not self.quotes_span_lines
         )
 
-    def _tidy(self, header: int, width: int) -> IO[bytes]:
+    @cached_property
+    def quotes_span_lines(self) -> bool:
+        """Whether some line leaves a quotation mark open, so that a cell may have swallowed rows."""
+        with self._bytes() as stream:
+            while block := stream.read(2**22) + stream.readline(MOST_LINE_CHARACTERS):
+                if b'"' in block and b'"' in block.translate(None, _OTHER_BYTES).replace(b'""', b""):
+                    return True
+        return False
+
+    def _tidy(self, top: list[list[str]], header: int, width: int) -> IO[bytes]:
         """The rows under the header as regular CSV, after one line of filler."""
         tidy = io.TextIOWrapper(scratch_file(self._rough_size), "utf-8", newline="")
         writer = csv.writer(tidy)
         writer.writerow(["cell"] * width)
-        number = -1
+        number, usual = -1, {cell for row in top[header + 1 :] for cell in enumerate(row) if cell[1]}
         with self.lines() as lines, writing_scratch():
             try:
                 for number, row in enumerate(_records(lines, self.delimiter, strict=True)):
                     if number <= header:
                         continue
+                    if _holds_rows(self.delimiter.join(row), self.delimiter, width, usual):
+                        raise InputError(
+                            f"{self.path}, row {number + 1}: a quotation mark opens a cell that swallows "
+                            "the rows below it. Remove it, or close the quotes."
+                        )
                     if len(row) > width and "".join(row[width:]).strip():
                         raise InputError(
                             f"{self.path}, row {number + 1}: "
@@ -217,6 +233,15 @@ class TextFile:
                     "Save it with one row an answer."
                 )
             yield line
+
+
+def _holds_rows(record: str, separator: str, width: int, usual: set[tuple[int, str]]) -> bool:
+    """Whether the lines of one record are each a whole row, with a cell that is `usual` in its column."""
+    if "\n" not in record and "\r" not in record:
+        return False
+    rows = [line.split(separator) for line in record.splitlines() if line.strip()]
+    whole = len(rows) > 1 and all(len(row) == width for row in rows)
+    return whole and not any(usual.isdisjoint(enumerate(row)) for row in rows)
 
 
 def _records(lines: Iterable[str], separator: str, strict: bool) -> Iterator[list[str]]:

@@ -1,7 +1,9 @@
 """Columns of dates and times, as seconds."""
 
+import math
 import re
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,8 +11,8 @@ import polars as pl
 from jaxkt.data.coding import look_up
 from jaxkt.data.options import ReadOptions, option
 from jaxkt.data.report import ReadReport
-from jaxkt.data.sources.cells import Cells, number
-from jaxkt.data.sources.table import Table, name_key
+from jaxkt.data.sources.cells import MISSING, Cells, number
+from jaxkt.data.sources.table import Table, name_key, name_words
 from jaxkt.data.vocabulary import Categories
 from jaxkt.errors import InputError
 
@@ -24,6 +26,46 @@ _PARTS = (
     r"\s*(?<half>[ap]m)?\s*(?:Z|UTC|GMT)?(?:(?<sign>[+-])(?<hours>\d\d?):?(?<minutes>\d\d)?)?)?$"
 )
 _CLEAR_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = re.compile(
+    rf"(?i)(?:[a-z]+[.,]*\s+)?(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/])\d\d?\2\d\d|\d\d?\.\d\d?\.\d{{4}}"
+    rf"|\d\d\.\d\d\.\d\d|\d\d?[ .-]+{_MONTH}[ ,.-]+\d\d|{_MONTH}[ .]+\d\d?[ ,]+\d{{4}}).{{0,36}}"
+)
+_CLOCK = re.compile(r"(?i)\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*([ap]m)?")
+
+
+def holds_dates(table: Table, column: str) -> bool:
+    """Whether the first cells are dates: spelled out, recent Unix times, or numbers called dates."""
+    words = name_words(column)
+
+    def is_date(cell: str) -> bool:
+        if math.isnan(value := number(cell)):
+            return bool(_DATE.fullmatch(cell))
+        if "date" in words and value >= _SERIALS_THIS_CENTURY[0]:
+            return True
+        return "id" not in words and 1e9 <= value * UNITS[unit_of(value)] < 2.2e9
+
+    cells = [cell for cell in table.sample(column) if cell.casefold() not in MISSING]
+    return bool(cells) and sum(map(is_date, cells)) >= 0.75 * len(cells)
+
+
+def holds_clock_times(table: Table, column: str) -> bool:
+    """Whether the first cells are times of day, without a date."""
+    cells = table.sample(column)
+    return bool(cells) and sum(bool(_CLOCK.fullmatch(cell)) for cell in cells) >= 0.75 * len(cells)
+
+
+def unit_of(time: float) -> str:
+    """The unit that puts a time in recent years."""
+    return "ns" if time > 1e17 else "us" if time > 1e14 else "ms" if time > 1e11 else "s"
+
+
+def in_seconds(values: Any, unit: str) -> Any:
+    if unit not in UNITS:
+        raise InputError(f"{option('time_unit')} is one of {', '.join(UNITS)}, not {unit!r}.")
+    if unit == "s":
+        return values
+    return values * UNITS[unit] if UNITS[unit] > 1 else values / round(1 / UNITS[unit])
 
 
 def date_format(table: Table, column: str, options: ReadOptions) -> str | None:
@@ -55,7 +97,7 @@ def seconds(
         problem = f"is not a date like {options.time_format!r}. Correct the cell, or {option('time_format')}."
         cells.refuse(column, others, np.ones(len(others.vocabulary), bool), problem)
     return np.where(
-        others.codes < 0, values, look_up(_spelled(cells, column, others, month_first), others.codes)
+        others.codes < 0, values, look_up(_spelled(cells, column, others, month_first, report), others.codes)
     )
 
 
@@ -68,7 +110,7 @@ def _from_numbers(values: np.ndarray, column: str, unit: str | None, report: Rea
     if unit is None:
         least, most = np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)
         named_date = "date" in name_key(column)
-        unit = "ns" if most > 1e17 else "us" if most > 1e14 else "ms" if most > 1e11 else "s"
+        unit = unit_of(most)
         reading = f"in units of {unit}"
         if _SERIALS_THIS_CENTURY[0] <= least and most <= _SERIALS_THIS_CENTURY[1]:
             if named_date or np.nanmax(np.abs(values - values.round(3))) > 1e-9:
@@ -84,14 +126,12 @@ def _from_numbers(values: np.ndarray, column: str, unit: str | None, report: Rea
                 values, reading = days.dt.epoch("s").cast(pl.Float64).to_numpy(), "as year, month and day"
         if least < most:
             report.notes.append(f"{column!r} is read {reading}; {option('time_unit')} overrides this.")
-    if unit not in UNITS:
-        raise InputError(f"{option('time_unit')} is one of {', '.join(UNITS)}, not {unit!r}.")
-    if unit == "s":
-        return values
-    return values * UNITS[unit] if UNITS[unit] > 1 else values / round(1 / UNITS[unit])
+    return in_seconds(values, unit)
 
 
-def _spelled(cells: Cells, column: str, others: Categories, month_first: bool) -> np.ndarray:
+def _spelled(
+    cells: Cells, column: str, others: Categories, month_first: bool, report: ReadReport
+) -> np.ndarray:
     """The seconds of each distinct cell."""
     parts = (
         pl.Series(others.vocabulary.texts).str.normalize("NFKC").str.extract_groups(_PARTS).struct.unnest()
@@ -121,12 +161,15 @@ def _spelled(cells: Cells, column: str, others: Categories, month_first: bool) -
     )
     cells.refuse(column, others, np.isnan(readings[0]), problem)
     shifts = readings[0] - readings[1]
-    if not month_first and not np.isnan(shifts).any() and np.ptp(shifts) > 0:
+    if not month_first and not np.isnan(shifts).any() and shifts.any():
         problem = (
             f"may have the day or the month first. Say which with {option('time_format')}, "
             "such as '%d/%m/%Y %H:%M' or '%m/%d/%Y'."
         )
-        cells.refuse(column, others, shifts != 0, problem)
+        if np.ptp(shifts) > 0:
+            cells.refuse(column, others, shifts != 0, problem)
+        # One date alone orders its answers alike either way.
+        report.doubts.append(f"Column {column!r}: {others.vocabulary.texts[0]!r} {problem}")
     dashed = dates.str.contains(r"^\d\d-\d\d-\d\d$")
     if not month_first and dashed.all() and dates.str.to_date("%y-%m-%d", strict=False).null_count() == 0:
         problem = f"may have the year first or last. Say which with {option('time_format')}, as '%y-%m-%d'."

@@ -1,0 +1,173 @@
+"""Refusing columns that only look like a time or an order, since sorting by them would scramble histories."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxkt.data.options import ReadOptions, option
+from jaxkt.data.ordering import EARLIEST_DATE, FEWEST_TO_TELL_A_DIRECTION
+from jaxkt.data.rows import Rows, sort_keys
+from jaxkt.data.sorting import first_equal, occurrence, run_starts, stable_order
+from jaxkt.data.sources.cells import Cells, number
+from jaxkt.data.sources.table import Table, name_key, name_words
+from jaxkt.data.sources.times import holds_clock_times
+
+MOSTLY = 0.8  # a clock rises at least this often, and durations half of the time
+LONGEST_DURATION = 1e6  # in milliseconds, as a median
+_COUNTERS = {"id", "no", "nr", "number", "index", "order", "seq", "sequence", "attempt", "opportunity"}
+_PERIODS = {"day", "date", "weekday", "week", "session"}
+
+
+def changes(rows: Rows, values: np.ndarray, keys: Sequence[np.ndarray] = ()) -> tuple[int, int, int]:
+    """How often `values` rise and fall within a student, in the order of `keys`; and the first fall."""
+    known = np.flatnonzero((values == values) & (rows.student.codes >= 0))
+    if len(known) < 2:
+        return 0, 0, 0
+    known = known[stable_order([key[known] for key in sort_keys(rows.student, *keys)])]
+    steps = np.diff(values[known].astype(np.float64)) * ~run_starts([rows.student.codes[known]])[1:]
+    return int((steps > 0).sum()), int((steps < 0).sum()), int(known[1:][(steps < 0).argmax()])
+
+
+@dataclass(frozen=True)
+class OrderChecks:
+    """A column that the user named is believed."""
+
+    table: Table
+    roles: dict[str, str]
+    options: ReadOptions
+    unused: Sequence[str]
+
+    def check_time(self, rows: Rows, column: str) -> None:
+        assert rows.time is not None
+        self._refuse_mixed_units(rows.time, column)
+        if self.options.time is not None or np.fmax.reduce(rows.time, initial=0) >= EARLIEST_DATE:
+            return
+        if holds_clock_times(self.table, column):
+            self._check_clock(rows, rows.time, column)
+        elif name_key(column) == "time" and self.options.time_unit is None:
+            self._refuse_durations(rows, rows.time, column)
+
+    def check_order(self, rows: Rows, cells: Cells) -> None:
+        guessed = rows.order is not None and self.options.order is None
+        if guessed and rows.order is not None:
+            self._refuse_fractions(rows.order)
+        if rows.time is not None:
+            return
+        if rows.order is not None:
+            if guessed and rows.step is None:
+                self._refuse_restarts(rows, rows.order)
+        elif isinstance(rows.step, np.ndarray):
+            if self.options.step is None:
+                self._check_steps(rows, rows.step)
+        elif not rows.one_step:
+            self._refuse_countdowns(rows)
+
+    def _refuse_mixed_units(self, time: np.ndarray, column: str) -> None:
+        """Dates lie close together on their scale, so one far below has another unit, or is a code."""
+        latest = np.fmax.reduce(time, initial=0)
+        if latest < EARLIEST_DATE or not (far := time < latest / 100).any():
+            return
+        near = time > latest / 2
+        scaled = any((np.abs(time[far] * factor / latest - 1) < 0.5).all() for factor in (1e3, 1e6, 1e9))
+        if (far | near | np.isnan(time)).all() and (scaled or far.sum() < near.sum()):
+            odd = far if far.sum() <= near.sum() else near
+            problem = "this time is decades from the others. Write all in one unit, or empty the cell."
+            raise self.table.error(int(odd.argmax()), column, problem)
+
+    def _check_clock(self, rows: Rows, time: np.ndarray, column: str) -> None:
+        """Times of day start again each day, and `0:45` may be how long an answer took."""
+        _, falls, row = changes(rows, time)
+        if not falls:
+            return
+        problem = (
+            "these times have no date, and fall within a student. Add their dates, leave the column out "
+            f"with {option('ignore')} to keep the file's order, or name it as {option('time')} to sort by it."
+        )
+        periods = any(name_words(name) & _PERIODS for name in self.unused)
+        if falls > 1 or periods or all(cell.startswith(("0:", "00:")) for cell in self.table.sample(column)):
+            raise self.table.error(row, column, problem)
+        rows.report.doubts.append(f"Answers are sorted by {column!r}, but {problem}")
+
+    def _refuse_durations(self, rows: Rows, time: np.ndarray, column: str) -> None:
+        rises, falls, row = changes(rows, time)
+        if falls <= (1 - MOSTLY) * (rises + falls) or np.nanmedian(time) > LONGEST_DURATION:
+            return
+        if _counts_answers(rows, time):
+            return
+        raise self.table.error(
+            row,
+            column,
+            "these numbers fall within a student, like the seconds that answers took. "
+            f"Name the column as {option('duration')}, or as {option('time')} to sort by it.",
+        )
+
+    def _refuse_fractions(self, order: np.ndarray) -> None:
+        if np.nanmax(order, initial=0) < 1000 and (fractions := order % 1 > 0).any():
+            problem = f"this is no whole number. Remove thousands points, or insist with {option('order')}."
+            raise self.table.error(int(fractions.argmax()), self.roles["order"], problem)
+
+    def _refuse_restarts(self, rows: Rows, order: np.ndarray) -> None:
+        """A count that starts again in each assignment or skill does not order a whole history."""
+        _, falls, row = changes(rows, order)
+        if not falls or rows.item is None:
+            return
+        known = np.flatnonzero(~np.isnan(order) & (rows.student.codes >= 0))
+        item = rows.item.codes[known]
+        if np.mean(item[first_equal([rows.student.codes[known], order[known]])] != item) > 0.25:
+            raise self.table.error(row, self.roles["order"], _restart("order"))
+
+    def _check_steps(self, rows: Rows, step: np.ndarray) -> None:
+        """In a tutor's log, `step` may count the parts of a problem rather than occasions."""
+        column, (_, falls, row) = self.roles["step"], changes(rows, step)
+        if not falls or run_starts([rows.student.codes]).sum() > len(rows.student.vocabulary) + 1:
+            return
+        recurs = occurrence(sort_keys(rows.student, step)).astype(bool) & run_starts([step])
+        if name_key(column) == "step" and recurs.any():
+            raise self.table.error(row, column, _restart("step"))
+        rows.report.doubts.append(
+            f"Answers are sorted by {column!r}, against the file's order. "
+            f"If it does not count occasions, leave it out with {option('ignore')}."
+        )
+
+    def _refuse_countdowns(self, rows: Rows) -> None:
+        """Where only the file gives the order, a counter that never rises says that it runs backwards."""
+        counters = [
+            name
+            for name in self.unused
+            if name_words(name) & (_COUNTERS | _PERIODS)
+            and not any(math.isnan(number(cell)) for cell in self.table.sample(name))
+        ]
+        cells = Cells(self.table, numbers=dict.fromkeys(counters)) if counters else None
+        for name in counters:
+            assert cells is not None
+            rises, falls, row = changes(rows, cells.parsed(name)[0])
+            if not rises and falls >= max(FEWEST_TO_TELL_A_DIRECTION, len(rows.student.vocabulary)):
+                raise self.table.error(
+                    row,
+                    name,
+                    "this count only falls within a student, as if the newest answer came first. "
+                    f"Name the column as {option('order')} to sort by it, or as {option('ignore')}.",
+                )
+
+
+def _counts_answers(rows: Rows, time: np.ndarray) -> bool:
+    """Whether whole numbers fill their range too evenly, and repeat too seldom, to be durations."""
+    known = ~np.isnan(time)
+    if (time[known] % 1).any():
+        return False
+    values = np.unique(time[known]).astype(np.int64)
+    spacing = np.gcd.reduce(np.diff(values))
+    room = np.ptp(values) / spacing
+    if len(values) == known.sum() and len(values) ** 2 > 10 * room:
+        return True  # so many random draws would have met
+    repeats = occurrence([rows.student.codes[known], time[known]]).any()
+    return not repeats and values[0] <= spacing and 2 * len(values) > room
+
+
+def _restart(role: str) -> str:
+    return (
+        f"the count starts again within a student. Name the column as {option(role)} to sort by it anyway, "
+        f"or as {option('ignore')} to keep the file's order."
+    )

@@ -1,0 +1,125 @@
+"""Refusing a history that would show a prediction its own answer, or a later one."""
+
+import numpy as np
+
+from jaxkt.data.answers import Answers
+from jaxkt.data.options import option
+from jaxkt.data.ordering import EARLIEST_DATE
+from jaxkt.data.responses import Responses
+from jaxkt.data.sorting import run_starts
+from jaxkt.errors import InputError
+
+MOST_STUDENTS = 0.9
+COPIED_ON_ONE_DATE, COPIED_WITHOUT_TIMES = 3, 50  # answers
+HOUR = 3_600
+
+
+def require_shared_students(history: Answers, data: Answers) -> None:
+    if (
+        len(history)
+        and len(data)
+        and not np.isin(data.students.codes(history.students)[history.present], data.present).any()
+    ):
+        ours, theirs = (part.students.take(part.present[:3]).texts for part in (data, history))
+        raise InputError(
+            f"No student of the history is in the data: its ids begin {theirs}, and the data's {ours}. "
+            "Use the same ids in both, or leave the history out."
+        )
+
+
+def times_of(data: Responses) -> np.ndarray | None:
+    """Its times, or else the one date that all of its answers have."""
+    constant = data.report.constant_time if data.report else None
+    if data.time is None and constant is not None and constant >= EARLIEST_DATE:
+        return np.full(len(data), constant)
+    return data.time
+
+
+def tells_seconds(times: np.ndarray) -> bool:
+    """Whether times are finer than dates, and no small count of occasions."""
+    return bool(((times > HOUR) & (times % HOUR > 0)).any())
+
+
+def are_copies(
+    repeated: np.ndarray, lengths: np.ndarray, correct: np.ndarray, times: np.ndarray | None, has_items: bool
+) -> bool:
+    """Whether retries cannot explain which students have `repeated` a run of `lengths` answers exactly.
+
+    Nearly all of them must have. The less that times and items tell answers apart, the more it takes.
+    """
+    if not repeated.any() or repeated.mean() < MOST_STUDENTS:
+        return False
+    if times is None:
+        return bool(lengths[repeated].sum() >= COPIED_WITHOUT_TIMES and 0.05 < (correct > 0).mean() < 0.95)
+    return bool((has_items and tells_seconds(times)) or lengths[repeated].sum() >= COPIED_ON_ONE_DATE)
+
+
+def require_earlier(history: Responses, later: Responses, last: np.ndarray, first: np.ndarray) -> None:
+    """`last` and `first` have, for each student of `history`, their last row there and first in `later`."""
+    if history.bank.has_items != later.bank.has_items or history.bank.has_skills != later.bank.has_skills:
+        raise InputError("The history and the data must both name items, and both name skills, or neither.")
+    if history.students is later.students:
+        width = len(later.bank.items)
+        ours, theirs = (part.source_row.astype(np.int64) * width + part.item for part in (history, later))
+        shared = np.logical_or.reduceat(np.isin(ours, theirs), history.starts)
+        _refuse(later, first, shared | (history.step[last] > later.step[first]), "as their rows show")
+        return
+    # Times decide; where they tie or are missing, the order column; and failing that, the answers themselves.
+    undecided, times = np.ones(len(last), bool), (times_of(history), times_of(later))
+    dated = times[0] is not None and times[1] is not None
+    if times[0] is not None and times[1] is not None:
+        _refuse(later, first, times[0][last] > times[1][first], "as their times show")
+        undecided = times[0][last] == times[1][first]
+    old, new = history.order, later.order
+    if old is not None and new is not None and not _counts_restart(old, history.starts, new[first]):
+        shown = f"as their order column shows. If it counts within each file, name it in {option('ignore')}"
+        _refuse(later, first, undecided & (old[last] > new[first]), shown)
+        undecided &= old[last] == new[first]
+    if undecided.any():
+        copied = _copied(history, later, last[undecided], first[undecided], times if dated else None)
+        _refuse(later, first[undecided], copied, "as it holds those very answers")
+
+
+def _counts_restart(order: np.ndarray, starts: np.ndarray, later_openings: np.ndarray) -> bool:
+    """Whether both tables count from the beginning: each student's answers, or else all of their rows."""
+    both = (order[starts] == later_openings) & (later_openings <= 1)
+    return bool(both.mean() >= MOST_STUDENTS or (both.any() and len(np.unique(order)) == len(order)))
+
+
+def _copied(
+    history: Responses, later: Responses, last: np.ndarray, first: np.ndarray, times: tuple | None
+) -> np.ndarray:
+    """A mask of the students whose history ends with a copy of their answers to predict.
+
+    With `times`, only the rows of the moment that both tables share are compared.
+    """
+    old_run, new_run = (
+        _run_numbers(part, own) for part, own in zip((history, later), times or (None, None), strict=True)
+    )
+    old_start, new_stop = old_run.searchsorted(old_run[last]), new_run.searchsorted(new_run[first], "right")
+    lengths = np.minimum(last + 1 - old_start, new_stop - first)
+    starts = np.cumsum(lengths) - lengths
+    offsets = np.arange(lengths.sum()) - np.repeat(starts, lengths)
+    items = later.bank.items.codes(history.bank.items)
+
+    def equal_from(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        old, new = np.repeat(old, lengths) + offsets, np.repeat(new, lengths) + offsets
+        equal = (items[history.item[old]] == later.item[new]) & (history.correct[old] == later.correct[new])
+        return np.logical_and.reduceat(equal, starts)
+
+    repeated = equal_from(old_start, first) | equal_from(last + 1 - lengths, new_stop - lengths)
+    later_times = None if times is None else times[1]
+    return repeated & are_copies(repeated, lengths, later.correct, later_times, later.bank.has_items)
+
+
+def _run_numbers(data: Responses, times: np.ndarray | None) -> np.ndarray:
+    return np.cumsum(run_starts([data.student] if times is None else [data.student, times]))
+
+
+def _refuse(later: Responses, first: np.ndarray, too_late: np.ndarray, evidence: str) -> None:
+    if too_late.any():
+        who = later.students.texts[later.student[first[too_late.argmax()]]]
+        raise InputError(
+            f"The history of student {who!r} does not end before their answers to predict begin, "
+            f"{evidence}. Give only earlier answers as history."
+        )
