@@ -22,7 +22,7 @@ from jaxkt.api.training import fit
 from jaxkt.data.building import from_arrays
 from jaxkt.data.reading import read
 from jaxkt.data.responses import BLANK, Responses
-from jaxkt.errors import FitWarning
+from jaxkt.errors import FitError, FitWarning
 from jaxkt.filtering.compiling import compiled
 from jaxkt.filtering.driver import blank_lanes, emit_probability, scan_lanes
 from jaxkt.filtering.packing import pack
@@ -160,14 +160,33 @@ def cohort_equals_batch(case: Case) -> None:
 
 
 def gradients_are_finite(case: Case) -> None:
-    if not isinstance(fitted := case.fitted, FittedFilter):
+    _require_finite_gradients(case.fitted, case.data, "")
+
+
+def any_gap_in_time_is_borne(case: Case) -> None:
+    """Two steps may have the same time, or lie years apart."""
+    for seconds, when in (
+        (0.0, " when no time passes between steps"),
+        (1e8, " when years pass between steps"),
+    ):
+        columns = case.columns | {"time": 1.0e9 + seconds * (case.columns["step"] // 2)}
+        assert np.isfinite(case.predict(columns)).all(), f"A prediction is not finite{when}."
+        _require_finite_gradients(case.fitted, table_of(columns), when)
+
+
+def _require_finite_gradients(fitted: FittedModel, data: Responses, when: str) -> None:
+    if not isinstance(fitted, FittedFilter):
         return
-    events, coding = fitted.coding.encode(case.data)
+    events, coding = fitted.coding.encode(data)
     (batch,) = pack(events)
-    slope = compiled()(jax.grad(lambda *inputs: batch_loss(*inputs)[0].sum(), argnums=1))
-    gradient = slope(fitted.filter, fitted.params, coding.table, batch.events)
+    gradient = _gradient(fitted.filter, fitted.params, coding.table, batch.events)
     for name, values in zip(gradient.layout.names, gradient.values, strict=True):
-        assert np.isfinite(values).all(), f"The gradient of {name} is not finite."
+        assert np.isfinite(values).all(), f"The gradient of {name} is not finite{when}."
+
+
+@compiled()
+def _gradient(model: Any, params: Any, table: Any, events: Any) -> Any:
+    return jax.grad(lambda values: batch_loss(model, values, table, events)[0].sum())(params)
 
 
 def new_values_do_not_recompile(case: Case) -> None:
@@ -228,6 +247,7 @@ CHECKS: tuple[Callable[[Case], None], ...] = (
     live_equals_batch,
     cohort_equals_batch,
     gradients_are_finite,
+    any_gap_in_time_is_borne,
     new_values_do_not_recompile,
     long_histories_stay_right,
 )
@@ -235,7 +255,13 @@ CHECKS: tuple[Callable[[Case], None], ...] = (
 
 def check_model(model: Any) -> None:
     """Run all `CHECKS`. The first that fails raises `AssertionError`."""
-    case = Case.of(model)
+    try:
+        case = Case.of(model)
+    except FitError as error:
+        raise AssertionError(
+            f"The model cannot be fitted to plain simulated answers. {error} Note that `query.elapsed` is 0 "
+            "on a first answer, and between answers of the same time."
+        ) from error
     for check in CHECKS:
         check(case)
 

@@ -9,13 +9,15 @@ import jax
 import numpy as np
 
 from jaxkt.data.answers import Answers
-from jaxkt.data.bank import NO_ITEM, NO_SKILL, SKILL_SEPARATOR, ItemBank
+from jaxkt.data.bank import NO_ITEM, NO_SKILL, SKILL_SEPARATOR, ItemBank, skills_in
 from jaxkt.data.banking import set_name
+from jaxkt.data.leaks import times_of
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.sorting import stable_order
-from jaxkt.data.vocabulary import UNSEEN, Categories, Vocabulary, id_text
+from jaxkt.data.vocabulary import UNSEEN, Categories, Vocabulary, id_text, tidy_id
 from jaxkt.errors import InputError
 from jaxkt.filtering.lookup import Events, SkillTable, keys_of, rows_of, skill_weights
+from jaxkt.filtering.numbered_combinations import renumbered
 from jaxkt.filtering.packing import round_up
 from jaxkt.filtering.parametric import Parametric
 from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM, SHARED, SKILL, Layout, Space, is_nested, parts_of
@@ -40,6 +42,7 @@ class Coding:
         axes: for each axis, the ids that have parameters of their own. All others share the next row.
         cells: for each nested table, the sorted rows of `axes` that make up each of its own rows.
         trained_on_times: whether training had times, which matters if the model's `uses_time` is None.
+        numbered_combinations: see the module of that name.
     """
 
     model: Any
@@ -48,6 +51,7 @@ class Coding:
     cells: Mapping[str, np.ndarray] = field(default_factory=dict)
     seed: int = 0
     trained_on_times: bool = True
+    numbered_combinations: bool = False
 
     @classmethod
     def learn(cls, model: Parametric, train: Answers, seed: int = 0) -> Self:
@@ -197,9 +201,11 @@ class Coding:
         if skills is None:
             skills = NO_SKILL if bank.has_items else item
         names = [skills] if np.isscalar(skills) else skills
-        parts = frozenset(part for name in names for part in id_text(name).split(SKILL_SEPARATOR))
+        parts = frozenset(self._skill_id(part) for name in names for part in skills_in(id_text(name)) if part)
+        if not parts:
+            return self.question(item, None if code != UNSEEN else NO_SKILL)
         name = str(set_name(parts))
-        members = frozenset([name]) if self.model.combines_skills or not parts else parts
+        members = frozenset([name]) if self.model.combines_skills else parts
         if members in self._combinations:
             return self, self.row(ITEM, item), np.int32(self._combinations[members])
         # The source may have given that name to another set of skills.
@@ -213,6 +219,10 @@ class Coding:
             self.row(ITEM, item),
             np.int32(len(bank.combinations)),
         )
+
+    def _skill_id(self, text: str) -> str:
+        code = self.bank.skills.code(text)
+        return tidy_id(text) if code == UNSEEN else self.bank.skills.texts[code]
 
     @cached_property
     def _combinations(self) -> dict[frozenset[str], int]:
@@ -266,14 +276,15 @@ class Coding:
 
     def covering(self, other: ItemBank) -> tuple["Coding", np.ndarray, np.ndarray]:
         """A coding that also knows the ids of `other`, and the codes there of its items and combinations."""
-        other = model_bank(self.model, other)
+        other = model_bank(self.model, renumbered(other, self.bank) if self.numbered_combinations else other)
         bank, items, combinations = self.bank.extended(other)
         same = len(bank.items) == len(self.bank.items) and bank.item_features is self.bank.item_features
         same &= len(bank.combinations) == len(self.bank.combinations)
         return self if same else replace(self, bank=bank), items, combinations
 
     def encode(self, data: Responses) -> Coded:
-        if self.timed and data.time is None:
+        times = times_of(data) if self.timed else None
+        if self.timed and times is None:
             remedy = ", or set uses_time=False" if self.model.uses_time is None else ""
             raise InputError(
                 f"This model uses elapsed time, but the data has no times. Name the time column{remedy}."
@@ -302,7 +313,7 @@ class Coding:
             combination=combination,
             step=data.step,
             correct=data.correct,
-            time=split_time(data.time if self.timed else None, len(data)),
+            time=split_time(times, len(data)),
             controls=_controls(data, self.model.controls),
             classes=classes,
         )

@@ -9,7 +9,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxkt.data.bank import ItemBank
-from jaxkt.filtering.interface import Filter, Logit, Query, Scalar, SkillState, require_filter, undelegated
+from jaxkt.filtering.interface import (
+    Beliefs,
+    Filter,
+    Logit,
+    Query,
+    Scalar,
+    SkillState,
+    has_own_loss,
+    require_filter,
+    undelegated,
+)
+from jaxkt.filtering.parametric import Minibatches
 from jaxkt.filtering.params import SKILL, Param
 
 
@@ -50,6 +61,21 @@ class PerSkill(Filter):
     def restarts(self) -> int:  # type: ignore[override]
         return self.chain.restarts
 
+    @property
+    def minibatches(self) -> Minibatches | None:
+        return self.chain.minibatches
+
+    @property
+    def loss(self) -> Any:  # type: ignore[override]
+        return self._loss_of_chain if has_own_loss(self.chain) else super().loss
+
+    def _loss_of_chain(self, params: Any, beliefs: Beliefs, query: Query, correct: Scalar) -> Scalar:
+        (before, asked), (after, _) = _in_chain(beliefs.before, query), _in_chain(beliefs.after, query)
+        opens_step = (asked.position == 0) | (query.skill_steps[0] > 0)
+        return self.chain.loss(
+            params, Beliefs(beliefs.logit, before, after, after, opens_step), asked, correct
+        )
+
     def init_params(self, key: Any, bank: ItemBank) -> Any:
         def for_each_skill(leaf: Any) -> Param:
             spec = leaf if isinstance(leaf, Param) else Param(leaf)
@@ -64,7 +90,8 @@ class PerSkill(Filter):
         return SkillState((), _Row(self.chain.prior(params, student), jnp.int32(0), jnp.int32(-1)))
 
     def recall(self, params: Any, skills: _Row, query: Query) -> _Row:
-        moved = self.chain.forecast(params, *_in_chain(SkillState((), skills), query))
+        state, asked = _in_chain(SkillState((), skills), query)
+        moved = self.chain.forecast(params, state, asked._replace(position=asked.position.clip(min=1)))
         return skills._replace(state=_as_rows(moved))
 
     def predict(self, params: Any, state: SkillState, query: Query) -> Logit:
@@ -89,6 +116,9 @@ class PerSkill(Filter):
 
     def anchors(self, bank: ItemBank) -> Any:
         return self.chain.anchors(bank)
+
+    def declared_values(self, values: Mapping[str, float]) -> Mapping[str, float]:
+        return self.chain.declared_values(values)
 
     def flags(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         return self.chain.flags(parameters)

@@ -30,6 +30,10 @@ class Constraint(ABC):
     @abstractmethod
     def unconstrain(self, value: np.ndarray, held: np.ndarray) -> np.ndarray: ...
 
+    def of_entry(self, index: int) -> "Constraint":
+        """The range of one of the numbers in a value."""
+        return self
+
     def usable(self, value: np.ndarray) -> np.ndarray:
         """A given value, moved off an end of its range where its logarithm would be infinite."""
         return value
@@ -70,23 +74,13 @@ class Positive(Constraint):
         return value / factor, value * factor
 
 
-class _Probability(Constraint):
-    unbounded = False
-
-    def usable(self, value: np.ndarray) -> np.ndarray:
-        return np.clip(value, 1e-12, 1 - 6e-8)
-
-    def interval(self, value: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        odds, reach = np.log(value / (1 - value)), Z_95 * error / (value * (1 - value))
-        return _squash(odds - reach, 0, 1), _squash(odds + reach, 0, 1)
-
-
 @dataclass(frozen=True)
-class Interval(_Probability):
-    """A probability, if need be between bounds; fitted as log-odds."""
+class Interval(Constraint):
+    """Between two bounds, by default those of a probability; fitted as the log-odds of its place there."""
 
     low: float = 0.0
     high: float = 1.0
+    unbounded = False
 
     @property
     def description(self) -> str:
@@ -98,14 +92,24 @@ class Interval(_Probability):
     def unconstrain(self, value: np.ndarray, held: np.ndarray) -> np.ndarray:
         return _stretch(value, self.low + EDGE, self.high - EDGE)
 
+    def usable(self, value: np.ndarray) -> np.ndarray:
+        return np.clip(value, 1e-12, 1 - 6e-8) if self.low >= 0 and self.high <= 1 else value
+
+    def interval(self, value: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        odds = _stretch(value, self.low, self.high)
+        share = _squash(odds, 0, 1)
+        reach = Z_95 * error / ((self.high - self.low) * share * (1 - share))
+        return _squash(odds - reach, self.low, self.high), _squash(odds + reach, self.low, self.high)
+
 
 @dataclass(frozen=True)
-class SumBelow(_Probability):
+class SumBelow(Constraint):
     """Two probabilities on the last axis, each between its bounds, that add up to less than `limit`."""
 
     first: Interval = Interval()
     second: Interval = Interval()
     limit: float = 1.0
+    unbounded = False
 
     @property
     def description(self) -> str:
@@ -120,6 +124,13 @@ class SumBelow(_Probability):
     def unconstrain(self, value: np.ndarray, held: np.ndarray) -> np.ndarray:
         first = _stretch(value[..., 0], *self._first_range(held, np))
         return np.stack([first, _stretch(value[..., 1], *self._second_range(value[..., 0], np))], axis=-1)
+
+    def of_entry(self, index: int) -> Interval:
+        own, other = (self.second, self.first) if index % 2 else (self.first, self.second)
+        return Interval(own.low, min(own.high, self.limit - other.low))
+
+    def usable(self, value: np.ndarray) -> np.ndarray:
+        return Interval().usable(value)
 
     def _first_range(self, held: Any, xp: Any) -> tuple[Any, Any]:
         least_second = xp.where(xp.isnan(held[..., 1]), self.second.low + 2 * EDGE, held[..., 1])

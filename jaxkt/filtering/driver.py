@@ -2,6 +2,9 @@
 
 A lane holds several students' histories end to end. `advance` takes one lane through one answer, and serves
 prediction, training and live use alike. A blank answer is a probe: it is predicted and leaves no mark.
+
+A filter's methods also run where their result is thrown away, as on padding. A NaN there would still reach
+the gradient, so they are only ever handed a query that a real answer could have.
 """
 
 from collections.abc import Callable, Sequence
@@ -57,13 +60,29 @@ Emit = Callable[[Filter, Moment], Any]
 
 @partial(jax.jit, static_argnums=0)
 def _carry_shapes(model: Filter, params: Params, table: SkillTable, event: Events) -> Carry:
-    prior = _parts(model.prior(own_params(params, look_up(params, table, event)), event.classes))
+    """A state has the widest types that it ever takes, or a first state of `0` would round every update."""
+    inputs = look_up(params, table, event)
+    state = _parts(model.prior(own_params(params, inputs), event.classes))
+    while not all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(state)):
+        after = _parts(advance(model, params, FIXED_SEED, _empty_carry(state, table, event), inputs)[1].after)
+        wider = jax.tree.map(lambda old, new: old.astype(_widened(old, new)), state, after)
+        if all(jax.tree.leaves(jax.tree.map(lambda old, new: old.dtype == new.dtype, state, wider))):
+            break
+        state = wider
+    return _empty_carry(state, table, event)
+
+
+def _widened(old: Array, new: Array) -> Any:
+    return old.dtype if jnp.issubdtype(old.dtype, jnp.floating) else jnp.result_type(old, new)
+
+
+def _empty_carry(state: SkillState, table: SkillTable, event: Events) -> Carry:
     # Each place in a combination has a spare row for writes that must not count, so that no two collide.
-    rows = len(table.rows) + table.slots.shape[1] if jax.tree.leaves(prior.skills) else 0
-    skills = jax.tree.map(lambda row: jnp.zeros((rows, *row.shape), row.dtype), prior.skills)
+    rows = len(table.rows) + table.slots.shape[1] if jax.tree.leaves(state.skills) else 0
+    skills = jax.tree.map(lambda row: jnp.zeros((rows, *row.shape), row.dtype), state.skills)
     count = jnp.zeros((), jnp.int32)
     stamps = jnp.zeros(rows, jnp.int32), jnp.zeros((rows, *event.time.shape), jnp.float32)
-    return Carry(prior.shared, count, count, count, count, count, event.time, skills, *stamps)
+    return Carry(state.shared, count, count, count, count, count, event.time, skills, *stamps)
 
 
 def first_query(inputs: Inputs, seed: Any = FIXED_SEED) -> Query:
@@ -102,7 +121,7 @@ def advance(
     query = first_query(inputs, seed)._replace(
         position=position,
         previous_item=jnp.where(started, carry.item, -1),
-        elapsed=jnp.where(started, (event.time - carry.time).sum(), 0.0),
+        elapsed=jnp.where(started, (event.time - carry.time).sum().clip(min=0), 0.0),
     )
     declared = model.prior(own, event.classes)
     prior = _parts(declared)
@@ -118,15 +137,15 @@ def advance(
         practised = (stamp > born) & (inputs.slots >= 0)
         query = query._replace(
             skill_steps=jnp.where(practised, clock - stamp, 0).astype(jnp.float32),
-            skill_elapsed=jnp.where(practised, (event.time[None] - stamp_time).sum(axis=1), 0.0),
+            skill_elapsed=jnp.where(practised, (event.time[None] - stamp_time).sum(axis=1).clip(min=0), 0.0),
         )
         known = practised | (stamp == PRESET)
         rows = _select(known, stored["skills"], jax.tree.map(lambda row: row[None], rows))
-        rows = _select(query.skill_steps > 0, model.recall(own, rows, query), rows)
+        recalled = model.recall(own, rows, query._replace(skill_steps=query.skill_steps.clip(min=1)))
+        rows = _select(query.skill_steps > 0, recalled, rows)
 
-    shared = _select(
-        started & opens_step, _parts(model.forecast(own, whole(shared, rows), query)).shared, shared
-    )
+    forecast = model.forecast(own, whole(shared, rows), query._replace(position=position.clip(min=1)))
+    shared = _select(started & opens_step, _parts(forecast).shared, shared)
     before = whole(shared, rows)
     correct = (event.correct > 0).astype(jnp.float32)
     after = model.update(own, before, query, correct)

@@ -93,6 +93,9 @@ class Ensemble(Wrapper):
             return _averaged(own)
         return _averaged(own) | {"sd": jnp.sqrt((own["sd"] ** 2).mean(axis=-1) + own["ability"].var(axis=-1))}
 
+    def given_all(self, params: Any, queries: Query, correct: Array) -> Any:
+        return self.each(lambda params: self.inner.given_all(params, queries, correct), params)
+
     def beliefs(self, state: Any) -> None:
         """There is one for each draw, and none for all of them."""
 

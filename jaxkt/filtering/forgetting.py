@@ -25,7 +25,7 @@ class WithForgetting(Wrapper):
     half_life: float
     unit: str
 
-    is_static = False
+    is_static = is_exchangeable = False
 
     def __post_init__(self) -> None:
         require_filter(self.inner, "with_forgetting")

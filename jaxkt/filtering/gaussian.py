@@ -13,6 +13,7 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(11)
 NODES, WEIGHTS = _NODES.astype(np.float32), (_WEIGHTS / _WEIGHTS.sum()).astype(np.float32)
 # A filter's updates are approximate, and so is the variance that its gradients imply. This bounds the harm.
 NARROWEST = 0.25
+ROUNDINGS_AN_UPDATE = 2
 
 
 class Evidence(NamedTuple):
@@ -112,12 +113,15 @@ class JointGaussian(NamedTuple):
 
     def along(self, loadings: Array) -> Gaussian:
         variance = (loadings * self.covariance_with(loadings)).sum()
-        return Gaussian((loadings * self.mean).sum(), jnp.maximum(variance, 1e-10))
+        least = (self._rounding() * loadings**2).sum() + 1e-10
+        return Gaussian((loadings * self.mean).sum(), jnp.maximum(variance, least))
 
     def given(self, evidence: Evidence, loadings: Array) -> "JointGaussian":
+        """Each variance keeps a margin, without which rounding would take some direction's below zero."""
         gain = self.covariance_with(loadings)
         narrowing = jnp.outer(gain, gain) * evidence.curvature
-        return JointGaussian(self.mean + gain * evidence.slope, self.covariance - narrowing)
+        margin = jnp.minimum(self._rounding(), jnp.abs(narrowing))
+        return JointGaussian(self.mean + gain * evidence.slope, self.covariance - narrowing + margin)
 
     def faded(self, kept: Array, prior: "JointGaussian") -> "JointGaussian":
         kept = jnp.broadcast_to(kept, self.mean.shape)
@@ -135,6 +139,11 @@ class JointGaussian(NamedTuple):
         import distrax
 
         return distrax.MultivariateNormalFullCovariance(self.mean, self.covariance)
+
+    def _rounding(self) -> Array:
+        """A diagonal matrix of what rounding can do to each variance."""
+        variances = jax.lax.stop_gradient(self.covariance * jnp.eye(len(self.mean)))
+        return ROUNDINGS_AN_UPDATE * jnp.finfo(variances.dtype).eps * variances
 
 
 def mean_logit(logits: Array, weights: Array | np.ndarray) -> Array:

@@ -8,7 +8,18 @@ import numpy as np
 
 from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding
-from jaxkt.filtering.params import PREVIOUS_ITEM, SKILL, Layout, Space, float32, is_nested, natural, parts_of
+from jaxkt.filtering.parametric import Parametric
+from jaxkt.filtering.params import (
+    PREVIOUS_ITEM,
+    SKILL,
+    Layout,
+    Params,
+    Space,
+    float32,
+    is_nested,
+    natural,
+    parts_of,
+)
 
 SLACK = 1e-3
 
@@ -75,6 +86,11 @@ def with_values(space: Space, given: Sequence[np.ndarray], hold: Sequence[np.nda
         starts.append(np.where(taken | ~np.isnan(new).all(), natural(spec, inside, held), start))
         helds.append(held)
     return replace(space, start=space.start.with_values(float32(starts)), held=float32(helds))
+
+
+def with_derived(model: Parametric, params: Params) -> Params:
+    values = dict(zip(params.layout.names, params.values, strict=True))
+    return params.with_values(float32(list((values | dict(model.derived(values))).values())))
 
 
 def _shape(layout: Layout, index: int, sizes: Mapping[str, int]) -> tuple[int, ...]:

@@ -133,6 +133,13 @@ class Filter(Parametric):
         """`state`, with each bare array that is a belief wrapped in its class from `jaxkt.beliefs`."""
         return state
 
+    def given_all(self, params: Any, queries: Query, correct: Array) -> Any:
+        """The state given all of a student's answers, for an `is_exchangeable` filter with inexact updates.
+
+        Each argument has a leading axis of answers, and `correct` is negative on padding.
+        """
+        raise NotImplementedError
+
     def dimensions(self, bank: ItemBank) -> list[str]:
         return []
 
@@ -160,6 +167,7 @@ class Filter(Parametric):
 
     copies = 1  # of the state, for an `Ensemble`
     is_static = False  # if so, answers are independent given one of `population`'s points, and EM fits it
+    is_exchangeable = False  # if so, the order of a student's answers says nothing about them
     has_one_ability = False  # if so, `emission` takes abilities on one scale
     population_params = ()  # type: tuple[str, ...]  # those that `repopulate` sets
 
@@ -203,6 +211,11 @@ def is_belief(part: Any) -> bool:
 
 def undelegated(model: Filter) -> Filter:
     return undelegated(model.inner) if isinstance(model, Delegate) else model
+
+
+def has_own_loss(model: Any) -> bool:
+    """Whether it trains on something other than the log-loss. Wrappers pass on their filter's method."""
+    return isinstance(model, Filter) and getattr(model.loss, "__func__", None) is not Filter.loss
 
 
 def log_loss(logit: Array, correct: Array) -> Array:

@@ -96,6 +96,16 @@ class Mixture(Filter):
             for name, table in member.counted(skills, first).items()
         }
 
+    def derived(self, values: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        found: dict[str, np.ndarray] = {}
+        for index, member in enumerate(self.members):
+            prefix = _named(index, "")
+            own = {
+                name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)
+            }
+            found |= {prefix + name: value for name, value in member.derived(own).items()}
+        return found
+
     def prior(self, params: Any, student: Mapping[str, Array]) -> SkillState:
         states = [member.prior(params[str(index)], student) for index, member in enumerate(self.members)]
         return _joined(Discrete(params["log_share"]), states)

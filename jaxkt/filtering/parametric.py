@@ -42,6 +42,10 @@ class Minibatches:
 class Parametric(ABC):
     """The part of a `Filter` or a `SequenceModel` that fitting, tables and saving rest on."""
 
+    def __repr__(self) -> str:
+        """Without an address, as it is saved among the settings of a combined filter."""
+        return f"{type(self).__qualname__}()"
+
     @abstractmethod
     def init_params(self, key: Any, bank: ItemBank) -> Any:
         """Declare the parameters: a pytree of `Param`s, and of plain arrays such as a network's weights.
@@ -70,6 +74,10 @@ class Parametric(ABC):
             skills: a sparse `[answers, skills + 1]` array of each answer's weights on its skills.
             first: true for each student's first answer.
         """
+        return {}
+
+    def derived(self, values: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        """Fixed parameters that follow from the others' final `values`, all as whole tables by name."""
         return {}
 
     def flags(self, parameters: Mapping[str, Any]) -> dict[str, Any]:

@@ -33,6 +33,7 @@ class Param:
         jitter: the sd of noise added at the start, on the unconstrained scale, to break symmetry.
         explains: for weights on `Query.features`, the parameter by item that their product is added to.
         labels: names for the entries of a vector, shown in place of the parameter's own.
+        optional: it is saved only where it differs from `value`, so models saved without it still open.
     """
 
     value: Any = field(compare=False)
@@ -47,6 +48,7 @@ class Param:
     labels: tuple[str, ...] = ()
     learned_prior: bool = False
     explains: str | None = None
+    optional: bool = False
 
     @property
     def table(self) -> str:

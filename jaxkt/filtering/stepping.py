@@ -65,6 +65,7 @@ class Stepper:
         self.forms, self.skill_rows = Forms.of(self.empty), len(self.empty.skill_clock)
         # Read once, as a filter that wraps another takes microseconds to pass these on.
         self.controls, self.classes, self.needs_time = model.controls, sorted(model.classes), model.uses_time
+        self.columns = [*self.controls, *self.classes]
         form = Words.of(constants := (params, coding.device_table))
         self._constants = jax.device_put(form.pack(jax.device_get(constants)))
         self._program = _program(model, self.forms, Words.of(blank), form)
