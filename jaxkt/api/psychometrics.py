@@ -86,7 +86,9 @@ def item_fit_table(fitted: "FittedFilter", data: Responses) -> "pl.DataFrame":
     )
     usable = spreads >= LEAST_VARIANCE
     statistic = np.where(usable, gaps**2 / np.maximum(spreads, LEAST_VARIANCE), 0).sum(axis=1)
-    df = usable.sum(axis=1) - (fitted.values_an_item if fitted.audit(data)["students_also_in_train"] else 0)
+    overlap = fitted.audit(data)["students_also_in_train"]
+    was_fitted_here = len(data) == fitted.summary.answers if overlap is None else overlap > 0
+    df = usable.sum(axis=1) - fitted.values_an_item * was_fitted_here
     columns = {
         "answers": answers,
         "infit": np.bincount(item, residual**2) / np.bincount(item, variance),

@@ -9,12 +9,13 @@ import jax
 import numpy as np
 
 from jaxkt.data.responses import Responses
+from jaxkt.data.sorting import stable_order
 from jaxkt.errors import InputError
 from jaxkt.filtering.chains import Chains
 from jaxkt.filtering.coding import Coding
 from jaxkt.filtering.combinators import chain_of
-from jaxkt.filtering.given import Given, placed, with_values
-from jaxkt.filtering.interface import Filter, undelegated
+from jaxkt.filtering.given import Given, placed, with_derived, with_values
+from jaxkt.filtering.interface import Filter, has_own_loss, undelegated
 from jaxkt.filtering.lookup import Events, rows_of, skill_matrix
 from jaxkt.filtering.merging import merged_cells, merged_ids
 from jaxkt.filtering.packing import Batch, pack
@@ -25,6 +26,7 @@ from jaxkt.filtering.sequences import SequenceModel
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.explained import shared_out
 from jaxkt.fitting.journal import Checkpoints
+from jaxkt.fitting.linking import unlinked_groups
 from jaxkt.fitting.outcome import Outcome
 from jaxkt.fitting.priors import Priors
 from jaxkt.fitting.scoring import RESTART_JITTER, fit_by_scoring
@@ -64,7 +66,9 @@ def fit_filter(context: Context, model: Parametric, valid: Responses | None, opt
     """`valid` serves early stopping, where the filter trains that way."""
     train = context.train
     ids = merged_ids(Coding.learn(model, train, context.seed), options.earlier).covering(train.bank)[0]
-    events = train.each(lambda part: ids.encode(part).events)
+    # Where order means nothing but updates are approximate, the fit must not depend on the order of columns.
+    by_item = isinstance(model, Filter) and model.is_exchangeable and not model.is_static
+    events = train.each(lambda part: ids.encode(_by_item(part) if by_item else part).events)
     coding, cells = ids, merged_cells(ids, options.earlier)
     for part in events if any(map(is_nested, ids.layout.tables)) else ():
         coding = ids.with_cells_of(part, cells)
@@ -89,7 +93,20 @@ def fit_filter(context: Context, model: Parametric, valid: Responses | None, opt
     params = space.fitted(outcome.raw)
     if coding.table.features is not None:
         params = shared_out(params, space, coding.table.features)
-    return Fit(coding, params, job.outcomes, outcome, job.notes, Priors.of(coding, space, outcome.prior_sds))
+    if isinstance(model, Filter) and model.is_exchangeable:
+        job.notes += unlinked_groups(coding, events, job.anchored_items)
+    return Fit(
+        coding,
+        with_derived(model, params),
+        job.outcomes,
+        outcome,
+        job.notes,
+        Priors.of(coding, space, outcome.prior_sds),
+    )
+
+
+def _by_item(data: Responses) -> Responses:
+    return data.take(stable_order([data.student, data.item, data.correct]))
 
 
 @dataclass
@@ -110,10 +127,15 @@ class _Job:
     def counts(self) -> dict[str, np.ndarray]:
         return {name: count.sum(axis=1) for name, count in self.outcomes.items()}
 
+    @property
+    def anchored_items(self) -> np.ndarray:
+        """The rows of the items whose values the user holds."""
+        rows = [self.coding.axes[ITEM].code(ids[ITEM]) for ids, _ in self.options.anchors if ITEM in ids]
+        return np.array([row for row in rows if row >= 0], int)
+
     @cached_property
     def chain(self) -> Filter | None:
-        chain = chain_of(self.coding.model)
-        return chain if chain is not None and type(undelegated(chain)).loss is Filter.loss else None
+        return chain_of(self.coding.model)
 
     @cached_property
     def chains(self) -> Sequence[tuple[Chains, np.ndarray]]:
@@ -192,7 +214,7 @@ class _Job:
         has_cells = any(len(cells) for cells in coding.cells.values())
         few = sum(np.size(spec.value) for spec in space.specs) <= MOST_SCORED_PARAMETERS
         context, seed = self.context, self.context.seed
-        if self.chain is not None and few and not has_cells:
+        if self.chain is not None and few and not has_cells and not has_own_loss(self.chain):
 
             def batches_of(skills: np.ndarray, one_in: int) -> Iterator[Events]:
                 # The sample goes by the students' codes, so that it is the same however they are stored.

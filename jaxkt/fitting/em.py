@@ -20,13 +20,14 @@ from jaxkt.fitting.blocks import Block, with_prior
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.marginal import Matrix, population_of
 from jaxkt.fitting.marginal_errors import covariances
+from jaxkt.fitting.miskeyed import miskeyed_items
 from jaxkt.fitting.outcome import Outcome, require_finite
 from jaxkt.fitting.slopes import emission, with_slopes
 
 ITEMS = Param(0.0, axis=ITEM, nested=True).table
 MAX_PASSES = 1000
 MOST_DERIVATIVES = 100_000_000
-LONGEST_STEP, FARTHEST = 1.0, 12.0
+LONGEST_STEP, FARTHEST, ANCHOR_REACH = 1.0, 12.0, 4.0
 # The fit has converged when a step is worth less than this, in nats for each answer and each parameter.
 # Many parameters are each less certain, so their count enters to the power 1.5.
 TOLERANCE_AN_ANSWER, TOLERANCE_A_PARAMETER = 2e-9, 1e-7
@@ -78,7 +79,7 @@ def fit_by_em(
         )
     errors = em.covariances(state, variances)
     outcome = Outcome(em.raw(state), "EM", passes, bool(converged), -log_likelihood, log_likelihood, errors)
-    return outcome._replace(on_host=True), em.final_space(state)
+    return outcome._replace(on_host=True, miskeyed=em.miskeyed(state)), em.final_space(state)
 
 
 @dataclass
@@ -102,6 +103,9 @@ class _EM:
         )
         self.declared_centre = self.items.stack(space.centre)[-1]
         self.free = np.isnan(self.items.stack(space.held))
+        # An item that everybody gets right would run off for ever. Anchors may put the whole scale far out.
+        largest_anchor = np.nan_to_num(np.abs(self.items.stack(space.held))).max(axis=0)
+        self.farthest = FARTHEST + ANCHOR_REACH * largest_anchor
         anchors = {
             index: ~np.isnan(space.held[index][: self.count][self.answers > 0])
             for index in self.items.members
@@ -159,7 +163,7 @@ class _EM:
         for index in self.population.members:
             value = np.asarray(values.get(names[index], params.values[index]), np.float64)
             raw[index] = space.specs[index].constraint.unconstrain(value, space.held[index])
-        moved = State(items, shared, self.population.stack(raw), log_sd)
+        moved = State(items, shared.clip(-FARTHEST, FARTHEST), self.population.stack(raw), log_sd)
         weights = State(
             item_curvature, np.diagonal(curvature, 0, 1, 2), 0 * state.population, 1.0 + 0 * log_sd
         )
@@ -188,7 +192,8 @@ class _EM:
         rule = self.items.chain_rule(self.space, state.items)[: self.count]
         items, curvature = _newton(rule, current, gradient, information, centre, precision)
         free = self.free[: self.count]
-        items, variances = np.where(free, items, current), np.linalg.inv(curvature)
+        items = np.where(free, items.clip(-self.farthest, self.farthest), current)
+        variances = np.linalg.inv(curvature)
 
         # Each item pulls on its skills and on the prior's width by the share of it that is data, not prior.
         identity, offsets = np.eye(self.items.size), items - centre
@@ -205,6 +210,13 @@ class _EM:
             [np.diagonal(curvature, 0, 1, 2), np.diagonal(weight, 0, 1, 2) * precision[0]]
         )
         return np.concatenate([items, skills]), log_sd, weights, variances
+
+    def miskeyed(self, state: State) -> dict[int, float]:
+        if not self.coding.model.has_one_ability:
+            return {}
+        params = self.space.params(self.raw(state))
+        points, log_prior = population_of(self.coding.model, params, coarse=True)
+        return miskeyed_items(self.matrix, self.curves(params, points)[0], points, log_prior)
 
     def covariances(self, state: State, variances: np.ndarray) -> list[tuple[Block, np.ndarray]]:
         params = self.space.params(self.raw(state))
@@ -229,4 +241,4 @@ def _newton(rule: Any, point: Any, gradient: Any, information: Any, centre: Any,
     slope = rule @ gradient[..., None] - (precision * (point - centre))[..., None]
     step = np.linalg.solve(curvature, slope)[..., 0]
     step /= np.maximum(np.abs(step).max(axis=1, keepdims=True, initial=0) / LONGEST_STEP, 1)
-    return (point + step).clip(-FARTHEST, FARTHEST), curvature
+    return point + step, curvature

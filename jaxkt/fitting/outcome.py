@@ -22,6 +22,7 @@ class Outcome(NamedTuple):
         covariances: for some blocks, `[rows, size, size]` in natural units.
         prior_sds: the widths of the learned priors, by parameter.
         on_host: the passes over the data ran in NumPy, and on no device.
+        miskeyed: see `miskeyed_items`.
     """
 
     raw: tuple[Any, ...]
@@ -33,6 +34,7 @@ class Outcome(NamedTuple):
     covariances: Sequence[tuple[Block, np.ndarray]] = ()
     prior_sds: Mapping[str, float] = MappingProxyType({})
     on_host: bool = False
+    miskeyed: Mapping[int, float] = MappingProxyType({})
 
 
 def require_finite(values: Any, what: str, where: str) -> None:

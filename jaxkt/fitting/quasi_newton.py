@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 
 from jaxkt.filtering.compiling import compiled
 from jaxkt.filtering.devices import on_each_device
-from jaxkt.filtering.interface import Filter, undelegated
+from jaxkt.filtering.interface import Filter, has_own_loss
 from jaxkt.filtering.lookup import Events, SkillTable
 from jaxkt.filtering.params import SHARED, Space
 from jaxkt.fitting.context import Context
@@ -76,8 +76,7 @@ def fit_quasi_newton(
     without_prior = np.count_nonzero(precision == 0)
     tolerance = max(TOLERANCE_AN_ANSWER * answers, TOLERANCE_A_PARAMETER * without_prior)
     raw, converged = _descend(objective, start, _flat(_standard_errors(space, counts)), tolerance)
-    plain_loss = getattr(type(undelegated(model)), "loss", Filter.loss) is Filter.loss
-    return Outcome(raw, "L-BFGS", passes, converged, best[0], -best[1] if plain_loss else None)
+    return Outcome(raw, "L-BFGS", passes, converged, best[0], None if has_own_loss(model) else -best[1])
 
 
 def _descend(

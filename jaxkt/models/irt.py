@@ -24,6 +24,8 @@ from jaxkt.settings import require_choice
 # In standard units. The fine grid resolves the belief after thousands of answers; sums over a population
 # are already exact to many digits on the coarse one.
 FINE, COARSE = np.linspace(-6, 6, 128, dtype=np.float32), np.linspace(-5, 5, 40, dtype=np.float32)
+_SHARE_ALONG = np.linspace(0, 1, len(FINE), dtype=np.float32)
+TAIL = 12.0  # nats below its peak, from which a belief may be cut off
 
 
 @dataclass(frozen=True)
@@ -102,11 +104,26 @@ class _OneAbility(Filter):
 
 @dataclass(frozen=True)
 class StaticAbility(_OneAbility, GridFilter):
-    is_static = True
+    is_static = is_exchangeable = True
     population_params = ("ability_mean", "ability_sd")
 
+    def init_params(self, key: Any, bank: ItemBank) -> dict[str, Param]:
+        """`_grid_reach` is how far the fine grid goes past its usual lower and upper end."""
+        return super().init_params(key, bank) | {"_grid_reach": Param([0.0, 0.0], fixed=True, optional=True)}
+
+    def derived(self, values: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        """The grid must hold a student who gets every item right, and one who gets every item wrong."""
+        mean, sd, slope, intercept = (
+            values[name].astype(np.float64)
+            for name in ("ability_mean", "ability_sd", "discrimination", "intercept")
+        )
+        slopes, intercepts = np.broadcast_arrays(slope * sd, intercept + slope * mean)
+        ends = [_highest_ability(slopes, sign * intercepts) for sign in (-1, 1)]
+        return {"_grid_reach": np.ceil(np.maximum(np.array(ends) - FINE[-1], 0))}
+
     def population(self, params: Any, coarse: bool = False) -> tuple[Any, Any]:
-        grid = COARSE if coarse else FINE
+        below, above = params["_grid_reach"]
+        grid = COARSE if coarse else FINE + (above * _SHARE_ALONG - below * _SHARE_ALONG[::-1])
         return (params["ability_mean"] + params["ability_sd"] * grid)[:, None], -0.5 * grid**2
 
     def emission(self, params: Any, points: Any, query: Query) -> Array:
@@ -130,6 +147,18 @@ class StaticAbility(_OneAbility, GridFilter):
         weights, points = jax.nn.softmax(state), self.population(params)[0][:, 0]
         mean = weights @ points
         return {"ability": mean, "sd": jnp.sqrt(weights @ (points - mean) ** 2)}
+
+
+def _highest_ability(slopes: np.ndarray, intercepts: np.ndarray) -> float:
+    """In standard units, where the belief after a right answer to every item ends."""
+
+    def log_belief(ability: float) -> float:
+        return -0.5 * ability**2 - np.logaddexp(0, -slopes * ability - intercepts).sum()
+
+    ability, peak, stride = 0.0, log_belief(0.0), 0.25
+    while (here := log_belief(ability := ability + stride)) > peak - TAIL:
+        peak, stride = max(peak, here), max(stride, ability / 32)
+    return ability
 
 
 @dataclass(frozen=True)

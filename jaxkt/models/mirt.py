@@ -54,6 +54,10 @@ class MIRT(GaussianAbilities):
         return not self.by_skill and not self.drift and self.factors in GRID_POINTS
 
     @property
+    def is_exchangeable(self) -> bool:  # type: ignore[override]
+        return not self.drift
+
+    @property
     def parameterisation(self) -> str:  # type: ignore[override]
         return equation(self.kind, "sum of discrimination * ability")
 
