@@ -71,7 +71,7 @@ class LanguageModelSettings(Model):
     device: str = unsaved(LocalModel.device)
     dtype: str = LocalModel.dtype
     endpoint: str | None = unsaved(None)
-    key_variable: str = unsaved(Endpoint.key_variable)
+    key_variable: str | None = unsaved(Endpoint.key_variable)
     concurrency: int = unsaved(Endpoint.concurrency)
     retries: int = unsaved(Endpoint.retries)
     timeout: float = unsaved(Endpoint.timeout)

@@ -19,6 +19,15 @@ from llm_bottleneck.extra import require_extra
 Result = TypeVar("Result")
 
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+_PLAIN_HEADERS = {
+    "host",
+    "accept",
+    "accept-encoding",
+    "connection",
+    "content-length",
+    "content-type",
+    "user-agent",
+}
 _VERDICT_TOKENS = 8  # room for "**Answer:** Yes"
 _SHORTEST_SECRET = 8  # servers that check no key are given words such as "none", which replies may hold
 _CONTEXT_WORDS = ("context length", "context_length", "context size", "context window", "too long")
@@ -37,7 +46,8 @@ class Endpoint(Backend):
     """The model `name` at `url`, such as `https://api.openai.com/v1`. Nothing is sent anywhere else.
 
     Attributes:
-        key_variable: the environment variable that holds the key. A server on this machine needs none.
+        key_variable: the environment variable that holds the key. Without it, OpenAI is sent the key in
+            `OPENAI_API_KEY`, and any other server none.
         retries: of a request that timed out or met a rate limit or server error, with growing pauses.
         thinking_tokens: added to each limit, for a model that reasons before it replies.
         request: further fields for every request, such as `reasoning_effort`.
@@ -45,7 +55,7 @@ class Endpoint(Backend):
 
     name: str
     url: str
-    key_variable: str = "OPENAI_API_KEY"
+    key_variable: str | None = None
     concurrency: int = 8
     retries: int = 4
     timeout: float = 120.0
@@ -69,8 +79,8 @@ class Endpoint(Backend):
                 "Put the key in the environment variable that key_variable names."
             )
         # Some keys are spelt like names, and the error for a variable that is not set would quote them.
-        named = self.key_variable.isidentifier() and self.key_variable.isupper()
-        if not named and self.key_variable not in os.environ:
+        name = self.key_variable
+        if name is not None and not (name.isidentifier() and name.isupper()) and name not in os.environ:
             raise InputError("key_variable takes the name of an environment variable, not the key itself.")
         if not isinstance(self.request, Mapping | None):
             raise InputError('request must be a JSON object, such as {"reasoning_effort": "minimal"}.')
@@ -90,17 +100,25 @@ class Endpoint(Backend):
         fields = {"temperature": 0.0, "logprobs": True, "top_logprobs": 20}
         return self._concurrently(lambda chat: self._complete(chat, _VERDICT_TOKENS, fields).verdict(), chats)
 
+    @property
+    def _variable(self) -> str | None:
+        return self.key_variable or ("OPENAI_API_KEY" if self._is_openai else None)
+
     @cached_property
     def _key(self) -> str:
-        key = os.environ.get(self.key_variable, "").strip()
-        if not key and not self._is_local:
+        key = os.environ.get(self._variable, "").strip() if self._variable else ""
+        if not key and self._variable and not self._is_local:
             raise InputError(
-                f"There is no key for {self.url}. Put it in the environment variable {self.key_variable}; "
-                "any text will do if the server checks none."
+                f"There is no key for {self.url}. Put it in the environment variable {self._variable}."
             )
         if not (key.isascii() and key.isprintable()):
-            raise InputError(f"{self.key_variable} holds characters that no key has. Set it again.")
+            raise InputError(f"{self._variable} holds characters that no key has. Set it again.")
         return key or "none"
+
+    @property
+    def _is_openai(self) -> bool:
+        parts = urlsplit(self.url)
+        return parts.scheme == "https" and f".{parts.hostname}".endswith(".api.openai.com")
 
     @property
     def _is_local(self) -> bool:
@@ -144,7 +162,11 @@ class Endpoint(Backend):
         import openai
 
         # A redirect, or a proxy in front of this machine, would take students' answers to another host.
-        transport = openai.DefaultHttpxClient(follow_redirects=False, trust_env=not self._is_local)
+        transport = openai.DefaultHttpxClient(
+            follow_redirects=False,
+            trust_env=not self._is_local,
+            event_hooks={"request": [] if self._is_openai else [self._keep_own_headers]},
+        )
         return openai.OpenAI(
             base_url=self.url,
             api_key=self._key,
@@ -152,6 +174,12 @@ class Endpoint(Backend):
             timeout=self.timeout,
             http_client=transport,
         )
+
+    def _keep_own_headers(self, request: Any) -> None:
+        """The client adds headers from the environment, such as the organisation, meant for OpenAI."""
+        for name in set(request.headers) - _PLAIN_HEADERS:
+            del request.headers[name]
+        request.headers["authorization"] = f"Bearer {self._key}"
 
     def _complete(self, chat: Chat, tokens: int, fields: Mapping[str, Any]) -> Completion:
         import openai
@@ -197,8 +225,10 @@ class Endpoint(Backend):
         return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_SECRET else text
 
     def _remedy(self, status: int | None) -> str:
+        if status in (401, 403) and self._variable is None:
+            return "No key was sent. Set key_variable to the environment variable that holds this server's."
         if status in (401, 403):
-            return f"Check the key in {self.key_variable}."
+            return f"Check the key in {self._variable}."
         if status is not None and status < 500 and status not in (408, 429):
             return "Check the address and the model's name."
         return (
