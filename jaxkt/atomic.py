@@ -16,18 +16,26 @@ def atomic_path(destination: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(destination).expanduser().resolve()
     scratch = target.with_name(f".{uuid.uuid4().hex[:12]}.{target.name}")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield scratch
-        for file in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
-            with file.open("rb+") as written:
-                os.fsync(written.fileno())
-        scratch.replace(target)
+        with writing(destination):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            yield scratch
+            for file in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
+            scratch.replace(target)
+    finally:
+        remove(scratch)
+
+
+@contextmanager
+def writing(destination: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn a failure to write into an error that names the place and the cause."""
+    try:
+        yield
     except OSError as error:
         raise InputError(
             f"Cannot write {destination}: {error.strerror or error}. Choose another path, or make room."
         ) from error
-    finally:
-        remove(scratch)
 
 
 def remove(path: Path) -> None:

@@ -15,11 +15,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxkt.atomic import atomic_path, remove
+from jaxkt.atomic import atomic_path, remove, writing
 from jaxkt.errors import InputError
 
-VERSION = 1
+VERSION = 2
 ABANDONED_AFTER = 3600  # seconds, from which an unfinished save is taken for one that was killed
+Revisions = dict[Path, str]
+"""The checksum of each document that a live state was restored from, or last saved to."""
 
 
 def digest(content: Any, arrays: Mapping[str, np.ndarray] | None = None) -> str:
@@ -31,14 +33,48 @@ def digest(content: Any, arrays: Mapping[str, np.ndarray] | None = None) -> str:
     return total.hexdigest()
 
 
-def write_document(path: Path, kind: str, content: Mapping[str, Any]) -> None:
-    """Write JSON that states its format, version and checksum."""
+def write_document(
+    path: Path, kind: str, content: Mapping[str, Any], revisions: Revisions | None = None
+) -> None:
+    """Write JSON that states its format, version and checksum. It replaces only a document of its kind."""
     document = {"format": kind, "version": VERSION, "checksum": digest(content), **content}
-    with atomic_path(path) as scratch:
+    with _unchanged_since(path, revisions or {}), atomic_path(path) as scratch:
+        if (start := _start_of(path)) and json.dumps(kind) not in start:
+            raise InputError(
+                f"{path} exists and is not a saved {kind}, so it is left alone. Choose another file."
+            )
         scratch.write_text(json.dumps(document), encoding="utf-8")
+    if revisions is not None:
+        revisions[path.resolve()] = document["checksum"]
 
 
-def read_document(path: Path, kind: str) -> dict[str, Any]:
+def _start_of(path: Path) -> str:
+    """The first characters of a file, which in a document hold its format and checksum."""
+    if not path.is_file():
+        return ""
+    with path.open(encoding="utf-8", errors="replace") as stream:
+        return stream.read(200)
+
+
+@contextmanager
+def _unchanged_since(path: Path, revisions: Revisions) -> Iterator[None]:
+    """Keep other processes from saving meanwhile, and refuse to replace what one of them has saved."""
+    path = path.resolve()
+    if path not in revisions or not path.exists():
+        yield
+        return
+    from filelock import FileLock
+
+    with writing(path), FileLock(path.with_name(".jaxkt.lock")):
+        if revisions[path] not in _start_of(path):
+            raise InputError(
+                f"{path} has been saved by someone else since this state was restored or saved, and their "
+                "answers would be lost. Restore it and give your answers again, or save to another place."
+            )
+        yield
+
+
+def read_document(path: Path, kind: str, revisions: Revisions | None = None) -> dict[str, Any]:
     try:
         document = json.loads(path.read_text(encoding="utf-8"))
     except OSError as error:
@@ -47,12 +83,14 @@ def read_document(path: Path, kind: str) -> dict[str, Any]:
         raise damaged(path, "it is not valid JSON") from error
     if not isinstance(document, dict) or document.pop("format", None) != kind:
         raise InputError(f"{path} is not a saved {kind}. Give the path of one.")
-    if (version := document.pop("version", None)) != VERSION:
+    if (version := document.pop("version", None)) not in range(1, VERSION + 1):
         raise InputError(
-            f"{path} has format version {version}, but this jaxkt reads {VERSION}. Upgrade jaxkt."
+            f"{path} has format version {version}, but this jaxkt reads up to {VERSION}. Upgrade jaxkt."
         )
-    if document.pop("checksum", None) != digest(document):
+    if (checksum := document.pop("checksum", None)) != digest(document):
         raise damaged(path, "its checksum does not match")
+    if revisions is not None:
+        revisions[path.resolve()] = checksum
     return document
 
 
@@ -81,23 +119,29 @@ class FolderFormat(NamedTuple):
             raise InputError(f"{folder} exists and is not a saved {self.kind}. Choose a new or empty folder.")
 
     def write(
-        self, folder: str | os.PathLike[str], content: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+        self,
+        folder: str | os.PathLike[str],
+        content: Mapping[str, Any],
+        arrays: Mapping[str, np.ndarray],
+        revisions: Revisions | None = None,
     ) -> None:
         self.require_room(folder)
         path = Path(folder).expanduser().resolve()
         new = not path.exists()
         try:
-            self._switch(path, content, arrays)
+            self._switch(path, content, arrays, revisions)
         except InputError:
             if new:
                 with suppress(OSError):
                     path.rmdir()
             raise
 
-    def read(self, folder: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def read(
+        self, folder: str | os.PathLike[str], revisions: Revisions | None = None
+    ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         path = Path(folder).expanduser()
         while True:
-            document = read_document(path / self.manifest, self.name)
+            document = read_document(path / self.manifest, self.name, revisions)
             try:
                 return document, self._read_arrays(path, document["arrays"])
             except (KeyError, TypeError, ValueError, AttributeError, OSError) as error:
@@ -116,7 +160,13 @@ class FolderFormat(NamedTuple):
                     remove(entry)
                 folder.rmdir()
 
-    def _switch(self, folder: Path, content: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    def _switch(
+        self,
+        folder: Path,
+        content: Mapping[str, Any],
+        arrays: Mapping[str, np.ndarray],
+        revisions: Revisions | None,
+    ) -> None:
         """The arrays go under a new name, so that replacing the manifest switches to them in one step."""
         own, replaced = folder / f"{self.prefix}-{uuid.uuid4().hex[:12]}", None
         # Orbax stores no empty array, and reads dots in a name as nesting.
@@ -132,7 +182,7 @@ class FolderFormat(NamedTuple):
                 "contents": [[key, array.dtype.name, list(array.shape)] for key, array in arrays.items()],
             }
             replaced = self._current(folder)
-            write_document(folder / self.manifest, self.name, {"arrays": index, **content})
+            write_document(folder / self.manifest, self.name, {"arrays": index, **content}, revisions)
         except InputError:
             for unfinished in folder.glob(f"*{own.name}*"):
                 shutil.rmtree(unfinished, ignore_errors=True)

@@ -17,6 +17,7 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+    os.environ["JAXKT_SECRET"] = "for the tests"  # or saving a model would write one to the user's own folder
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,4 +1,4 @@
-"""A model's item bank as JSON values. Item and skill text is not kept."""
+"""A model's item bank as JSON values. Item and skill text is not part of it."""
 
 from typing import Any
 
@@ -36,4 +36,5 @@ def bank_from_json(stored: dict[str, Any], base: ItemBank | None = None) -> Item
         combination_skills=np.array([skills + [-1] * (width - len(skills)) for skills in members], np.int32),
         item_combination=np.array(stored["item_combination"], np.int32),
         has_items=stored["has_items"],
+        skill_text=base.skill_text if base else {},
     )

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -11,14 +11,16 @@ import numpy as np
 from jaxkt.api.cohort_inputs import Batch, ColumnReader, of_responses
 from jaxkt.api.cohort_states import NOBODY, States
 from jaxkt.api.live import Student
-from jaxkt.api.live_inputs import as_list, require_inputs
+from jaxkt.api.live_inputs import as_list, by_role, require_inputs
 from jaxkt.api.mastery import Asker, Mastery
+from jaxkt.api.model import warn_of_fewer_answers
 from jaxkt.api.pair_table import pair_keys
 from jaxkt.api.skill_items import skill_items
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.vocabulary import Vocabulary
 from jaxkt.errors import InputError
 from jaxkt.filtering.running import lanes_that_fit, students_at_once
+from jaxkt.storing import Revisions
 
 if TYPE_CHECKING:
     import polars as pl
@@ -35,17 +37,27 @@ class Cohort:
     def __init__(self, states: States) -> None:
         self.fitted, self._states, self._columns = states.fitted, states, ColumnReader()
         self._lock, self._saving = threading.RLock(), threading.Lock()
+        self._revisions: Revisions = {}
+
+    @classmethod
+    def restore(cls, fitted: "FittedFilter", folder: str | os.PathLike[str]) -> "Cohort":
+        from jaxkt.api.cohort_storage import restore_states
+
+        revisions: Revisions = {}
+        cohort = cls(restore_states(fitted, folder, revisions))
+        cohort._revisions = revisions
+        return cohort
 
     @classmethod
     def begin(cls, fitted: "FittedFilter", history: Any) -> "Cohort":
         cohort = cls(States(fitted))
-        for part in () if history is None else fitted.model.open(history).parts:
+        for part in () if history is None else fitted.open(history)[0].parts:
             # A batch holds a state for each of its answers, so it takes only some of the students.
             starts = np.unique(
                 part.starts[part.starts.searchsorted(range(0, len(part), ANSWERS_A_BATCH), "right") - 1]
             )
             for rows in np.split(np.arange(len(part)), starts[1:]):
-                cohort.update(part.take(rows))
+                cohort._absorb(part.take(rows))
         return cohort
 
     def __repr__(self) -> str:
@@ -71,40 +83,39 @@ class Cohort:
             carry, last = jax.tree.map(lambda leaf: leaf[0], states.lanes(code, stepper.skill_rows))
             answered = np.flatnonzero(states.answered.holds(pair_keys(code, np.arange(len(bank.items)))))
             before = states.previous.get(pair_keys(code, np.arange(len(bank.combinations))))[:, 0]
-            label = states.own["label"][code[0]]
+            label, time = states.own["label"][code[0]], float(states.own["latest"].time[code[0]])
         previous = {
             combination: int(before[combination]) - 1 for combination in np.flatnonzero(before).tolist()
         }
-        return Student.of(self.fitted, stepper, carry, last, label, answered.tolist(), previous)
+        return Student.of(self.fitted, stepper, carry, last, label, answered.tolist(), previous, time)
 
-    def update(self, student: Any, item: Any = None, correct: Any = None, **columns: Any) -> np.ndarray:
+    def update(
+        self, student: Any = None, item: Any = None, correct: Any = None, **columns: Any
+    ) -> np.ndarray:
         """Absorb a batch of answers, and give P(correct) before each. New students join.
 
-        A student may come several times: in the order of any times, and else in the order given. If the
-        batch is refused, nothing changes.
+        A student may come several times: in the order of any times, and else in the order given. Answers
+        that lie before their student's last, or that the cohort has had already, are refused. If the batch
+        is refused, nothing changes.
 
         Args:
             student: ids, with `item` and `correct` of the same length; a single value holds for all. Or,
-                alone, `Responses`, or a table with one row an answer and columns named as these arguments.
+                alone, a mapping of such columns, or anything that `read` takes, which it then reads.
             columns: `skills`, `time`, `step` and the model's own, as in a live student's `update`.
         """
-        if isinstance(student, Responses):
-            with self._lock:
-                return self._run(of_responses(self._states.coding, student), True)[student.source_order]
-        given = {"student": student, "item": item, "correct": correct, **columns}
-        if item is None:
-            given = _columns_of(student, self.fitted.coding.bank.has_items)
-        elif correct is None:
-            given["correct"] = BLANK
-        require_inputs(self.fitted.stepper, given.get("time"), given)
-        with self._lock:
-            return self._run(self._columns.read(self._states.coding, given), True)
+        alone = item is None and correct is None and columns.keys() <= {"time_unit", "time_format"}
+        if alone and not isinstance(student, Mapping):
+            return self._update_from_table(student, columns)
+        given = {**student, **columns} if alone else {"student": student, "item": item, **columns}
+        given |= {} if correct is None else {"correct": correct}
+        given = by_role(given, self.fitted.stepper.columns, is_table=alone)
+        return self._update(given if alone else {"correct": BLANK} | given)
 
-    def predict(self, student: Any, item: Any, **columns: Any) -> np.ndarray:
+    def predict(self, student: Any = None, item: Any = None, **columns: Any) -> np.ndarray:
         """P(correct) for each pair of a student and an item, were it asked next. Nobody joins or changes."""
-        given = {"student": student, "item": item, **columns, "correct": BLANK}
+        given = by_role({"student": student, "item": item, **columns}, self.fitted.stepper.columns)
         with self._lock:
-            return self._run(self._columns.read(self._states.coding, given), False)
+            return self._run(self._batch(given | {"correct": BLANK}), False)
 
     def mastery(
         self,
@@ -137,17 +148,49 @@ class Cohort:
                 yield rows, carry, how.later(coding, last._replace(step=last.step + np.int32(1)))
 
         ids = [id_series("student", Vocabulary.of(names), np.arange(len(names)))]
-        return Asker(fitted, coding).mastery(ids, states(), np.ones(len(codes), bool), chosen, how)
+        return fitted.named(
+            Asker(fitted, coding).mastery(ids, states(), np.ones(len(codes), bool), chosen, how)
+        )
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write every state as it is now, for the same model's `restore`. It is never left half written."""
+        """Write every state as it is now, for the same model's `restore`. It is never left half written.
+
+        If another process has saved there since this cohort was restored from it or saved to it, the save is
+        refused, as their answers would be lost.
+        """
         from jaxkt.api.cohort_storage import COHORT, export
 
         # Updates wait only for the copy, and a later save never finishes before an earlier one.
         with self._saving:
             with self._lock:
                 saved = export(self._states)
-            COHORT.write(folder, *saved)
+            COHORT.write(folder, *saved, self._revisions)
+
+    def _update_from_table(self, table: Any, options: dict[str, Any]) -> np.ndarray:
+        from jaxkt.api.cohort_tables import read_batch
+
+        if isinstance(table, Sized) and not isinstance(table, str) and not len(table):
+            return np.empty(0)
+        data, given = read_batch(table, self.fitted.model.needed_columns, **options)
+        self.fitted.warn_of_unseen(data)
+        warn_of_fewer_answers(data)
+        return (self._absorb(data) if given is None else self._update(given, is_log=True))[data.source_order]
+
+    def _absorb(self, data: Responses) -> np.ndarray:
+        with self._lock:
+            return self._run(of_responses(self._states.coding, data), True)
+
+    def _update(self, given: dict[str, Any], is_log: bool = False) -> np.ndarray:
+        require_inputs(self.fitted.stepper, given.get("time"), given)
+        with self._lock:
+            return self._run(self._batch(given)._replace(is_log=is_log), True)
+
+    def _batch(self, given: dict[str, Any]) -> Batch:
+        if not self.fitted.coding.bank.has_items and given.get("skills") is not None:
+            given = given | {"item": given["skills"], "skills": None}
+        if missing := [name for name in ("student", "item", "correct") if given.get(name) is None]:
+            raise InputError(f"The batch has no {missing[0]!r}. Give student, item and correct.")
+        return self._columns.read(self._states.coding, given)
 
     def _run(self, batch: Batch, keep: bool) -> np.ndarray:
         return self._states.run(batch, keep) if len(batch.students) else np.empty(0)
@@ -160,18 +203,3 @@ class Cohort:
                 f"The cohort has no answer of {who}. For a new student, use the model's start()."
             )
         return codes
-
-
-def _columns_of(table: Any, has_items: bool) -> dict[str, Any]:
-    names = (
-        table if isinstance(table, dict) else getattr(table, "column_names", getattr(table, "columns", ()))
-    )
-    columns = {"skills" if name == "skill" else name: table[name] for name in names}
-    if not has_items and "skills" in columns:
-        columns.setdefault("item", columns["skills"])
-    if missing := [name for name in ("student", "item", "correct") if name not in columns]:
-        raise InputError(
-            f"The batch has no {missing[0]!r}. Give student, item and correct, as arguments or as columns "
-            "of a table; or pass any other source through jaxkt.read."
-        )
-    return columns

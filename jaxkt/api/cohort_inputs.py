@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxkt.api.live_inputs import as_list, seconds
+from jaxkt.api.live_inputs import as_list, outcome, question
 from jaxkt.data.building import outcome_codes
 from jaxkt.data.coding import encode
+from jaxkt.data.leaks import times_of
 from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding
@@ -25,6 +26,8 @@ class Batch(NamedTuple):
     Attributes:
         items: codes in the bank, or -1.
         labels: of each answer's step, or None; the steps of `events` are equal where these are.
+        order: numbers that order a student's answers where times do not, or None.
+        is_log: it came from a table, which may be given again by mistake even if it has no times.
     """
 
     coding: Coding
@@ -33,12 +36,14 @@ class Batch(NamedTuple):
     events: Events
     times: np.ndarray | None
     labels: np.ndarray | None
+    order: np.ndarray | None = None
+    is_log: bool = False
 
 
 def of_responses(coding: Coding, data: Responses) -> Batch:
     events, coding = coding.encode(data)
     items = coding.bank.items.codes(data.bank.items)[data.item]
-    return Batch(coding, data.students.ids[data.student], items, events, data.time, None)
+    return Batch(coding, data.students.ids[data.student], items, events, times_of(data), None, is_log=True)
 
 
 class Codes:
@@ -74,13 +79,8 @@ class Codes:
         return codes
 
 
-def require_id(value: Any, kind: str) -> None:
-    if value is None or value != value or value == "":
-        raise InputError(f"An answer's {kind} is blank. Give every answer one.")
-
-
 class ColumnReader:
-    """It remembers the items that it has met."""
+    """Reads columns that are named `by_role`. It remembers the items that it has met."""
 
     def __init__(self) -> None:
         self._places = Codes()
@@ -103,11 +103,13 @@ class ColumnReader:
             for name in model.classes
             if name in columns and name != PREVIOUS_ITEM
         }
-        times = _seconds(columns["time"]) if "time" in columns and coding.timed else None
-        correct = outcome_codes(columns["correct"])
+        times, order = (
+            _numbers(name, columns[name]) if name in columns else None for name in ("time", "order")
+        )
+        correct = _outcomes(columns["correct"])
         coding, (row, combination, item) = self._asked(coding, columns["item"], columns.get("skills"))
         events = Events(np.zeros(count, bool), row, combination, steps, correct, None, controls, classes)
-        return Batch(coding, columns["student"], item, events, times, labels)
+        return Batch(coding, columns["student"], item, events, times, labels, order)
 
     def _asked(self, first: Coding, items: Any, skills: Any) -> tuple[Coding, np.ndarray]:
         coding, new, lasting = first, [], {}
@@ -115,8 +117,7 @@ class ColumnReader:
         def resolve(key: Any) -> int:
             nonlocal coding
             item, named = (key, None) if skills is None else key
-            require_id(item, "item")
-            coding, row, combination = coding.question(item, None if named != named else named)
+            coding, row, combination = question(coding, item, named)
             new.append((row, combination, coding.bank.items.code(item)))
             # A new set of skills has its code only in a coding that the caller may not keep.
             if combination < len(first.bank.combinations):
@@ -168,8 +169,8 @@ def _numbers(name: str, values: Any) -> np.ndarray:
     return numbers.astype(np.float64)
 
 
-def _seconds(values: Any) -> np.ndarray:
-    times = np.asarray(values)
-    if times.dtype.kind == "M":
-        times = (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    return _numbers("time", times if times.dtype.kind in "iuf" else list(map(seconds, _listed(values))))
+def _outcomes(values: Any) -> np.ndarray:
+    array = np.asarray(values)
+    if array.dtype.kind in "UO" and any(isinstance(value, str) for value in _listed(values)):
+        return np.array([outcome(value) for value in _listed(values)], np.int8)
+    return outcome_codes(array)

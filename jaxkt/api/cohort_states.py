@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxkt.api.cohort_inputs import Batch, Codes, require_id
+from jaxkt.api.cohort_inputs import Batch, Codes
+from jaxkt.api.live_inputs import require_id
 from jaxkt.api.pair_table import PairTable, pair_keys, write_rows
+from jaxkt.api.replays import Followed, Latest, follow
 from jaxkt.data.responses import BLANK
 from jaxkt.data.sorting import latest, run_starts, stable_order
-from jaxkt.data.vocabulary import id_text
+from jaxkt.data.vocabulary import id_text, tidy_id
 from jaxkt.errors import InputError
 from jaxkt.filtering.arrivals import absorb_all
 from jaxkt.filtering.coding import previous_items, split_time
@@ -29,14 +31,20 @@ STEP_NUMBERS = 1 << 30
 class States:
     """Attributes:
     names: the students' ids; the first has the code 1.
-    own: by student code, the carry without its tables, and the last answer's step label and columns.
+    own: by student code, the carry without its tables, and the last answer's step label and columns,
+        and what is kept of the `latest` answers.
     skills, answered, previous: by student and skill, item or combination.
     """
 
     def __init__(self, fitted: "FittedFilter") -> None:
         self.fitted, self.coding, self.forms = fitted, fitted.coding, fitted.stepper.forms
         blank, empty = fitted.coding.blank_event(), np.zeros(self.forms.student.size, np.int32)
-        first = {"state": empty, "controls": blank.controls, "classes": blank.classes}
+        first = {
+            "state": empty,
+            "controls": blank.controls,
+            "classes": blank.classes,
+            "latest": Latest.blank(),
+        }
         self.own = jax.tree.map(lambda leaf: leaf[None], first) | {"label": np.array([None])}
         self.skills, self.answered, self.previous = (
             PairTable(self.forms.skill.size),
@@ -46,16 +54,17 @@ class States:
         self.names: list[Any] = []
         self._codes = Codes()
 
-    def codes(self, students: Any, new: dict[str, Any] | None = None) -> np.ndarray:
+    def codes(self, students: Any, new: dict[str, Any] | None = None, tidy: bool = True) -> np.ndarray:
         """Unknown students are `NOBODY`, unless they are put in `new`, with the codes that `admit` gives."""
 
         def resolve(student: Any) -> int:
-            require_id(student, "student")
-            if (text := id_text(student)) in (known := self._codes.known):
+            known, name = self._codes.known, student
+            if tidy and id_text(student) not in known:
+                require_id(student, "student")
+                name = tidy_id(student) if isinstance(student, str) else student
+            if (text := id_text(name)) in known:
                 return known.setdefault(student, known[text])
-            return (
-                NOBODY if new is None else new.setdefault(text, (len(self.names) + len(new) + 1, student))[0]
-            )
+            return NOBODY if new is None else new.setdefault(text, (len(self.names) + len(new) + 1, name))[0]
 
         codes = self._codes.of(students, resolve)
         if (lacking := len(self.names) + len(new or ()) + 1 - len(self.own["label"])) > 0:
@@ -72,7 +81,11 @@ class States:
         """P(correct) before each answer. With `keep` they are absorbed: all, or after an error none."""
         new: dict[str, Any] = {}
         student = self.codes(batch.students, new if keep else None)
-        order, rounds, earlier = _in_rounds(student if keep else np.arange(len(student)), batch.times)
+        if keep or batch.coding.timed:
+            self._require_in_order(batch, student)
+        followed = self._followed(batch, student) if keep else None
+        when = [key for key in (batch.times, batch.order) if key is not None]
+        order, rounds, earlier = _in_rounds(student if keep else np.arange(len(student)), when)
         student = student.take(order)
         state = self.own["state"].take(student, axis=0)
         events = self._completed(batch, student, self.forms.student.unpack(state), order)
@@ -89,6 +102,9 @@ class States:
         if keep:
             write_rows(self.own["state"], student, rows.student)
             write_rows(self.skills.rows, places, rows.skills)
+            if followed is not None:
+                for whole, own in zip(self.own["latest"], followed.latest, strict=True):
+                    whole[followed.students] = own
             self.coding = batch.coding
             self.admit(new)
         return p
@@ -103,6 +119,29 @@ class States:
         last = self.coding.asking(*np.zeros((2, len(codes))))
         return carry, last._replace(step=carry.step, time=carry.time, controls=controls, classes=classes)
 
+    def _require_in_order(self, batch: Batch, student: np.ndarray) -> None:
+        if batch.times is not None and (late := batch.times < self.own["latest"].time[student] - 1e-3).any():
+            raise InputError(
+                f"An answer of the student {id_text(batch.students[late.argmax()])!r} lies before their "
+                "previous one, so the batch is refused. Give each answer once, and each student's in order."
+            )
+
+    def _followed(self, batch: Batch, student: np.ndarray) -> Followed | None:
+        """Refuse a replay. Single answers without times cannot be told from retries, and are not followed."""
+        rows, events = np.flatnonzero(batch.events.correct != BLANK), batch.events
+        if not len(rows) or (batch.times is None and not batch.is_log):
+            return None
+        times = None if batch.times is None else batch.times[rows]
+        answers = batch.items[rows], events.combination[rows], events.correct[rows]
+        followed = follow(self.own["latest"], student[rows], times, *answers, batch.coding.bank.has_items)
+        if followed.replayed is not None:
+            who = id_text(batch.students[rows[followed.replayed]])
+            raise InputError(
+                f"The cohort has had these answers already, such as those of the student {who!r}, so the "
+                "batch is refused. Give only new answers."
+            )
+        return followed
+
     def _completed(self, batch: Batch, student: np.ndarray, last: Carry, order: np.ndarray) -> Events:
         """The events in that `order`, with what the batch does not say taken from each student's last."""
         events, coding = gather(batch.events, order), batch.coding
@@ -112,12 +151,6 @@ class States:
             step = np.where(goes_on, last.step, step)
         time = last.time
         if batch.times is not None and coding.timed:
-            late = (batch.times[order] < last.time.sum(axis=1, dtype=np.float64) - 1e-3) & (last.position > 0)
-            if late.any():
-                raise InputError(
-                    f"An answer of the student {id_text(batch.students[order[late.argmax()]])!r} lies before "
-                    "their previous one, so the batch is refused. Give each student's answers in order."
-                )
             time = split_time(batch.times[order], len(order))
         classes = {name: events.classes.get(name, own[student]) for name, own in self.own["classes"].items()}
         if PREVIOUS_ITEM in classes:
@@ -147,10 +180,10 @@ class States:
             self.previous.put(pair_keys(student, events.combination), events.item[:, None] + 1)
 
 
-def _in_rounds(student: np.ndarray, times: np.ndarray | None) -> tuple[np.ndarray, ...]:
+def _in_rounds(student: np.ndarray, when: list[np.ndarray]) -> tuple[np.ndarray, ...]:
     """An order with everyone's first answers first; each one's round; and `_earlier` of their students."""
     by_student, place = (
-        stable_order([student] if times is None else [student, times]),
+        stable_order([student, *when]),
         np.arange(len(student)),
     )
     rounds = place - latest(run_starts([student.take(by_student)]))

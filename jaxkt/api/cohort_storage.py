@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxkt.api.cohort_states import States
 from jaxkt.api.model import Saved
-from jaxkt.api.student_storage import by_name, coding_of, from_names, origin
-from jaxkt.storing import FolderFormat, damaged
+from jaxkt.api.replays import Latest
+from jaxkt.api.student_storage import by_name, coding_of, from_names, origin, time_of
+from jaxkt.storing import FolderFormat, Revisions, damaged
 
 if TYPE_CHECKING:
     from jaxkt.api.fitted_filter import FittedFilter
@@ -28,19 +29,19 @@ def export(states: States) -> Saved:
     return Saved(details, by_name(_arrays(states, own)))
 
 
-def restore_states(fitted: "FittedFilter", folder: str | os.PathLike[str]) -> States:
-    stored, arrays = COHORT.read(folder)
+def restore_states(fitted: "FittedFilter", folder: str | os.PathLike[str], revisions: Revisions) -> States:
+    stored, arrays = COHORT.read(folder, revisions)
     states, new = States(fitted), dict[str, Any]()
     try:
         states.coding = coding_of(fitted, stored, folder)
-        found = from_names(
-            arrays,
-            _arrays(states, {name: states.own[name] for name in ("state", "controls", "classes")}),
-            rows=True,
-        )
-        codes = states.codes(stored["students"], new)
+        # Version 1 has nothing on the latest answers but the time that the model itself keeps.
+        parts = ["state", "controls", "classes", *["latest"] * ("own.latest.time" in arrays)]
+        found = from_names(arrays, _arrays(states, {name: states.own[name] for name in parts}), rows=True)
+        codes = states.codes(stored["students"], new, tidy=False)
         states.admit(new)
-        own = found["own"] | {"state": states.forms.student.pack(found["own"]["state"])}
+        carry = found["own"]["state"]
+        own = {"latest": Latest.blank()._replace(time=time_of(carry))} | found["own"]
+        own["state"] = states.forms.student.pack(carry)
         pairs = (
             jax.tree.leaves(states.own),
             jax.tree.leaves(own | {"label": np.array(stored["steps"], object)}),

@@ -192,7 +192,9 @@ def simulate_tests(
     ids = _students(students, real if real is not None else history, truth, history)
     require_few_enough(len(ids) * turns)
     if history is not None:
-        history = history.take(ids.codes(history.students)[history.student] >= 0) or None
+        history = history.take(ids.codes(history.students)[history.student] >= 0)
+        if not len(history):
+            raise InputError("No student of the history takes the test. Use the same ids, or leave it out.")
     cohort = _Cohort(fitted, replace(rules, length=turns - 1), ids, history)
     chances_of = (
         None

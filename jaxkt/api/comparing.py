@@ -2,6 +2,7 @@
 
 import json
 import os
+import traceback
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -18,7 +19,7 @@ from jaxkt.api.tuning import tuned
 from jaxkt.data.answers import Answers
 from jaxkt.data.responses import Responses
 from jaxkt.data.stream import beside
-from jaxkt.errors import FitWarning, InputError
+from jaxkt.errors import FitError, FitWarning, InputError
 from jaxkt.evaluation.protocols import Predictor, Protocol
 from jaxkt.evaluation.scoring import (
     Evaluation,
@@ -142,10 +143,12 @@ def compare(
         except Exception as error:
             failures[label] = error
             facts[label] = {"error": str(error) or repr(error), "error_kind": type(error).__name__}
-    if not made and not outside:
-        raise next(iter(failures.values()))
-    for label in failures:
-        warnings.warn(f"{label} failed, and has no scores: {facts[label]['error']}", FitWarning, stacklevel=2)
+    raised = None if made or outside else next(iter(failures))
+    for label, failure in failures.items():
+        if label != raised:
+            warnings.warn(f"{label} failed, and has no scores: {_cause(failure)}", FitWarning, stacklevel=2)
+    if raised is not None:
+        raise failures[raised]
     evaluations = score(scored, made | outside, rule, seed, ceiling_predictions(scored, history, rule))
     nothing = dict.fromkeys(["fit_seconds", "converged", "error", "error_kind"])
     table = [
@@ -155,6 +158,13 @@ def compare(
     # The columns take their order from a model that has them all.
     order = dict.fromkeys(name for row in sorted(table, key=len, reverse=True) for name in row)
     return pl.DataFrame(table, infer_schema_length=None).select(*order)
+
+
+def _cause(error: Exception) -> str:
+    """Any other error than ours is a bug, perhaps in the user's own filter, which its traceback shows."""
+    if isinstance(error, InputError | FitError):
+        return str(error)
+    return f"{error!r}\n{''.join(traceback.format_exception(error))}"
 
 
 def _results(

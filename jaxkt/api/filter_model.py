@@ -22,6 +22,7 @@ from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding
 from jaxkt.filtering.devices import Devices
 from jaxkt.filtering.interface import Filter
+from jaxkt.filtering.numbered_combinations import may_be_numbered
 from jaxkt.filtering.parametric import Parametric
 from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM
 from jaxkt.fitting.choosing import FitOptions, fit_filter
@@ -104,7 +105,8 @@ class FilterModel(Model):
             notes.append(
                 "The earlier model saw more answers. Skills and items met here rest on these answers alone."
             )
-        notes += parameters.notes(coding, params, counts)
+        miskeyed = {coding.axes[ITEM].texts[row]: slope for row, slope in sorted(outcome.miskeyed.items())}
+        notes += parameters.notes(coding, params, counts) + parameters.miskeyed_notes(miskeyed)
         summary = FitSummary(
             outcome.method,
             outcome.passes,
@@ -115,6 +117,7 @@ class FilterModel(Model):
             outcome.log_likelihood,
             dict(outcome.prior_sds),
             "the host's CPU" if outcome.on_host else str(devices),
+            miskeyed,
         )
         errors = parameters.standard_errors(outcome.covariances, params, coding.sizes[ITEM])
         return self._fitted_class(
@@ -149,9 +152,17 @@ class FilterModel(Model):
         if described := details.get("features"):
             items, names = Vocabulary.of(described["items"]), tuple(described["names"])
             bank = replace(bank, item_features=ItemFeatures(items, names, arrays["features"]))
-        coding = Coding(self.filter, bank, axes, trained_on_times=details.get("trained_on_times", True))
+        coding = Coding(
+            self.filter,
+            replace(bank, skill_text=details.get("skill_text", {})),
+            axes,
+            trained_on_times=details.get("trained_on_times", True),
+            numbered_combinations=details.get("numbered_combinations", may_be_numbered(bank)),
+        )
         coding = coding.with_cells(group("cells/"))
         start, values = coding.space().start, group("params/")
+        each = zip(start.layout.names, start.layout.specs, start.values, strict=True)
+        values = {name: value for name, spec, value in each if spec.optional} | values
         declared = {name: value.shape for name, value in zip(start.layout.names, start.values, strict=True)}
         if declared != {name: value.shape for name, value in values.items()}:
             raise InputError(
@@ -165,7 +176,7 @@ class FilterModel(Model):
             group("counts/"),
             group("errors/"),
             arrays["item_covariance"],
-            TrainingStudents(arrays["students"].copy),
+            TrainingStudents(arrays["students"].copy, details.get("students_seal")),
             FitSummary(**details["summary"]),
             Priors(group("prior_centre/"), group("prior_precision/")),
         )

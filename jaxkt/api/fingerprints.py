@@ -1,11 +1,10 @@
 """What a fit depends on, for telling whether an earlier result still holds."""
 
-import dataclasses
-import inspect
 from typing import Any
 
 import jaxkt
 from jaxkt.api.bank_storage import bank_to_json
+from jaxkt.api.code_print import code_print
 from jaxkt.api.model import Model
 from jaxkt.api.registry import class_path, settings_of
 from jaxkt.data.answers import Answers
@@ -16,11 +15,7 @@ from jaxkt.storing import digest
 
 def model_print(model: Model) -> list[Any]:
     """The model's code and saved settings, as JSON values."""
-    definition = model.definition
-    fields = dataclasses.fields(definition) if dataclasses.is_dataclass(definition) else ()
-    parts = [definition, *(getattr(definition, field.name) for field in fields)]
-    code = [_source(type(part)) for part in parts if part is definition or dataclasses.is_dataclass(part)]
-    return [jaxkt.__version__, class_path(model), code, settings_of(model)]
+    return [jaxkt.__version__, class_path(model), code_print(model.definition), settings_of(model)]
 
 
 def data_print(data: Answers | None) -> str | None:
@@ -40,12 +35,3 @@ def data_print(data: Answers | None) -> str | None:
         labels.append([*features.items.texts, *features.names])
     ids = [data.students.texts, bank_to_json(data.bank), dict(data.bank.item_text), labels]
     return digest([ids, list(data.each(of_rows))], arrays)
-
-
-def _source(kind: type) -> list[Any]:
-    """So that editing a model's file runs it again. In a notebook, the methods' compiled code stands in."""
-    try:
-        return [inspect.getsource(inspect.getmodule(kind) or kind)]
-    except (OSError, TypeError):
-        methods = (value.__code__ for value in vars(kind).values() if inspect.isfunction(value))
-        return [[code.co_code.hex(), repr(code.co_consts), code.co_names] for code in methods]

@@ -10,11 +10,13 @@ import numpy as np
 
 from jaxkt.adaptive.information import emit_uncertainty
 from jaxkt.api import mastery
+from jaxkt.api.abilities import ability_table
 from jaxkt.api.fitted_parametric import FittedParametric
 from jaxkt.api.live import Student
 from jaxkt.api.model import answer_table
 from jaxkt.api.streaming import by_parts
 from jaxkt.api.student_storage import restore_student
+from jaxkt.data.leaks import require_shared_students
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding
@@ -42,7 +44,7 @@ class FittedFilter(FittedParametric):
     @cached_property
     def fingerprint(self) -> str:
         """Differs between any two models that could give a student different states."""
-        details, arrays = self.export()
+        details, arrays = self.export_model()
         values = {
             name: array
             for name, array in arrays.items()
@@ -108,7 +110,7 @@ class FittedFilter(FittedParametric):
         """
         from jaxkt.api.predictive_checks import check_table
 
-        return check_table(self, self.model.read(data), statistics, replicates, seed)
+        return check_table(self, self.read(data)[0], statistics, replicates, seed)
 
     @by_parts("student")
     def mastery(
@@ -158,7 +160,8 @@ class FittedFilter(FittedParametric):
         """As for a live student, for everyone and each of the `skills`; by default, those that they met."""
         from jaxkt.api.forecasting import Forecast, cohort_practice_table
 
-        return cohort_practice_table(self, self.model.read(data), skills, Forecast(**settings))
+        data, _ = self.read(data)
+        return self.named(cohort_practice_table(self, data, skills, Forecast.of(settings)), data)
 
     def next_items(
         self, data: Any = None, history: Any = None, *, seed: int = 0, **rules: Any
@@ -171,7 +174,9 @@ class FittedFilter(FittedParametric):
         """
         from jaxkt.api.cohort_tests import next_items
 
-        answers, earlier = (None if part is None else self.model.read(part) for part in (data, history))
+        answers, earlier = (None if part is None else self.read(part)[0] for part in (data, history))
+        if answers is not None and earlier is not None:
+            require_shared_students(earlier, answers)
         return next_items(self, answers, earlier, seed, rules)
 
     def simulate_tests(
@@ -187,13 +192,13 @@ class FittedFilter(FittedParametric):
         from jaxkt.api.cohort_tests import simulate_tests
 
         return simulate_tests(
-            self, students, truth, None if history is None else self.model.read(history), seed, rules
+            self, students, truth, None if history is None else self.read(history)[0], seed, rules
         )
 
     @by_parts("student")
     def abilities(self, data: Any, history: Any = None) -> "pl.DataFrame":
         """Each student's final `ability` and its `sd`, by `dimension` if there are several."""
-        return mastery.ability_table(self, data, history)
+        return ability_table(self, data, history)
 
     def item_information(self, abilities: Any = None, items: Any = None) -> "pl.DataFrame":
         """Each item's P(correct) and Fisher information at each ability, by default from -4 to 4."""
@@ -214,7 +219,7 @@ class FittedFilter(FittedParametric):
         """
         from jaxkt.api.psychometrics import item_fit_table
 
-        return item_fit_table(self.point, self.model.read(data))
+        return item_fit_table(self.point, self.read(data)[0])
 
     def reliability(self, data: Any) -> Any:
         """The share of the variance in ability that the scores recover; by dimension if several."""
@@ -224,7 +229,7 @@ class FittedFilter(FittedParametric):
 
     def start(self, history: Any = None, groups: Mapping[str, Any] | None = None) -> Student:
         """A live student: new, or after the `history` of one student. `groups` are theirs, by name."""
-        return Student.begin(self, None if history is None else self.model.read(history), groups or {})
+        return Student.begin(self, None if history is None else self.read(history)[0], groups or {})
 
     def cohort(self, history: Any = None) -> "Cohort":
         """Live students who take batches of answers: none yet, or those of a `history`."""
@@ -237,9 +242,8 @@ class FittedFilter(FittedParametric):
         if not Path(path).expanduser().is_dir():
             return restore_student(self, path)
         from jaxkt.api.cohort import Cohort
-        from jaxkt.api.cohort_storage import restore_states
 
-        return Cohort(restore_states(self, path))
+        return Cohort.restore(self, path)
 
     @cached_property
     def stepper(self) -> Stepper:

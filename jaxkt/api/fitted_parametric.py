@@ -14,7 +14,9 @@ from jaxkt.api.bank_storage import bank_to_json
 from jaxkt.api.model import FitSummary, FittedModel, Saved
 from jaxkt.api.streaming import by_parts
 from jaxkt.api.training_students import TrainingStudents
+from jaxkt.data.answers import Answers
 from jaxkt.data.joining import join
+from jaxkt.data.report import warn
 from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     import polars as pl
 
     from jaxkt.api.filter_model import FilterModel
+
+SAMPLED_ANSWERS, UNSEEN_WORTH_A_WARNING = 20_000, 0.1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,6 +66,10 @@ class FittedParametric(FittedModel):
     def values_an_item(self) -> int:
         return sum(np.size(spec.value) for spec in self.params.layout.specs if ITEM in parts_of(spec.table))
 
+    @property
+    def skill_text(self) -> Mapping[str, str]:
+        return self.coding.bank.skill_text
+
     @cached_property
     def device_params(self) -> Params:
         return jax.device_put(self.params)
@@ -82,6 +90,24 @@ class FittedParametric(FittedModel):
         new_item = (events.item >= coding.sizes[ITEM]) & bool(self.values_an_item)
         return {"unseen_item": new_item, "unseen_skill": new_skill[events.combination]}
 
+    def warn_of_unseen(self, data: Answers) -> None:
+        bank = self.coding.bank
+        if not len(data) or data.bank.items is bank.items:
+            return
+        part = data.parts[0]
+        unseen = self.unseen(part.take(np.arange(0, len(part), len(part) // SAMPLED_ANSWERS + 1)))
+        kinds = {
+            ITEM: (data.bank.items, bank.item_features is None),
+            SKILL: (data.bank.skills, bank.has_skills),
+        }
+        for kind, (ids, matters) in kinds.items():
+            if matters and (share := unseen[f"unseen_{kind}"].mean()) >= UNSEEN_WORTH_A_WARNING:
+                warn(
+                    f"{share:.0%} of the answers have {kind}s that the model does not know, which get "
+                    f"fallback parameters. The data's {kind}s begin {ids.texts[:3]}, and the model's "
+                    f"{self.coding.axes[kind].texts[:3]}."
+                )
+
     def audit(self, data: Responses) -> dict[str, Any]:
         counts = {f"{name}_answers": int(mask.sum()) for name, mask in self.unseen(data).items()}
         return counts | {"students_also_in_train": self.training_students.count_in(data)}
@@ -93,22 +119,35 @@ class FittedParametric(FittedModel):
             by: `"skill"`, `"item"` or a class, for one row an id and one column a parameter.
         """
         table = parameters.long_table(self)
-        return table if by is None else parameters.wide_table(self, table, by)
+        return self.named(table if by is None else parameters.wide_table(self, table, by))
 
     def export(self) -> Saved:
+        details, arrays = self.export_model()
+        students = self.training_students.sealed()
+        return Saved(details | {"students_seal": students.seal}, arrays | {"students": students.hashes})
+
+    def export_model(self) -> Saved:
+        """All but the training students."""
         details = {
             "bank": bank_to_json(self.coding.bank),
             "axes": {axis: ids.ids.tolist() for axis, ids in self.coding.axes.items()},
             "summary": dataclasses.asdict(self.summary),
             "trained_on_times": self.coding.trained_on_times,
+            "skill_text": dict(self.skill_text),
+            "numbered_combinations": self.coding.numbered_combinations,
         }
-        values = dict(zip(self.params.layout.names, self.params.values, strict=True))
+        layout = self.params.layout
+        values = {
+            name: value
+            for name, spec, value in zip(layout.names, layout.specs, self.params.values, strict=True)
+            if not (spec.optional and (value == np.asarray(spec.value)).all())
+        }
         groups = {"params": values, "errors": self.errors, "counts": self.counts, "cells": self.coding.cells}
         groups |= {"prior_centre": self.priors.centre, "prior_precision": self.priors.precision}
         arrays = {
             f"{group}/{name}": array for group, named in groups.items() for name, array in named.items()
         }
-        others = {"item_covariance": self.item_covariance, "students": self.training_students.hashes}
+        others = {"item_covariance": self.item_covariance}
         if features := self.coding.bank.item_features:
             details["features"] = {"items": features.items.ids.tolist(), "names": features.names}
             others["features"] = features.values

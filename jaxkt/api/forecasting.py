@@ -1,7 +1,7 @@
 """Looking ahead: a planned run of practice, and the practice that is still needed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -9,12 +9,15 @@ import numpy as np
 import polars as pl
 
 from jaxkt.adaptive.planning import futures
-from jaxkt.api.live_inputs import as_list
+from jaxkt.api.live import Student
+from jaxkt.api.live_inputs import as_list, is_stranger
 from jaxkt.api.model import number_series
 from jaxkt.api.skill_items import FEW_ITEMS_A_SKILL, SkillItems, skill_items, with_chance
 from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.vocabulary import UNSEEN
 from jaxkt.data.writing import id_series
 from jaxkt.errors import InputError
+from jaxkt.filtering.coding import Coding
 from jaxkt.filtering.lookup import Events
 from jaxkt.filtering.packing import gather, padded, round_up
 from jaxkt.filtering.params import PREVIOUS_ITEM
@@ -23,7 +26,6 @@ from jaxkt.settings import require_count, require_seed, require_share
 
 if TYPE_CHECKING:
     from jaxkt.api.fitted_filter import FittedFilter
-    from jaxkt.api.live import Student
 
 MASTERED_AT = 0.7
 MOST_STEPS, MOST_PROBES = 1000, 30_000_000
@@ -44,6 +46,13 @@ class Forecast:
         require_count(self, 1, "most", "paths")
         require_seed(self.seed)
 
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "Forecast":
+        known = [setting.name for setting in fields(cls)]
+        if unknown := sorted(settings.keys() - set(known)):
+            raise InputError(f"A forecast has no setting {unknown[0]!r}. It takes {', '.join(known)}.")
+        return cls(**settings)
+
     def luck(self, steps: int, items: int) -> np.ndarray:
         """Spread evenly over the paths, so that few suffice."""
         if steps > MOST_STEPS or steps * self.paths * items > MOST_PROBES:
@@ -55,7 +64,7 @@ class Forecast:
         return qmc.Sobol(steps, seed=self.seed).random_base2((self.paths - 1).bit_length()).astype(np.float32)
 
 
-def _futures(student: "Student", carry: Any, plan: Events, luck: np.ndarray, *asked: np.ndarray) -> Any:
+def _futures(student: Student, carry: Any, plan: Events, luck: np.ndarray, *asked: np.ndarray) -> Any:
     fitted = student.fitted
     p, values = jax.device_get(
         futures(fitted.filter, fitted.device_params, student.coding.device_table, carry, plan, luck, *asked)
@@ -64,22 +73,22 @@ def _futures(student: "Student", carry: Any, plan: Events, luck: np.ndarray, *as
 
 
 def plan_table(
-    student: "Student", plan: Any, times: Any, skills: Any, columns: Any, how: Forecast
+    student: Student, plan: Any, times: Any, skills: Any, show: Any, columns: Any, how: Forecast
 ) -> pl.DataFrame:
     items, end, events = as_list(plan), student, []
-    now = float(student.last.time.sum(dtype=np.float64)) if student.coding.timed else None
+    now = max(student.time, float(student.last.time.sum(dtype=np.float64))) if student.coding.timed else None
     moments = [now] * len(items) if times is None else as_list(times)
     if not 0 < len(items) == len(moments) <= MOST_STEPS:
         raise InputError(f"A plan has from 1 to {MOST_STEPS:,} items, and times has one for each.")
     if times is not None and now is None:
         raise InputError("This model knows nothing of time. Leave out times.")
-    for item, time in zip(items, moments, strict=True):
-        end = end.update(item, True, time=time, **columns)
+    for item, own, time in zip(items, _skills_of_plan(student.coding, items, skills), moments, strict=True):
+        end = end.update(item, True, skills=own, time=time, **columns)
         events.append(end.last)
     planned, bank = jax.tree.map(lambda *leaves: np.stack(leaves), *events), end.coding.bank
     practised = np.unique(bank.combination_skills[planned.combination])
     chosen = skill_items(
-        end.fitted, end.coding, bank.skills.ids[practised[practised >= 0]] if skills is None else skills
+        end.fitted, end.coding, bank.skills.ids[practised[practised >= 0]] if show is None else show
     )
 
     # A blank first step shows the present.
@@ -111,8 +120,20 @@ def plan_table(
     )
 
 
+def _skills_of_plan(coding: Coding, items: list[Any], skills: Any) -> list[Any]:
+    """`skills` for each item that the model does not know, and None for the others."""
+    known = [coding.bank.items.code(item) != UNSEEN for item in items]
+    if strangers := [item for item in items if is_stranger(coding, item, skills)]:
+        raise InputError(f"The model does not know the item {strangers[0]!r}. Check it, or give its skills=.")
+    if all(known) and any(coding.question(item, skills)[2] != coding.question(item)[2] for item in items):
+        raise InputError(
+            "skills= gives the skills of unknown items. To choose the skills to show, use show=."
+        )
+    return [None if is_known else skills for is_known in known]
+
+
 def practice_table(
-    student: "Student", chosen: SkillItems, skills: Sequence[int], how: Forecast
+    student: Student, chosen: SkillItems, skills: Sequence[int], how: Forecast
 ) -> pl.DataFrame:
     """For the `skills` at those places of `chosen`."""
     places, shares = chosen.rows()
@@ -162,7 +183,7 @@ def cohort_practice_table(
         own = data.take(np.arange(start, start + length))
         if not (own.correct != BLANK).any():
             continue
-        student = fitted.start(own)
+        student = Student.begin(fitted, own, {})
         met = np.isin(chosen.skills, coding.bank.combination_skills[combinations[own.combination]])
         table = practice_table(student, chosen, np.flatnonzero(met | (skills is not None)).tolist(), how)
         tables.append(

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxkt.api.live_inputs import as_list, outcome, require_inputs, seconds
+from jaxkt.api.live_inputs import as_list, by_role, outcome, question, require_inputs, seconds
 from jaxkt.api.mastery import Mastery
 from jaxkt.api.sitting import Sitting
 from jaxkt.api.skill_items import FEW_ITEMS_A_SKILL, skill_items
+from jaxkt.data.bank import SKILL_SEPARATOR
+from jaxkt.data.leaks import times_of
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.vocabulary import UNSEEN, id_text
 from jaxkt.errors import InputError
@@ -25,6 +27,7 @@ from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM
 from jaxkt.filtering.probing import ask, probe
 from jaxkt.filtering.running import states_after
 from jaxkt.filtering.stepping import Rows, Stepper
+from jaxkt.storing import Revisions
 
 if TYPE_CHECKING:
     import polars as pl
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
 
 
 ONE = np.int32(1)
+NOT_GIVEN: Any = object()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +49,8 @@ class Student:
         step: the label of the latest answer's step, if it had one.
         answered: a bit for each item of the bank that has been answered.
         previous: the row of the last item of each combination, if the model has `PREVIOUS_ITEM` as a class.
+        time: of the latest answer that had one, whether or not the model uses times.
+        revisions: of the files that this student was restored from or saved to, shared with the next ones.
     """
 
     fitted: "FittedFilter"
@@ -54,6 +60,8 @@ class Student:
     step: str | None
     answered: int
     previous: Mapping[int, int]
+    time: float
+    revisions: Revisions
 
     @classmethod
     def of(
@@ -65,9 +73,10 @@ class Student:
         step: str | None = None,
         answered: Iterable[int] = (),
         previous: Mapping[int, int] | None = None,
+        time: float = -math.inf,
     ) -> "Student":
         bits = sum(1 << item for item in answered)
-        return cls(fitted, stepper, stepper.state(carry), last, step, bits, previous or {})
+        return cls(fitted, stepper, stepper.state(carry), last, step, bits, previous or {}, time, {})
 
     @classmethod
     def begin(cls, fitted: "FittedFilter", history: Responses | None, groups: Mapping[str, Any]) -> "Student":
@@ -86,7 +95,9 @@ class Student:
             last = jax.tree.map(lambda column: column[-1], events)._replace(first=np.False_)
             pairs = zip(events.combination.tolist(), events.item.tolist(), strict=True)
             previous = dict(pairs) if PREVIOUS_ITEM in model.classes else {}
-            student = cls.of(fitted, fitted.stepper_for(coding), carry, last, None, items, previous)
+            time = -math.inf if (times := times_of(history)) is None else float(times[-1])
+            student = cls.of(fitted, fitted.stepper_for(coding), carry, last, None, items, previous, time)
+        groups = by_role(groups, fitted.stepper.classes, is_table=True)
         return replace(student, last=student.last._replace(classes=student._classes(groups)))
 
     @property
@@ -107,30 +118,48 @@ class Student:
 
     def update(
         self,
-        item: Any,
-        correct: Any,
+        item: Any = None,
+        correct: Any = NOT_GIVEN,
         *,
         skills: Any = None,
         time: Any = None,
         step: Any = None,
         **columns: Any,
     ) -> "Student":
-        """The student after one more answer.
+        """The student after one more answer. Arguments may have any name that `read` knows their column by.
 
         Args:
             item: its id; for a model fitted without items, the skill's.
             correct: true or false. None, an unknown outcome, changes nothing.
             skills: the item's skill or skills, needed only if the model does not know the item.
-            time: a datetime, or seconds. Where a model does not insist on it, no time passes without it.
+            time: a date or a number, as `read` takes it, with any `time_unit` or `time_format`. Where a
+                model does not insist on it, no time passes without it.
             step: a label that answers given together share. By default each answer is a step of its own.
             columns: the controls and classes that the model was fitted with.
         """
+        if columns:
+            given = {"item": item, "skills": skills, "time": time, "step": step, **columns}
+            columns = by_role(
+                given if correct is NOT_GIVEN else given | {"correct": correct}, self.stepper.columns
+            )
+            item, skills, time, step = (
+                columns.pop(name, None) for name in ("item", "skills", "time", "step")
+            )
+            correct = columns.pop("correct", NOT_GIVEN)
+        if correct is NOT_GIVEN:
+            raise InputError("An answer needs its outcome: update(item, correct).")
+        if item is None and not self.coding.bank.has_items:
+            item, skills = (
+                SKILL_SEPARATOR.join(map(id_text, as_list(skills))) if skills is not None else None,
+                None,
+            )
+        coding, row, combination = question(self.stepper.coding, item, skills)
         if (result := outcome(correct)) == BLANK:
             return self
         require_inputs(self.stepper, time, columns)
-        coding, row, combination = self.stepper.coding.question(item, skills)
+        now = None if time is None else self._not_earlier(seconds(time))
         student, previous = self.under(coding), self.previous
-        _, _, _, number, _, moment, controls, classes = self._context(time, step, columns)
+        _, _, _, number, _, moment, controls, classes = self._context(now, step, columns)
         if PREVIOUS_ITEM in classes:
             classes = {**classes, PREVIOUS_ITEM: np.int32(previous.get(int(combination), coding.sizes[ITEM]))}
             previous = {**previous, int(combination): int(row)}
@@ -138,7 +167,10 @@ class Student:
         state, code = student.stepper(student.state, event), coding.bank.items.code(item)
         answered = self.answered if code == UNSEEN else self.answered | 1 << code
         label = None if step is None else id_text(step)
-        return Student(self.fitted, student.stepper, state, event, label, answered, previous)
+        latest = self.time if now is None else now
+        return Student(
+            self.fitted, student.stepper, state, event, label, answered, previous, latest, self.revisions
+        )
 
     def predict(
         self, items: Any, *, skills: Any = None, time: Any = None, step: Any = None, **columns: Any
@@ -147,10 +179,14 @@ class Student:
 
         `skills` is as in `update`, and holds for all of the items.
         """
+        columns = by_role({"skills": skills, "time": time, "step": step, **columns}, self.stepper.columns)
+        skills, time, step = (columns.pop(name, None) for name in ("skills", "time", "step"))
+        if time is not None and self.coding.timed:
+            self._not_earlier(time)
         coding, questions = self.coding, []
         for item in as_list(items):
-            coding, *question = coding.question(item, skills)
-            questions.append(question)
+            coding, *asked = question(coding, item, skills)
+            questions.append(asked)
         if not questions:
             return np.empty(0)
         student = self.under(coding)
@@ -175,7 +211,7 @@ class Student:
         context = how.later(self.coding, self._context(None, None, {}))
         values = self.ask(how.emit, chosen.items, chosen.combinations, context)
         means = chosen.averaged({name: row[None] for name, row in values.items()})
-        return pl.DataFrame(how.columns(self.coding, chosen.skills, means))
+        return self.fitted.named(pl.DataFrame(how.columns(self.coding, chosen.skills, means)))
 
     def belief(self, skill: Any = None) -> dict[str, Any]:
         """The belief before the next answer as distrax distributions: `shared`, and that of a `skill`."""
@@ -184,7 +220,14 @@ class Student:
         return distributions(self, skill)
 
     def forecast(
-        self, plan: Any, *, times: Any = None, skills: Any = None, columns: Any = None, **settings: Any
+        self,
+        plan: Any,
+        *,
+        times: Any = None,
+        skills: Any = None,
+        show: Any = None,
+        columns: Any = None,
+        **settings: Any,
     ) -> "pl.DataFrame":
         """Mastery now and after each item of a `plan`, over many possible runs of answers.
 
@@ -192,13 +235,16 @@ class Student:
 
         Args:
             times: when each item is asked; by default no time passes.
-            skills: those to show; by default, the plan's.
+            skills: as in `update`, those of the items that the model does not know.
+            show: the skills to give the mastery of; by default, the plan's.
             columns: by name, the controls and classes of the planned answers.
             settings: `mastered_at`, `paths` and `seed`.
         """
         from jaxkt.api.forecasting import Forecast, plan_table
 
-        return plan_table(self, plan, times, skills, columns or {}, Forecast(**settings))
+        return self.fitted.named(
+            plan_table(self, plan, times, skills, show, columns or {}, Forecast.of(settings))
+        )
 
     def practice_needed(self, skills: Any = None, **settings: Any) -> "pl.DataFrame":
         """For each skill, the median number of further answers until the model is sure that it is mastered.
@@ -210,7 +256,9 @@ class Student:
         from jaxkt.api.forecasting import Forecast, practice_table
 
         chosen = skill_items(self.fitted, self.coding, skills, FEW_ITEMS_A_SKILL)
-        return practice_table(self, chosen, range(len(chosen.skills)), Forecast(**settings))
+        return self.fitted.named(
+            practice_table(self, chosen, range(len(chosen.skills)), Forecast.of(settings))
+        )
 
     def begin_test(self, *, seed: int | None = None, **rules: Any) -> Sitting:
         """An adaptive test that starts from this state. For the rules, see `AdaptiveTest`."""
@@ -221,7 +269,10 @@ class Student:
         return self.begin_test(among=among, exclude=exclude, **rules).next_item()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write this state to one JSON file, for the same model's `restore`."""
+        """Write this state to one JSON file, for the same model's `restore`.
+
+        It replaces only a saved student, and not one who was saved there since this one was restored.
+        """
         from jaxkt.api.student_storage import save_student
 
         save_student(self, path)
@@ -247,15 +298,17 @@ class Student:
         lane, question = (self.carry, self.last), np.zeros((2, 1), np.int32)
         return jax.eval_shape(partial(ask, model, emit), params, table, *lane, *question)
 
-    def _context(self, time: Any, step: Any, columns: Mapping[str, Any]) -> Events:
+    def _not_earlier(self, time: float) -> float:
+        if time < self.time - 1e-3:
+            raise InputError("That time lies before the previous answer's. Give each answer once, in order.")
+        return time
+
+    def _context(self, time: float | None, step: Any, columns: Mapping[str, Any]) -> Events:
         last, names = self.last, self.stepper.controls
         same_step = step is not None and id_text(step) == self.step
         event = Events(*last[:3], last.step if same_step else last.step + ONE, *last[4:])
         if time is not None and self.coding.timed:
-            now = seconds(time)
-            if now < sum(last.time.tolist()) - 1e-3 and self.answers:
-                raise InputError(f"The time {time!r} lies before the previous answer. Give answers in order.")
-            event = event._replace(time=split_time(np.array([now]), 1)[0])
+            event = event._replace(time=split_time(np.array([time]), 1)[0])
         if not columns:
             return event
         controls = last.controls.copy()
@@ -268,7 +321,6 @@ class Student:
         return event._replace(controls=controls, classes=self._classes(others))
 
     def _classes(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Names that the model does not use are ignored, as unused columns of a table are."""
         rows = {name: self.coding.row(name, given[name]) for name in self.stepper.classes if name in given}
         return {**self.last.classes, **rows}
 

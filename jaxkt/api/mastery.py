@@ -17,7 +17,7 @@ from jaxkt.filtering.driver import Carry, Emit
 from jaxkt.filtering.interface import DAY
 from jaxkt.filtering.lookup import Events
 from jaxkt.filtering.packing import gather, padded
-from jaxkt.filtering.probing import emit_latent, emit_mastery, emit_spread, probe
+from jaxkt.filtering.probing import emit_mastery, emit_spread, probe
 from jaxkt.filtering.running import states_after
 from jaxkt.settings import require_at_least, require_share
 
@@ -184,26 +184,3 @@ def mastery_table(
     rows = np.flatnonzero(wanted[run.is_data])
     labels = [id_series("student", data.students, data.student[rows]), pl.Series("step", data.step[rows])]
     return run.mastery(labels[: 1 + every_step], run.states(wanted, how), wanted, chosen, how)
-
-
-def ability_table(fitted: "FittedFilter", data: Responses, history: Responses | None) -> "pl.DataFrame":
-    import polars as pl
-
-    from jaxkt.data.writing import id_series
-
-    run = Histories.of(fitted, data, history)
-    names, zero = fitted.filter.dimensions(run.coding.trained_bank), np.zeros(1, np.int32)
-    count = max(len(names), 1)
-
-    def of_first_item(values: Values) -> Values:
-        return {name: value[:, 0].reshape(len(value), -1)[:, :count] for name, value in values.items()}
-
-    states = run.states(run.ends, Mastery(), next_step=False)
-    values = run.asked_alike(states, run.ends, emit_latent, (zero, zero), of_first_item)
-    if not values:
-        raise InputError(
-            f"{type(fitted.model.filter).__name__} has no scale of ability. Use mastery instead."
-        )
-    leading = [id_series("student", data.students, np.repeat(data.student[data.starts], count))]
-    leading += [pl.Series("dimension", names * data.n_students)] if names else []
-    return pl.DataFrame([*leading, *(number_series(name, column.ravel()) for name, column in values.items())])

@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxkt.api.skill_names import with_skill_names
 from jaxkt.api.streaming import added, by_parts, one_array, one_table
 from jaxkt.data.answers import Answers
+from jaxkt.data.leaks import require_shared_students
+from jaxkt.data.report import warn
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.stream import beside
 from jaxkt.errors import InputError
@@ -31,6 +34,7 @@ class FitSummary:
     """How a fit went, with its doubts as `notes` and the training answers' `log_likelihood`.
 
     `prior_sds` has the width of each prior that the fit estimated, and `device` says where it ran.
+    `miskeyed` has, for each item that abler students get wrong more often, the slope that it would take.
     """
 
     method: str
@@ -42,6 +46,7 @@ class FitSummary:
     log_likelihood: float | None = None
     prior_sds: dict[str, float] = field(default_factory=dict)
     device: str = ""
+    miskeyed: dict[str, float] = field(default_factory=dict)
 
 
 class Model(ABC):
@@ -100,6 +105,21 @@ class FittedModel(ABC):
         """Counts that a reader of this model's scores on `data` should know."""
         return {}
 
+    def warn_of_unseen(self, data: Answers) -> None:
+        """Say so if the model knows too few of the ids in `data`."""
+        return
+
+    @property
+    def skill_text(self) -> Mapping[str, str]:
+        """The names of the skills that it was fitted on."""
+        return {}
+
+    def named(
+        self, table: "pl.DataFrame", data: Answers | None = None, column: str = "skill"
+    ) -> "pl.DataFrame":
+        """`table`, with the names of its skills, as far as the model or `data` has any."""
+        return with_skill_names(table, {**self.skill_text, **(data.bank.skill_text if data else {})}, column)
+
     @property
     def fit_counts(self) -> Mapping[str, int]:
         """What the fit spent that the user may pay for, such as tokens."""
@@ -125,12 +145,15 @@ class FittedModel(ABC):
     ) -> np.ndarray:
         """P(correct) before each answer, in source order; NaN for answers that the protocol does not ask.
 
+        Rows that were merged or dropped have no entry, which a `DataWarning` points out.
+
         Args:
             history: earlier answers of these students.
             protocol, seen, targets: see `Protocol`.
         """
         data, history = self.open(data, history)
         rule = Protocol.of(protocol or self.model.default_protocol, seen, targets).over(data)
+        warn_of_fewer_answers(data)
         return one_array(data, ((pair[0], rule.predict(self, *pair)) for pair in beside(data, history)))
 
     @by_parts("source_row")
@@ -153,10 +176,30 @@ class FittedModel(ABC):
         raise InputError(f"{type(self.model.definition).__name__} has no table of parameters.")
 
     def open(self, data: Any, history: Any = None) -> tuple[Answers, Answers | None]:
-        return self.model.open(data), None if history is None else self.model.open(history)
+        data = self.model.open(data)
+        self.warn_of_unseen(data)
+        return data, None if history is None else self.model.open(history)
 
     def read(self, data: Any, history: Any = None) -> tuple[Responses, Responses | None]:
-        return self.model.read(data), None if history is None else self.model.read(history)
+        data, history = self.model.read(data), None if history is None else self.model.read(history)
+        self.warn_of_unseen(data)
+        if history is not None:
+            require_shared_students(history, data)
+        return data, history
+
+
+def warn_of_fewer_answers(data: Answers) -> None:
+    """An array with one entry an answer must not be taken for a column of the table that was read."""
+    report = data.report
+    if (
+        report
+        and report.losses()
+        and len(data) + report.merged.total() + report.dropped.total() == report.rows
+    ):
+        warn(
+            f"{report.source} has {report.rows:,} rows but {len(data):,} answers, with one prediction "
+            f"each. Rows: {report.losses()}. The model's trace gives each answer's source_row."
+        )
 
 
 def prediction_table(
@@ -170,7 +213,7 @@ def prediction_table(
         p, asked = rule.predict(fitted, part, earlier), part.take(rule.asked(part))
         left_out = {"students_left_out": part.n_students - asked.n_students}
         counts.update(added(counts, fitted.audit(asked) | left_out))
-        return answer_table(part, {"p_correct": p})
+        return fitted.named(answer_table(part, {"p_correct": p}), part)
 
     return one_table(data, ((pair[0], table(*pair)) for pair in beside(data, history)), "source_row"), counts
 

@@ -13,7 +13,7 @@ from jaxkt.data.building import from_arrays
 from jaxkt.data.vocabulary import Vocabulary, id_order
 from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding, model_bank
-from jaxkt.filtering.given import Given, placed, with_values
+from jaxkt.filtering.given import Given, placed, with_derived, with_values
 from jaxkt.filtering.parametric import Parametric
 from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM, SKILL, Params, is_nested, parts_of
 
@@ -66,7 +66,7 @@ def read_parameters(source: Any, model: Parametric) -> list[Given]:
     if item_skills:
         own = named.get(SKILL, [None] * cells.height)
         named[SKILL] = [skill or usual for skill, usual in zip(own, texts(item_skills), strict=True)]
-    if not label and names.keys(filter(None, named.get(ITEM, [])[-1:])) & names.SUMMARY_ROWS:
+    if not label and any(names.is_summary(str(item)) for item in named.get(ITEM, [])[-1:]):
         problem = "this row sums up the others. Remove it, or move it up if it is an item."
         raise table.error(cells.height - 1, keys[ITEM], problem)
     ids = list(zip(*named.values(), strict=True)) if named else [()] * cells.height
@@ -134,7 +134,7 @@ def imported(model: Parametric, entries: Sequence[Given]) -> tuple[Coding, Param
                 "Add it, or choose the settings that these parameters were fitted with."
             )
     space = with_values(space, values, [True] * len(values))
-    return coding, space.fitted(space.centre)
+    return coding, with_derived(model, space.fitted(space.centre))
 
 
 def _fill_skills(coding: Coding, table: str, given: np.ndarray) -> None:

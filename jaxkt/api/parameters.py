@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxkt.api.model import number_series
+from jaxkt.api.skill_names import SKILL_NAME
 from jaxkt.data.bank import SKILL_SEPARATOR, ItemBank
 from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding
@@ -33,6 +34,7 @@ BOOKKEEPING = (
     "flag",
     "parameterisation",
     ITEM_SKILLS,
+    SKILL_NAME,
 )
 
 
@@ -67,7 +69,10 @@ def _columns(params: Params, errors: Mapping[str, np.ndarray], table: str) -> di
         )
         if not name.startswith("_"):
             constraint = layout.specs[index].constraint
-            columns |= {label: _Column(values[at], spread[at], constraint) for at, label in enumerate(labels)}
+            columns |= {
+                label: _Column(values[at], spread[at], constraint.of_entry(at))
+                for at, label in enumerate(labels)
+            }
     return columns
 
 
@@ -105,6 +110,14 @@ def notes(coding: Coding, params: Params, counts: Mapping[str, np.ndarray]) -> l
         more = f" and {len(codes) - len(names):,} more" if len(codes) > len(names) else ""
         lines += [f"Flagged for {reason}: {kind} {', '.join(names)}{more}."] if names else []
     return lines
+
+
+def miskeyed_notes(slopes: Mapping[str, float]) -> list[str]:
+    named = [f"{item!r} (free slope {slope:.2f})" for item, slope in slopes.items()]
+    return [
+        f"Probably miskeyed, as abler students get it wrong more often: item {', '.join(named)}. "
+        "Check the key. Until then, that difficulty means nothing."
+    ] * bool(named)
 
 
 def long_table(fitted: "FittedParametric") -> "pl.DataFrame":
@@ -170,6 +183,9 @@ def _frames(fitted: "FittedParametric") -> Iterator["pl.DataFrame"]:
         if not columns:
             continue
         flags = _flags(coding, fitted.params, fitted.counts, table) if table else {}
+        if ITEM in ids and fitted.summary.miskeyed:
+            miskeyed = np.isin(ids[ITEM], list(map(coding.axes[ITEM].code, fitted.summary.miskeyed)))
+            flags |= {"probably miskeyed": miskeyed}
         reasons = [
             "; ".join(reason for reason, on in flags.items() if on[row]) or None
             for row in range(len(answers))

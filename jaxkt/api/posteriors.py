@@ -148,7 +148,7 @@ class Posterior(FittedFilter):
 
     def parameters(self, by: str | None = None) -> "pl.DataFrame":
         """As for the fit, with the draws' mean, sd and 95% interval, and any chains' diagnostics."""
-        return posterior_tables.summary(self, by)
+        return self.named(posterior_tables.summary(self, by))
 
     def to_arviz(self) -> Any:
         """The draws by chain, under the user's own ids, with the sampler's statistics."""
@@ -160,8 +160,8 @@ class Posterior(FittedFilter):
         index = int(np.random.default_rng(seed).integers(self.filter.draws))
         return self.at(index).simulate(questions, seed=seed, **sizes)
 
-    def export(self) -> Saved:
-        details, arrays = self.point.export()
+    def export_model(self) -> Saved:
+        details, arrays = self.point.export_model()
         groups = {"draws": self.drawn.values, "statistics": self.drawn.statistics}
         arrays |= {
             f"{group}/{name}": array for group, named in groups.items() for name, array in named.items()

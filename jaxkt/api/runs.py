@@ -55,6 +55,7 @@ class Split:
         start = time.perf_counter()
         fitted = fit(model, self.train, seed=seed, progress=self.progress)
         seconds = time.perf_counter() - start
+        fitted.warn_of_unseen(self.test)
         p = self.rule.predict(fitted, self.test, self.history)
         require_probabilities(display_name(model), self.test, p, self.scored)
         converged = fitted.summary is None or bool(fitted.summary.converged)

@@ -18,7 +18,10 @@ def by_parts(order: str) -> Callable[[Any], Any]:
         @functools.wraps(method)
         def run(fitted: Any, data: Any, history: Any = None, **options: Any) -> Any:
             data, history = fitted.open(data, history)
-            tables = ((pair[0], method(fitted, *pair, **options)) for pair in beside(data, history))
+            tables = (
+                (part, fitted.named(method(fitted, part, earlier, **options), part))
+                for part, earlier in beside(data, history)
+            )
             return one_table(data, tables, order)
 
         return run
@@ -58,7 +61,11 @@ def one_array(data: Answers, values: Iterable[tuple[Responses, np.ndarray]]) -> 
 
 
 def added(totals: Mapping[str, Any], counts: Mapping[str, Any]) -> dict[str, Any]:
-    return {**totals, **{name: totals.get(name, 0) + count for name, count in counts.items()}}
+    """A count that is None, for unknown, stays so."""
+    return {
+        **totals,
+        **{name: None if count is None else totals.get(name, 0) + count for name, count in counts.items()},
+    }
 
 
 def _source_rows(data: Answers) -> int:

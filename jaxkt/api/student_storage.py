@@ -1,5 +1,6 @@
 """A live student's state as one JSON file. Only the skills that they practised are stored."""
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,7 +15,8 @@ from jaxkt.api.live import Student
 from jaxkt.api.registry import settings_of
 from jaxkt.errors import InputError
 from jaxkt.filtering.coding import Coding
-from jaxkt.storing import damaged, read_document, write_document
+from jaxkt.filtering.driver import Carry
+from jaxkt.storing import Revisions, damaged, read_document, write_document
 
 if TYPE_CHECKING:
     from jaxkt.api.fitted_filter import FittedFilter
@@ -33,13 +35,15 @@ def save_student(student: Student, path: str | os.PathLike[str]) -> None:
         "step": student.step,
         "answered": student.answered_items(),
         "previous": list(student.previous.items()),
+        "time": student.time if math.isfinite(student.time) else None,
     }
-    write_document(Path(path).expanduser(), STUDENT_FORMAT, content)
+    write_document(Path(path).expanduser(), STUDENT_FORMAT, content, student.revisions)
 
 
 def restore_student(fitted: "FittedFilter", path: str | os.PathLike[str]) -> Student:
     file = Path(path).expanduser()
-    stored = read_document(file, STUDENT_FORMAT)
+    revisions: Revisions = {}
+    stored = read_document(file, STUDENT_FORMAT, revisions)
     try:
         stepper, practised = (
             fitted.stepper_for(coding_of(fitted, stored, path)),
@@ -48,13 +52,21 @@ def restore_student(fitted: "FittedFilter", path: str | os.PathLike[str]) -> Stu
         like = stepper.empty._replace(**jax.tree.map(lambda table: table[practised], stepper.empty.tables()))
         carry = stepper.with_skill_rows(from_names(stored["state"], like), practised)
         last = from_names(stored["last"], stepper.coding.blank_event())
-        return Student.of(
-            fitted, stepper, carry, last, stored["step"], stored["answered"], dict(stored["previous"])
-        )
+        # Version 1 has only the time that the model itself keeps.
+        time = stored["time"] if "time" in stored else float(time_of(carry))
+        history = stored["step"], stored["answered"], dict(stored["previous"])
+        student = Student.of(fitted, stepper, carry, last, *history, -math.inf if time is None else time)
+        return replace(student, revisions=revisions)
     except InputError:
         raise
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise damaged(file, f"it does not hold this model's state ({error!r})") from error
+
+
+def time_of(carry: Carry) -> np.ndarray:
+    """That of each lane's last answer; minus infinity before the first, or if the model has no times."""
+    time = np.asarray(carry.time, np.float64)
+    return np.where((carry.position > 0) & bool(time.shape[-1]), time.sum(axis=-1), -np.inf)
 
 
 def origin(fitted: "FittedFilter", coding: Coding) -> dict[str, Any]:

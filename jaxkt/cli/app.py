@@ -21,6 +21,7 @@ from jaxkt.cli import (
     simulation_commands,
     uncertainty_commands,
 )
+from jaxkt.data.report import DataWarning
 from jaxkt.errors import FitError, FitWarning, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -58,7 +59,7 @@ def run(commands: typer.Typer) -> None:
     show_warning = warnings.showwarning
 
     def show_plainly(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
-        if issubclass(category, FitWarning):
+        if issubclass(category, FitWarning | DataWarning):
             typer.echo(f"Note: {message}", err=True)
         else:
             show_warning(message, category, *place, **more)

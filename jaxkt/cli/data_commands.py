@@ -1,6 +1,7 @@
 """Commands that look at, convert and split data, and fetch public data sets."""
 
 import json
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -74,7 +75,7 @@ def split(
         raise InputError("--at goes with --by time or --by published.")
     if not 0 < share < 1:
         raise InputError(f"--share must be between 0 and 1, such as 0.2, not {share}.")
-    answers = reader(data)
+    answers = replace(reader, outputs=(train, test))(data)
     if by is SplitBy.STUDENT:
         parts = answers.split(share, seed)
     elif by is SplitBy.TIME:

@@ -4,44 +4,50 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import Field, dataclass, fields
+from dataclasses import Field, dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from jaxkt.data.options import ReadOptions
-from jaxkt.data.report import DataWarning
+from jaxkt.data.report import PER_SKILL, DataWarning
 
 _PREFIX = "data_"  # keeps these parameters apart from the command's own
+_OUTPUTS = ("out", "report")
 
 
 @dataclass(frozen=True)
 class Reader:
-    """Reads files under the options that the user gave."""
+    """Reads files under the options that the user gave, unless one of `outputs` would replace them."""
 
     options: dict[str, Any]
+    outputs: Sequence[Path] = ()
 
     @property
     def whole(self) -> "Reader":
         """One that never streams."""
-        return Reader({**self.options, "stream": False})
+        return replace(self, options={**self.options, "stream": False})
 
     def __call__(self, path: str | Path, columns: Sequence[str] = ()) -> Any:
-        """Read `path`, keeping `columns` too, and say on stderr what was merged or dropped."""
+        """Read `path`, keeping `columns` too, and say on stderr what was merged, dropped or doubtful."""
         data = self.quietly(path, columns)
-        if data.report is not None and (losses := data.report.losses()):
-            typer.echo(f"{path}: of {data.report.rows:,} rows, {losses}.", err=True)
-        for doubt in data.report.doubts if data.report else ():
+        if repeats := data.report.merged.get(PER_SKILL):
+            typer.echo(f"{path}: of {data.report.rows:,} rows, {repeats:,} merged ({PER_SKILL}).", err=True)
+        for doubt in data.report.warnings():
             typer.echo(f"{path}: {doubt}", err=True)
         return data
 
     def quietly(self, path: str | Path, columns: Sequence[str] = ()) -> Any:
         from jaxkt.data.reading import read
+        from jaxkt.data.writing import require_other_file
 
         wanted = dict.fromkeys([*(self.options.get("columns") or ()), *columns])
         with warnings.catch_warnings(action="ignore", category=DataWarning):
-            return read(path, **{**self.options, "columns": list(wanted)})
+            data = read(path, **{**self.options, "columns": list(wanted)})
+        for output in self.outputs:
+            require_other_file(output, data.report.inputs)
+        return data
 
 
 def with_data_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -51,7 +57,8 @@ def with_data_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(command)
     def run(*args: Any, **given: Any) -> Any:
         chosen = {option.name: _value(given.pop(_PREFIX + option.name, None)) for option in options}
-        return command(*args, reader=Reader(chosen), **given)
+        outputs = [given[name] for name in _OUTPUTS if isinstance(given.get(name), Path)]
+        return command(*args, reader=Reader(chosen, outputs), **given)
 
     signature = inspect.signature(command, eval_str=True)
     parameters = [parameter for name, parameter in signature.parameters.items() if name != "reader"]

@@ -83,12 +83,10 @@ def open_for(fitted: Any, reader: Reader, *paths: Path | None) -> list[Any]:
 
 def require_table_path(out: Path, *inputs: Path | None) -> None:
     """Refuse a bad destination before the work, and never overwrite the user's answers."""
-    from jaxkt.data.writing import SEPARATORS
+    from jaxkt.data.writing import require_other_file, table_suffix
 
-    if out.suffix.lower() not in (*SEPARATORS, ".parquet"):
-        raise InputError(f"Cannot tell what to write to {out}. End its name with .csv, .tsv or .parquet.")
-    if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
-        raise InputError(f"--out {out} would overwrite the data that is being read. Choose another file.")
+    table_suffix(out)
+    require_other_file(out, filter(None, inputs))
 
 
 def write(table: Any, out: Path) -> None:

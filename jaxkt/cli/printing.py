@@ -15,6 +15,10 @@ _CAUTIONS = {
 _OVERLAP = (
     "{:,} of these students' ids are also in the training data. If they are the same people, scores flatter."
 )
+_UNKNOWN_OVERLAP = (
+    "Whether these students are also in the training data cannot be told, as another user or machine saved "
+    "the model. To share that check, set JAXKT_SECRET alike on both."
+)
 _SHARED_COUNTS = ("answers", "students", "students_also_in_train", *_CAUTIONS)
 _HARD = "{} gave only hard answers, so it has no metric but accuracy."
 
@@ -65,5 +69,7 @@ def _print_shared_counts(counts: Mapping[str, Any], scoring: bool) -> None:
             )
         if counts.get("students_also_in_train"):
             lines.append(_OVERLAP.format(counts["students_also_in_train"]))
+        elif counts.get("students_also_in_train", 0) is None:
+            lines.append(_UNKNOWN_OVERLAP)
     for line in lines:
         typer.echo(line, err=True)

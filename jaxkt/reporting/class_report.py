@@ -15,6 +15,7 @@ from jaxkt.api.model import FittedModel
 from jaxkt.api.practised import trajectory_table
 from jaxkt.api.registry import display_name
 from jaxkt.api.skill_items import FEW_ITEMS_A_SKILL
+from jaxkt.api.skill_names import SKILL_NAME
 from jaxkt.data.answers import PERSON
 from jaxkt.data.bank import NO_SKILL, SKILL_SEPARATOR
 from jaxkt.data.responses import BLANK, Responses
@@ -212,6 +213,7 @@ class ClassReport:
         """With each skill under its name, where the data has one, and its id too where two share a name."""
         texts = {
             NO_SKILL: "All questions" if not self.data.bank.has_skills else "Questions without a skill",
+            **self.model.skill_text,
             **self.data.bank.skill_text,
         }
         shared = {text for text, count in pl.Series(list(texts.values())).value_counts().rows() if count > 1}
@@ -224,7 +226,7 @@ class ClassReport:
         names = {own: " + ".join(map(name, own.split(SKILL_SEPARATOR))) for own in ids.unique()}
         if len(set(names.values())) < len(names):
             names = {own: f"{text} ({own})" for own, text in names.items()}
-        return table.with_columns(ids.replace(names))
+        return table.with_columns(ids.replace(names)).drop(SKILL_NAME, strict=False)
 
 
 def _percent(name: str) -> pl.Expr:

@@ -9,6 +9,7 @@ from jaxkt.api.auditing import scored
 from jaxkt.api.forecasting import MASTERED_AT
 from jaxkt.api.mastery import Mastery
 from jaxkt.api.practised import final_table
+from jaxkt.api.skill_names import SKILL_NAME, with_skill_names
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.writing import id_series
 from jaxkt.filtering.probing import emit_mastery
@@ -28,10 +29,9 @@ def mastery_kind(model: Any) -> str:
 def standings(model: Any, data: Any, mastered_at: float = MASTERED_AT) -> pl.DataFrame:
     """`mastery` of each skill that each student met, with their `answers`, `right` and `standing`."""
     kind = mastery_kind(model)
-    table = final_table(
-        model, model.model.read(data), Mastery(mastered_at=mastered_at if kind == "level" else None)
-    )
-    return table.with_columns(standing=_standing(kind, mastered_at))
+    data, _ = model.read(data)
+    table = final_table(model, data, Mastery(mastered_at=mastered_at if kind == "level" else None))
+    return model.named(table.with_columns(standing=_standing(kind, mastered_at)), data)
 
 
 def _standing(kind: str, level: float) -> pl.Expr:
@@ -52,7 +52,9 @@ def _standing(kind: str, level: float) -> pl.Expr:
 def class_by_skill(standings: pl.DataFrame) -> pl.DataFrame:
     """How many students have each standing. The skills with most who need help come first."""
     counts = {name: (pl.col("standing") == name).sum() for name in STANDINGS}
-    table = standings.group_by("skill").agg(students=pl.len(), mean=pl.col("mean").mean(), **counts)
+    table = standings.group_by(name for name in ("skill", SKILL_NAME) if name in standings).agg(
+        students=pl.len(), mean=pl.col("mean").mean(), **counts
+    )
     return table.sort(HELP, "students", "skill", descending=[True, True, False])
 
 
@@ -93,7 +95,9 @@ def item_quality(data: Responses) -> pl.DataFrame:
 
 def learning_curves(model: Any, data: Any) -> pl.DataFrame:
     """For each skill's first, second, ... answer, the `share_right` and what the model `expected`."""
-    return curves_of(*scored(model, data))
+    data, p = scored(model, data)
+    names = {**getattr(model, "skill_text", {}), **data.bank.skill_text}
+    return with_skill_names(curves_of(data, p), names)
 
 
 def curves_of(data: Responses, p: np.ndarray) -> pl.DataFrame:

@@ -8,6 +8,7 @@ import polars as pl
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from jaxkt.api.skill_names import SKILL_NAME
 from jaxkt.data.vocabulary import id_text
 from jaxkt.errors import InputError
 from jaxkt.reporting import findings
@@ -26,7 +27,7 @@ def class_by_skill(standings: pl.DataFrame) -> Figure:
     for name, colour in COLOURS.items():
         axes.barh(range(len(table)), table[name], left=start, color=colour, label=name)
         start += table[name].to_numpy()
-    _name_rows(axes, table["skill"])
+    _name_rows(axes, _skill_labels(table))
     axes.set_xlabel("students who have worked on the skill")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(loc="outside upper center", ncols=len(COLOURS), frameon=False)
@@ -193,13 +194,17 @@ def _panels(
     rows, columns = -(-len(names) // PANELS_A_ROW), min(len(names), PANELS_A_ROW)
     figure, panels = _figure(0.9 + 1.7 * rows, rows, columns, min(WIDTH, 2 + 2.5 * columns), sharey=True)
     for axes, name in zip(panels, names, strict=False):
-        axes.set_title(_short(name, 26), parse_math=False, fontsize="medium")
+        axes.set_title(_short(_skill_labels(parts[name])[0], 26), parse_math=False, fontsize="medium")
         axes.set(ylim=(-0.05, 1.05), yticks=[0, 0.5, 1], yticklabels=["0%", "50%", "100%"])
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
     for axes in panels[len(names) :]:
         axes.remove()
     figure.supxlabel(across, fontsize="medium")
     return figure, [(axes, parts[name]) for axes, name in zip(panels, names, strict=False)]
+
+
+def _skill_labels(table: pl.DataFrame) -> pl.Series:
+    return table[SKILL_NAME if SKILL_NAME in table.columns else "skill"]
 
 
 def _name_rows(axes: Any, names: Any) -> None:

@@ -148,4 +148,4 @@ def test_tables_of_any_kind(bkt):
     for table in (frame.to_pandas(), frame.to_arrow(), frame.to_dict(), jaxkt.read(frame)):
         np.testing.assert_allclose(bkt.cohort().update(table), expected, atol=1e-6)
     with pytest.raises(jaxkt.InputError, match="no 'student'"):
-        bkt.cohort().update(pl.DataFrame({"user": [1]}))
+        bkt.cohort().update(pl.DataFrame({"item": ["q1"], "correct": [1]}))

@@ -62,7 +62,7 @@ def test_a_state_is_refused_by_another_model_and_when_damaged(fitted, tmp_path):
         fitted.restore(path)
 
 
-@pytest.mark.parametrize("correct", [0.5, "yes", 2, [1]])
+@pytest.mark.parametrize("correct", [0.5, "maybe", "2", 2, [1]])
 def test_an_outcome_must_be_right_or_wrong(fitted, correct):
     with pytest.raises(jaxkt.InputError, match="correct must be"):
         fitted.start().update("q0", correct)

@@ -48,7 +48,7 @@ def test_an_edited_or_newer_manifest_is_refused(folder):
     text = manifest.read_text()
     for edited, message in [
         (text.replace('"A"', '"Z"'), "checksum"),
-        (text.replace('"version": 1', '"version": 9'), "Upgrade"),
+        (text.replace(f'"version": {storing.VERSION}', '"version": 9'), "Upgrade"),
     ]:
         manifest.write_text(edited)
         with pytest.raises(jaxkt.InputError, match=message):
