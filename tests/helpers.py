@@ -2,11 +2,14 @@
 
 import warnings
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 import jaxkt
 from jaxkt.data.building import from_arrays
+
+CASES = Path(__file__).parent / "cases"  # small made-up files, each with a fault of a common kind
 
 
 def table(rows, **more):

@@ -10,7 +10,9 @@ import jaxkt
 from jaxkt import testing
 from jaxkt.api.registry import BUILT_IN, find
 from jaxkt.models.neural.base import Neural
+from jaxkt.storing import VERSION
 from tests import make_saved
+from tests.llm_bottleneck.helpers import needs_extra
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,13 @@ def small(name):
 MODELS = {name: small(name) for name in BUILT_IN} | VARIANTS
 
 
-@pytest.fixture(scope="module", params=MODELS)
+QUICK = ("bkt", "own")
+
+
+@pytest.fixture(
+    scope="module",
+    params=[name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in MODELS],
+)
 def name(request):
     return request.param
 
@@ -85,9 +93,12 @@ def case(name):
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    with zipfile.ZipFile(make_saved.FOLDER / "version-1.zip") as archive:
-        archive.extractall(folder := tmp_path_factory.mktemp("saved"))
-    return folder
+    """A folder for each version of the format."""
+    folders = [tmp_path_factory.mktemp("saved") for _ in range(VERSION)]
+    for version, folder in enumerate(folders, 1):
+        with zipfile.ZipFile(make_saved.FOLDER / f"version-{version}.zip") as archive:
+            archive.extractall(folder)
+    return folders
 
 
 def assert_opens(folder, columns, definition=None):
@@ -101,17 +112,30 @@ def assert_opens(folder, columns, definition=None):
 def test_what_earlier_releases_saved_opens(name, case, saved):
     """Beside the contract, whose compiled code it shares."""
     is_own = name in ("own", "combined", "own-per-skill")
-    assert_opens(saved / name, case.columns, MODELS[name] if is_own else None)
+    for folder in saved:
+        assert_opens(folder / name, case.columns, MODELS[name] if is_own else None)
 
 
-def test_posteriors_and_language_models_of_earlier_releases_open(saved):
-    assert_opens(saved / "posterior", testing.Case.of("bkt").columns)
-    bottleneck, direct = (jaxkt.load(saved / name / "model") for name in ("lbm", "direct"))
-    assert (
-        bottleneck.model.budget == 9
-        and direct.model.constructs
-        and 0 < bottleneck.base_rate == direct.base_rate < 1
-    )
+def test_posteriors_of_earlier_releases_open(saved):
+    columns = testing.Case.of("bkt").columns
+    for folder in saved:
+        assert_opens(folder / "posterior", columns)
+
+
+@needs_extra
+def test_language_models_of_earlier_releases_open(saved):
+    for folder in saved:
+        bottleneck, direct = (jaxkt.load(folder / name / "model") for name in ("lbm", "direct"))
+        assert bottleneck.model.budget == 9 and direct.model.constructs
+        assert 0 < bottleneck.base_rate == direct.base_rate < 1
+
+
+def test_a_model_that_knows_combinations_by_their_numbers_predicts_as_it_did(saved):
+    folder = saved[0] / "numbered-combinations"
+    model, expected = jaxkt.load(folder / "model"), json.loads((folder / "expected.json").read_text())
+    np.testing.assert_allclose(model.predict(folder / "answers.csv"), expected["predictions"], atol=1e-5)
+    for cohort in model.restore(folder / "cohort"), model.cohort(folder / "answers.csv"):
+        np.testing.assert_allclose(cohort.predict([3] * 12, list(range(12))), expected["cohort"], atol=1e-5)
 
 
 @pytest.mark.parametrize("check", testing.CHECKS)

@@ -26,6 +26,7 @@ def blocks(page):
     return BLOCK.findall(page.read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
 def test_examples_run(page, tmp_path, monkeypatch, request):
     if any("llm_bottleneck" in code for _, code in blocks(page)):

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
-from platformdirs import user_config_path
 
 from jaxkt.data.answers import Answers
 from jaxkt.data.responses import Responses
@@ -80,17 +80,23 @@ def _check(key: bytes) -> str:
     return hashlib.sha256(key).hexdigest()[:16]
 
 
+def _secret_path() -> Path:
+    from platformdirs import user_config_path
+
+    return user_config_path("jaxkt") / "secret"
+
+
 def _secret() -> str | None:
     if given := os.environ.get(SECRET_VARIABLE):
         return given
     with suppress(OSError):
-        return (user_config_path("jaxkt") / "secret").read_text().strip()
+        return _secret_path().read_text().strip()
     return None
 
 
 def _new_secret() -> str:
     """Where it cannot be kept, the hashes are still safe, and only the count of students is lost."""
-    path, secret = user_config_path("jaxkt") / "secret", secrets.token_hex(32)
+    path, secret = _secret_path(), secrets.token_hex(32)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(path, "x", opener=partial(os.open, mode=0o600)) as file:

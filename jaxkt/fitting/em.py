@@ -226,7 +226,13 @@ class _EM:
             (self.shared, state.shared, self.shared.stack(self.space.precision)),
         )
         items, shared = covariances(
-            self.matrix, *self.curves(params, points), log_prior, self.space, blocks, variances
+            self.matrix,
+            *self.curves(params, points),
+            log_prior,
+            self.space,
+            blocks,
+            variances,
+            self.to_skills,
         )
         return [(self.items, items), (self.shared, shared)]
 

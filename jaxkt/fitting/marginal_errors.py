@@ -20,11 +20,13 @@ def covariances(
     space: Space,
     blocks: Any,
     variances: np.ndarray,
+    to_skills: Any,
 ) -> tuple[np.ndarray, np.ndarray]:
     """In natural units, for the rows of the items and for the shared parameters.
 
     `blocks` has each one's `Block`, point and prior precision. Where the joint information is out of reach,
     items get `variances`, which treat abilities as known and so are somewhat too small.
+    `to_skills` has each skill's share in the centre of each item's prior.
     """
     (items, item_point, item_precision), (shared, shared_point, shared_precision) = blocks
     count, size = item_precision.shape
@@ -47,7 +49,16 @@ def covariances(
         joint = np.linalg.inv(with_prior(information, precision, np.where(reach > 0, reach, 1).clip(max=1)))
         own = joint[: count * size, : count * size].reshape(size, count, size, count)
         of_items[:count], of_shared[0] = np.einsum("aibi->iab", own), joint[count * size :, count * size :]
+    of_items[:count] += _through_skills(of_items[:count], item_precision, to_skills)
     return items.covariance(space, item_point, of_items), shared.covariance(space, shared_point, of_shared)
+
+
+def _through_skills(of_items: np.ndarray, precision: np.ndarray, to_skills: Any) -> np.ndarray:
+    """The covariance that items inherit from the values that they shrink to, which are estimates too."""
+    pull = of_items * precision[:, None]
+    items_known = 1 + to_skills @ (1 - np.diagonal(pull, 0, 1, 2))
+    centre_variance = to_skills.T.power(2) @ (1 / items_known) / np.where(precision > 0, precision, np.inf)
+    return pull * centre_variance[:, None] @ pull.mT
 
 
 def _cross_products(

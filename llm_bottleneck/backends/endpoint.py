@@ -27,6 +27,7 @@ _PLAIN_HEADERS = {
     "content-length",
     "content-type",
     "user-agent",
+    "x-stainless-raw-response",  # the client reads this back, to know what to return
 }
 _VERDICT_TOKENS = 8  # room for "**Answer:** Yes"
 _SHORTEST_SECRET = 8  # servers that check no key are given words such as "none", which replies may hold

@@ -30,6 +30,7 @@ def test_students_on_both_sides_are_reported():
 
 
 @pytest.mark.parametrize("model", ["elo", "bkt", "irt", "lens"])
+@pytest.mark.slow
 def test_coin_flips_on_multi_skill_items_cannot_be_predicted(model):
     data = learners(students=120, skills=("A~~B", "B~~C", "A~~B~~C"))
     frame = data.to_polars().with_columns(correct=np.random.default_rng(7).integers(2, size=len(data)))
@@ -62,6 +63,7 @@ def test_bad_requests_name_their_cause(call, message):
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_real_students_are_predicted_in_the_known_order(real_data):
     # On validation students: the published test students are kept for the benchmark.
     table = jaxkt.compare(

@@ -23,6 +23,7 @@ def fitted():
     return fit("lens", jaxkt.read(students(np.arange(60), 0), item_features=TABLE[:70]))
 
 
+@pytest.mark.slow
 def test_unseen_items_are_predicted_from_their_features(fitted, tmp_path):
     bare = students(np.arange(70, 80), 1)
     described = jaxkt.read(bare, item_features=TABLE.select("c", "item", "a", "b").reverse())

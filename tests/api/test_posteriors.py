@@ -54,6 +54,7 @@ def log_odds(posterior):
     return logit(np.stack([posterior.draws[name][:, 0] for name in ("prior", "learn")]))
 
 
+@pytest.mark.slow
 def test_nuts_agrees_with_a_grid_and_exports_its_chains(model, data, grid):
     chains = jaxkt.posterior(model, data, "nuts", draws=4000, **TWO)
     assert log_odds(chains).mean(axis=1) == pytest.approx(grid[0], abs=0.04)

@@ -18,6 +18,7 @@ SIX = [
 ]
 
 
+@pytest.mark.slow
 def test_predictions_come_in_source_order(fitted):
     frame = learners(students=4, seed=3, skills=("A", "B", "C")).to_polars().with_row_index("row")
     mixed = frame.sort(pl.col("row").rank().over("student"), "student")

@@ -8,6 +8,7 @@ import pytest
 
 import jaxkt
 from jaxkt.cli.app import app, run
+from tests.helpers import CASES
 
 
 @pytest.fixture
@@ -30,7 +31,7 @@ def workspace(tmp_path_factory):
         "simulate cdm --students 30 --set steps=12 --out a.csv",
         "fit a.csv --model bkt --set forgets=true --out run",
     ):
-        environment = {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache")}
+        environment = {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache"), "JAXKT_SECRET": "for the tests"}
         subprocess.run(
             [sys.executable, "-m", "jaxkt", *line.split()], cwd=folder, check=True, env=environment
         )
@@ -140,3 +141,30 @@ def test_imports_stay_light(imports, absent):
     script = f"import sys, {imports}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert not set(absent.split()) & set(loaded.split())
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "predict run a.csv --q-matrix q.csv --out q.csv",
+        "export a.csv --q-matrix q.csv --out ./q.csv",
+        "split a.csv --q-matrix q.csv --train q.csv --test other.csv",
+        "mastery run logs --out logs/week1.csv",
+        "predict run logs --out logs/predictions.csv",
+        "report run a.csv --q-matrix q.csv --out q.csv",
+    ],
+)
+def test_no_command_writes_over_or_among_its_inputs(call, workspace, line):
+    answers = pl.read_csv(workspace / "a.csv")
+    answers.select("item", "skill").unique().write_csv(workspace / "q.csv")
+    (workspace / "logs").mkdir(exist_ok=True)
+    answers.write_csv(workspace / "logs/week1.csv")
+    before = {path: path.read_bytes() for path in workspace.rglob("*.csv")}
+    assert call(line)[0] == 2
+    assert {path: path.read_bytes() for path in workspace.rglob("*.csv")} == before
+
+
+def test_a_command_says_what_inspect_and_python_call_doubtful(call):
+    with pytest.warns(jaxkt.DataWarning):
+        (doubt,) = jaxkt.read(path := CASES / "newest_first.csv").report.warnings()
+    assert doubt in call(f"inspect {path}")[1] and doubt in call(f"export {path} --out tidy.csv")[2]

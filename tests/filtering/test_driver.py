@@ -102,6 +102,7 @@ def test_gradients_through_the_skill_rows_match_finite_differences(elo):
 
 
 @pytest.mark.parametrize("name", ["elo", "bkt", "lens"])
+@pytest.mark.slow
 def test_the_compiled_scan_and_its_gradient_touch_the_table_of_all_skills_only_by_index(name):
     model, skills = build(name).filter, [f"k{number}" for number in range(777)]
     data = table([(number % 50, skill, skill, 1) for number, skill in enumerate(skills)])

@@ -37,6 +37,7 @@ def fingerprints(seed):
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_a_new_process_gives_the_same_fit_and_another_seed_does_not():
     script = "from tests.fitting.test_fits import *; print(*fingerprints(seed=0))"
     printed = subprocess.run(
@@ -47,6 +48,7 @@ def test_a_new_process_gives_the_same_fit_and_another_seed_does_not():
 
 
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.slow
 def test_thin_and_one_sided_skills_stay_finite_and_are_flagged(model):
     rows = learners(skills=("ordinary",)).to_polars().rows()
     rows += [(student, "easy", "all right", 1) for student in range(60)] + [(0, "rare", "one row", 0)]
@@ -63,6 +65,7 @@ def test_blank_outcomes_do_not_enter_a_fit():
     assert fit("elo", frame).parameters().equals(fit("elo", data.take(~blank)).parameters())
 
 
+@pytest.mark.slow
 def test_tied_times_give_finite_results():
     data = learners(time=np.arange(1800) // 10 * 3600.0)
     assert np.isfinite(fit("lens", data).predict(data)).all()
@@ -138,6 +141,7 @@ class Items(Coin):
 
 
 @pytest.mark.parametrize("spread", [0.3, 1.4])
+@pytest.mark.slow
 def test_a_learned_prior_finds_how_far_items_differ(spread):
     rng = np.random.default_rng(0)
     ease, item = rng.normal(0, spread, 1000), rng.integers(1000, size=30_000)

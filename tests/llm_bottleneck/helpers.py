@@ -82,12 +82,8 @@ class MockEndpoint(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url, self.reply, self.bodies, self.keys = (
-            f"http://127.0.0.1:{self.server_port}/v1",
-            sensible,
-            [],
-            [],
-        )
+        self.url, self.reply = f"http://127.0.0.1:{self.server_port}/v1", sensible
+        self.bodies, self.headers = [], []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def handle_error(self, request, client_address):
@@ -98,7 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.bodies.append(body)
-        self.server.keys.append(self.headers["Authorization"])
+        self.server.headers.append(self.headers)
         status, document, *headers = self.server.reply(body)
         content = json.dumps(document).encode()
         self.send_response(status)

@@ -166,14 +166,14 @@ def test_the_key_reaches_the_server_and_no_log_error_cache_or_saved_model(
 ):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     caplog.set_level(logging.DEBUG)
-    fitted = jaxkt.fit(served(server), students())
+    fitted = jaxkt.fit(served(server, key_variable="OPENAI_API_KEY"), students())
     server.reply = lambda _: completion(f"Your key is {KEY}.")
     assert fitted.summarize(students(1))["summary"][0] == "Your key is [key]."
     fitted.save(tmp_path / "run")
     server.reply = lambda _: refusal(401, f"Incorrect key: {KEY}")
     with pytest.raises(jaxkt.InputError, match="Check the key in OPENAI_API_KEY") as caught:
         fitted.decode("x", [SUM])
-    assert set(server.keys) == {f"Bearer {KEY}"}
+    assert {headers["Authorization"] for headers in server.headers} == {f"Bearer {KEY}"}
     assert KEY not in caplog.text + repr(fitted) + "".join(traceback.format_exception(caught.value))
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert KEY.encode() not in stored and server.url.encode() not in stored
@@ -182,9 +182,33 @@ def test_the_key_reaches_the_server_and_no_log_error_cache_or_saved_model(
 def test_a_missing_key_is_refused_before_anything_is_sent(server, monkeypatch):
     monkeypatch.setattr(Endpoint, "_is_local", False)
     assert served(server).estimate(students(), seen=20)["requests"] > 10
-    with pytest.raises(jaxkt.InputError, match=r"no key.*OPENAI_API_KEY"):
-        served(server).summarize(students())
+    with pytest.raises(jaxkt.InputError, match=r"no key.*OWN_KEY"):
+        served(server, key_variable="OWN_KEY").summarize(students())
     assert not server.bodies
+
+
+@pytest.mark.parametrize("is_openai", [False, True])
+def test_what_is_meant_for_openai_goes_to_no_other_server(server, monkeypatch, is_openai):
+    monkeypatch.setattr(Endpoint, "_is_openai", is_openai)
+    secrets = {"OPENAI_API_KEY": KEY, "OPENAI_ORG_ID": "org-made-up", "OPENAI_PROJECT_ID": "proj-made-up"}
+    for name, value in secrets.items():
+        monkeypatch.setenv(name, value)
+    served(server).decode("Adds well.", [SUM])
+    assert [value in str(server.headers[0]) for value in secrets.values()] == [is_openai] * 3
+
+
+@pytest.mark.parametrize(
+    ("url", "variable"),
+    [
+        ("https://api.openai.com/v1", "OPENAI_API_KEY"),
+        ("https://eu.api.openai.com/v1", "OPENAI_API_KEY"),
+        ("http://api.openai.com/v1", None),
+        ("https://api.openai.com.example/v1", None),
+    ],
+)
+def test_openai_is_known_by_its_address_alone(url, variable):
+    """No request is made."""
+    assert Endpoint("any", url)._variable == variable
 
 
 @pytest.mark.parametrize(

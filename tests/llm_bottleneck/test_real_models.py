@@ -20,12 +20,14 @@ def compared(model, data):
     return jaxkt.compare(models, data, data, seen=3, targets=3)
 
 
+@pytest.mark.slow
 def test_a_real_model_runs_on_the_arithmetic_students(small_model):
     table = compared(small_model, students(2))
     assert table["answers"].to_list() == [6, 6] and table["log_loss"].is_between(0.1, 3).all()
     assert table["summaries"][0] == 2 and 0 < table["reply_tokens"][0] <= 2 * 12
 
 
+@pytest.mark.slow
 def test_a_real_model_runs_on_real_questions(small_model, real_data):
     with warnings.catch_warnings(action="ignore"):
         data = jaxkt.read(real_data / "dbe_kt22" / "responses.csv.gz", text_column="question_rich_text")
@@ -66,6 +68,7 @@ def transformers_server(tmp_path, small_model):
         process.wait()
 
 
+@pytest.mark.slow
 def test_a_real_server_agrees_with_the_same_model_here(small_model, transformers_server):
     served = LanguageBottleneck(SMALL_MODEL, endpoint=transformers_server, budget=12, concurrency=2)
     here, data = LanguageBottleneck(small_model, budget=12), students(2)

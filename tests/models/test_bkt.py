@@ -149,6 +149,7 @@ def test_classes_get_their_own_values():
 
 
 @pytest.mark.parametrize("forgets", [False, True])
+@pytest.mark.slow
 def test_intervals_cover_the_true_parameters(forgets):
     simulation = BKTStudents(students=1000, skills=150, forgets=forgets).simulate(seed=0)
     true = pl.DataFrame(simulation.parameters).unpivot(

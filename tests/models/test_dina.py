@@ -122,6 +122,7 @@ def test_with_the_true_parameters_the_dynamic_model_is_the_simulators_exact_filt
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_the_dynamic_model_is_fitted_nearly_to_its_ceiling():
     cdm = CDM(students=400, steps=30, items=30, prerequisites={"a": (), "b": ("a",), "c": ("b",)})
     simulation = cdm.simulate()

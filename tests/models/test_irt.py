@@ -123,6 +123,7 @@ def test_em_finds_the_maximum_that_a_general_optimiser_does_with_answers_missing
 
 @pytest.mark.parametrize("shrink", [True, False])
 @pytest.mark.parametrize("kind", ["1pl", "2pl", "3pl"])
+@pytest.mark.slow
 def test_intervals_cover_the_true_parameters(kind, shrink):
     simulations = [IRTStudents(students=4000, kind=kind).simulate(seed) for seed in range(8)]
     both = pl.concat(with_truth(fit(IRT(kind, shrink=shrink), one.data), one) for one in simulations)
@@ -252,6 +253,7 @@ def test_exploratory_mirt_recovers_the_slopes_up_to_a_reflection():
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_mirt_by_skill_recovers_each_ability_and_their_correlation():
     data, ability, _ = two_abilities(0.5)
     fitted = fit(MIRT(by_skill=True), data)

@@ -159,6 +159,7 @@ def test_a_table_of_its_parameters_is_the_model(fitted):
     [("kalman", IRTStudents(2000)), ("lens", GrowthStudents(700, 60, skills=3, items=60))],
 )
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_intervals_hold_the_truth_nine_times_in_ten(name, simulator):
     simulation = simulator.simulate(seed=3)
     train, test = simulation.data.split(0.3)

@@ -237,6 +237,7 @@ def test_a_right_answer_never_lowers_ncdms_prediction(monkeypatch):
 
 @pytest.mark.parametrize("name", ["dkt", "simplekt"])
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_training_learns_from_the_history(name):
     assert jaxkt.evaluate(fit(name, learners(students=200)), learners(seed=1)).auc > 0.68
 

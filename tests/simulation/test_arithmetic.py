@@ -88,6 +88,7 @@ def test_the_written_states_explain_the_answers(simulation):
         assert all(str(x) in state["description"] for _, x in held if x)
 
 
+@pytest.mark.slow
 def test_bayes_equals_the_sum_over_every_ordered_state():
     texts = ["What is 12 + 3?", "What is 6 + 11?", "What is 6 * 7?", DIVIDE(6, 3), "What is 6 - 2?"]
     texts += ["What is 6 * 7?", DIVIDE(7, 2), "What is 2 - 12?", "What is 13 + 1?", "What is 6 + 2?"]
@@ -112,6 +113,7 @@ def test_bayes_equals_the_sum_over_every_ordered_state():
 
 
 @pytest.mark.parametrize("rule", rules.RULES)
+@pytest.mark.slow
 def test_the_ceiling_is_calibrated_and_found_again_in_the_written_file(tmp_path, rule):
     Arithmetic(students=300, answers=70, rule=rule).simulate(seed=1).write(tmp_path / "a.csv")
     data = jaxkt.read(tmp_path / "a.csv")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxkt.data.merging import ENOUGH_TIES
 from jaxkt.data.options import ReadOptions, option
 from jaxkt.data.ordering import EARLIEST_DATE, FEWEST_TO_TELL_A_DIRECTION
 from jaxkt.data.rows import Rows, sort_keys
@@ -15,6 +16,7 @@ from jaxkt.data.sources.table import Table, name_key, name_words
 from jaxkt.data.sources.times import holds_clock_times
 
 MOSTLY = 0.8  # a clock rises at least this often, and durations half of the time
+NARROW = 0.01  # of the variance of all the values
 LONGEST_DURATION = 1e6  # in milliseconds, as a median
 _COUNTERS = {"id", "no", "nr", "number", "index", "order", "seq", "sequence", "attempt", "opportunity"}
 _PERIODS = {"day", "date", "weekday", "week", "session"}
@@ -94,7 +96,7 @@ class OrderChecks:
         rises, falls, row = changes(rows, time)
         if falls <= (1 - MOSTLY) * (rises + falls) or np.nanmedian(time) > LONGEST_DURATION:
             return
-        if _counts_answers(rows, time):
+        if _counts_answers(rows, time) or _clusters_by_student(rows, time):
             return
         raise self.table.error(
             row,
@@ -164,6 +166,16 @@ def _counts_answers(rows: Rows, time: np.ndarray) -> bool:
         return True  # so many random draws would have met
     repeats = occurrence([rows.student.codes[known], time[known]]).any()
     return not repeats and values[0] <= spacing and 2 * len(values) > room
+
+
+def _clusters_by_student(rows: Rows, time: np.ndarray) -> bool:
+    """Whether students each have a narrow stretch of the values, as on a clock. Durations overlap."""
+    known = ~np.isnan(time) & (rows.student.codes >= 0)
+    student, values = rows.student.codes[known], time[known]
+    counts = np.bincount(student)
+    offsets = values - (np.bincount(student, values) / counts.clip(min=1))[student]
+    spare = len(values) - np.count_nonzero(counts)
+    return bool(spare >= ENOUGH_TIES and (offsets**2).sum() / spare < NARROW * values.var())
 
 
 def _restart(role: str) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxkt.data.bank import ItemBank
+from jaxkt.data.leaks import times_of
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.sorting import latest, run_starts, stable_order
 from jaxkt.filtering.interface import DAY
@@ -52,7 +53,8 @@ class _Counted(SequenceModel):
         """The features travel as controls: the shared ones, and then those of each of the item's skills."""
         slots, ones = np.asarray(table.slots)[events.combination], np.ones((len(data), 1), np.float32)
         answer, place = (slots >= 0).nonzero()
-        time = None if data.time is None else data.time[answer]
+        times = times_of(data)
+        time = None if times is None else times[answer]
         keys = data.student[answer], slots[answer, place]
         by_skill = np.zeros((*slots.shape, 3 + 2 * len(self.spans)), np.float32)
         by_skill[answer, place] = np.hstack(
