@@ -15,6 +15,7 @@ from jaxkt.fitting.feeding import Feed
 from tests.devices_run import results
 from tests.helpers import fit, learners
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 
 
@@ -43,7 +44,6 @@ def assert_agree(found, expected):
 
 
 @pytest.mark.optimised
-@pytest.mark.slow
 def test_four_devices_agree_with_one_and_exchange_nothing_within_a_scan(on_one_device, tmp_path, monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", f"--xla_dump_to={tmp_path / 'programs'}")
     (found,) = run_apart(tmp_path, 4)
@@ -55,7 +55,6 @@ def test_four_devices_agree_with_one_and_exchange_nothing_within_a_scan(on_one_d
 
 
 @pytest.mark.optimised
-@pytest.mark.slow
 def test_two_processes_agree_with_one(on_one_device, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

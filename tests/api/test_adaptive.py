@@ -7,6 +7,7 @@ import jaxkt
 from jaxkt.errors import InputError
 from tests.helpers import sigmoid, table
 
+pytestmark = pytest.mark.slow
 ITEMS = 60
 RNG = np.random.default_rng(0)
 SLOPE, DIFFICULTY = np.exp(RNG.normal(0, 0.4, ITEMS)), RNG.normal(size=ITEMS)

@@ -13,6 +13,7 @@ from jaxkt.errors import InputError
 from jaxkt.simulation import BKTStudents
 from tests.helpers import fit, learners, sigmoid, table
 
+pytestmark = pytest.mark.slow
 PRIOR, LEARN, FORGET, GUESS, SLIP = 0.3, 0.2, 0.1, 0.25, 0.1
 VALUES = {"prior": PRIOR, "learn": LEARN, "guess": GUESS, "slip": SLIP}
 

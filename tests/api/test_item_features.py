@@ -6,6 +6,7 @@ from sklearn.linear_model import BayesianRidge
 import jaxkt
 from tests.helpers import fit, learners, raw_parameters
 
+pytestmark = pytest.mark.slow
 CONTENT = np.random.default_rng(0).normal(size=(80, 3))
 TABLE = pl.DataFrame({"item": np.arange(80), **dict(zip("abc", CONTENT.T, strict=True))})
 
@@ -23,7 +24,6 @@ def fitted():
     return fit("lens", jaxkt.read(students(np.arange(60), 0), item_features=TABLE[:70]))
 
 
-@pytest.mark.slow
 def test_unseen_items_are_predicted_from_their_features(fitted, tmp_path):
     bare = students(np.arange(70, 80), 1)
     described = jaxkt.read(bare, item_features=TABLE.select("c", "item", "a", "b").reverse())

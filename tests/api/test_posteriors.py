@@ -13,6 +13,7 @@ from jaxkt.fitting.posterior.likelihood import Likelihood
 from jaxkt.simulation import BKTStudents, IRTStudents
 from tests.helpers import fit, sigmoid
 
+pytestmark = pytest.mark.slow
 PRIORS = {"learn": (0.2, 1.0), "prior": (0.4, 1.0)}
 TWO = {"parameters": ["prior", "learn"], "priors": PRIORS, "progress": False}
 
@@ -54,7 +55,6 @@ def log_odds(posterior):
     return logit(np.stack([posterior.draws[name][:, 0] for name in ("prior", "learn")]))
 
 
-@pytest.mark.slow
 def test_nuts_agrees_with_a_grid_and_exports_its_chains(model, data, grid):
     chains = jaxkt.posterior(model, data, "nuts", draws=4000, **TWO)
     assert log_odds(chains).mean(axis=1) == pytest.approx(grid[0], abs=0.04)

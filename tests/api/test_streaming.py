@@ -14,6 +14,7 @@ from jaxkt.fitting import scoring
 from jaxkt.fitting.feeding import Feed
 from tests.helpers import fit, learners
 
+pytestmark = pytest.mark.slow
 FRAME = learners(time=np.arange(1800.0)).to_polars().sample(fraction=1, shuffle=True, seed=0)
 FRAME = FRAME.with_columns(correct=pl.when(pl.col("time") % 50 != 7).then("correct"))
 FRAME = FRAME.filter((pl.col("student") % 9 == 0) | (pl.col("time") % 30 < 26))

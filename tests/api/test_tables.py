@@ -6,6 +6,8 @@ import pytest
 import jaxkt
 from tests.helpers import fit, learners, table
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", params=["elo", "bkt", "irt", "lens"])
 def fitted(request):
@@ -18,7 +20,6 @@ SIX = [
 ]
 
 
-@pytest.mark.slow
 def test_predictions_come_in_source_order(fitted):
     frame = learners(students=4, seed=3, skills=("A", "B", "C")).to_polars().with_row_index("row")
     mixed = frame.sort(pl.col("row").rank().over("student"), "student")

@@ -9,7 +9,7 @@ import jaxkt
 from jaxkt.cli.app import app, run
 from jaxkt.simulation import IRTStudents
 
-pytestmark = pytest.mark.filterwarnings("ignore::jaxkt.FitWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::jaxkt.FitWarning")]
 
 HEADER = "item,discrimination,difficulty\n"
 Q_MATRIX = "item,A,B\n0,1,0\n1,0,1\n2,1,1\n3,1,0\n4,0,1\n"

@@ -15,6 +15,8 @@ from jaxkt.data.sources import partitioning
 from jaxkt.data.summary import summarize
 from tests.data.test_formats import ednet
 
+pytestmark = pytest.mark.slow
+
 
 def log(rows=600, seed=0):
     """Students interleaved and out of order, some spelled with spaces, and items under changing skills."""

@@ -14,6 +14,7 @@ from jaxkt.filtering.parametric import Minibatches
 from jaxkt.fitting import context, journal, marginal, minibatch
 from tests.helpers import fit, learners, raw_parameters
 
+pytestmark = pytest.mark.slow
 DATA = learners()
 
 

@@ -15,6 +15,7 @@ from jaxkt.simulation import BKTStudents
 from tests.fitting.test_checkpoints import Stochastic
 from tests.helpers import fit, learners, sigmoid, table
 
+pytestmark = pytest.mark.slow
 MODELS = ["elo", "bkt", "irt", "lens"]
 ONE_STUDENT = [
     ("s", f"q{skill}{n % 2}", skill, int((n + ord(skill)) % 3 > 0)) for skill in "ABCD" for n in range(8)
@@ -37,7 +38,6 @@ def fingerprints(seed):
 
 
 @pytest.mark.optimised
-@pytest.mark.slow
 def test_a_new_process_gives_the_same_fit_and_another_seed_does_not():
     script = "from tests.fitting.test_fits import *; print(*fingerprints(seed=0))"
     printed = subprocess.run(
@@ -48,7 +48,6 @@ def test_a_new_process_gives_the_same_fit_and_another_seed_does_not():
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.slow
 def test_thin_and_one_sided_skills_stay_finite_and_are_flagged(model):
     rows = learners(skills=("ordinary",)).to_polars().rows()
     rows += [(student, "easy", "all right", 1) for student in range(60)] + [(0, "rare", "one row", 0)]
@@ -65,7 +64,6 @@ def test_blank_outcomes_do_not_enter_a_fit():
     assert fit("elo", frame).parameters().equals(fit("elo", data.take(~blank)).parameters())
 
 
-@pytest.mark.slow
 def test_tied_times_give_finite_results():
     data = learners(time=np.arange(1800) // 10 * 3600.0)
     assert np.isfinite(fit("lens", data).predict(data)).all()
@@ -141,7 +139,6 @@ class Items(Coin):
 
 
 @pytest.mark.parametrize("spread", [0.3, 1.4])
-@pytest.mark.slow
 def test_a_learned_prior_finds_how_far_items_differ(spread):
     rng = np.random.default_rng(0)
     ease, item = rng.normal(0, spread, 1000), rng.integers(1000, size=30_000)

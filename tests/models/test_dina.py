@@ -9,6 +9,7 @@ from jaxkt import DINA
 from jaxkt.simulation import CDM
 from tests.helpers import fit, table
 
+pytestmark = pytest.mark.slow
 Q = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [1, 0, 1], [0, 1, 1]] * 3, bool)
 
 
@@ -122,7 +123,6 @@ def test_with_the_true_parameters_the_dynamic_model_is_the_simulators_exact_filt
 
 
 @pytest.mark.optimised
-@pytest.mark.slow
 def test_the_dynamic_model_is_fitted_nearly_to_its_ceiling():
     cdm = CDM(students=400, steps=30, items=30, prerequisites={"a": (), "b": ("a",), "c": ("b",)})
     simulation = cdm.simulate()

@@ -106,6 +106,7 @@ def either(request, fitted):
     return fitted if request.param == "kalman" else fit("lens", timed_learners())
 
 
+@pytest.mark.slow
 def test_the_time_that_an_answer_took_is_not_used(either):
     student = either.start().update("q0", True, time=0.0)
     assert (

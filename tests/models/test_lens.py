@@ -10,6 +10,8 @@ from jaxkt.fitting.objective import batch_loss
 from jaxkt.models.lens.forecasts import of_draws
 from tests.helpers import answers_of, fit, learners, raw_parameters, sigmoid, with_parameters
 
+pytestmark = pytest.mark.slow
+
 
 def network(values, name, inputs):
     hidden = np.maximum(inputs @ values[f"{name}.hidden.kernel"] + values[f"{name}.hidden.bias"], 0)
@@ -91,7 +93,6 @@ def in_steps(size=3):
 
 
 @pytest.mark.parametrize("kind", ["dynamic", "static"])
-@pytest.mark.slow
 def test_matches_a_product_of_gaussians_in_float64(kind, request):
     fitted, test = request.getfixturevalue(kind), in_steps()
     mean, variance, guess, slip = np.array([row[0] for row in reference(fitted, test)]).T
@@ -125,7 +126,6 @@ def test_predictive_loss_is_log_loss_plus_each_answers_divergence(dynamic):
     assert total_loss(dynamic, test, beta=0.5) == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.slow
 def test_elbo_takes_one_divergence_from_each_steps_prior_to_its_posterior(dynamic):
     test = in_steps()
     rows = list(reference(dynamic, test))
@@ -157,7 +157,6 @@ def test_order_within_a_step_does_not_matter_and_evidence_narrows_the_belief(dyn
 
 
 @pytest.mark.optimised
-@pytest.mark.slow
 def test_the_forecast_learns_what_a_control_does():
     rng = np.random.default_rng(0)
     data = learners(students=300)
@@ -171,7 +170,6 @@ def test_the_forecast_learns_what_a_control_does():
 
 
 @pytest.mark.optimised
-@pytest.mark.slow
 def test_the_papers_form_learns_to_predict_without_skills():
     train, test = learners(students=300, step=np.arange(9000) // 5).split()
     fitted = fit(jaxkt.LENS(preset="paper"), train)
@@ -192,7 +190,6 @@ def test_a_forecast_of_draws_carries_a_belief_through_a_linear_network_exactly()
 
 
 @pytest.mark.optimised
-@pytest.mark.slow
 def test_an_unreliable_source_gets_a_low_weight_and_a_weight_of_zero_leaves_no_trace():
     rng, data = np.random.default_rng(0), learners(students=400)
     copied = rng.random(len(data)) < 0.5

@@ -13,6 +13,7 @@ from jaxkt.fitting import early_stopping
 from jaxkt.fitting.outcome import Outcome
 from tests.helpers import answers_of, fit, learners, raw_parameters, sigmoid, table
 
+pytestmark = pytest.mark.slow
 DATA, WIDTH, WINDOW = learners(students=3, answers=17), 6, 8
 
 
@@ -237,7 +238,6 @@ def test_a_right_answer_never_lowers_ncdms_prediction(monkeypatch):
 
 @pytest.mark.parametrize("name", ["dkt", "simplekt"])
 @pytest.mark.optimised
-@pytest.mark.slow
 def test_training_learns_from_the_history(name):
     assert jaxkt.evaluate(fit(name, learners(students=200)), learners(seed=1)).auc > 0.68
 
