@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 EMPTY = "empty"
+SUMMARY = "a summary, not a student"
 PER_SKILL = "the same answer, repeated for another skill"
 BLANK_OUTCOMES, BLANK_CELLS = "answers with a blank outcome", "blank cells, which are not answers"
 TIES, SORTED = "answers tied in time with the one before", "breaks with the file's order, made by sorting"

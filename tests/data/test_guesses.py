@@ -205,3 +205,15 @@ def test_long_ids_stay_apart_as_text_and_are_refused_as_floats(tmp_path):
 def test_a_clean_log_raises_no_doubt():
     with warnings.catch_warnings(action="error"):
         assert not read(log()).report.warnings()
+
+
+def test_a_closing_total_is_no_answer(save):
+    learner = save((CASES / "one_learner.csv").read_text() + "Total,,170,,\n")
+    assert len(read(learner, **LEARNER)) == 60
+    assert read(save("student,item,correct\na,sum,0\nb,sum,1\nTotal,2,1\n")).n_students == 2
+
+
+def test_spreadsheet_dates_that_run_backwards_are_refused_under_any_name():
+    serials = log().with_columns(Submitted=pl.col("timestamp").dt.epoch("s") / 86_400 + 25_569)
+    with pytest.raises(InputError, match=r"'Submitted'.*newest answer came first"):
+        read(serials.drop("timestamp").reverse())

@@ -22,7 +22,7 @@ from jaxkt.data.formats.layouts import ASSISTMENTS, ATTEMPT_NUMBER, WITHIN, Layo
 from jaxkt.data.formats.timing import Timing
 from jaxkt.data.options import ReadOptions, option
 from jaxkt.data.outcomes import outcomes, score
-from jaxkt.data.report import EMPTY, ReadReport
+from jaxkt.data.report import EMPTY, SUMMARY, ReadReport
 from jaxkt.data.rows import Rows, SkillSets, texts_by_id
 from jaxkt.data.sources.cells import Cells
 from jaxkt.data.sources.opening import file_stem
@@ -228,11 +228,13 @@ def _usable(
     if ATTEMPT_NUMBER in roles:
         tries = cells.labels(roles[ATTEMPT_NUMBER])
         retry = (tries.codes < 0) | (tries.codes != tries.vocabulary.code(1))
-    if not (no_student.any() or unasked.any() or header.any() or retry.any()):
+    summary = _closing_summary(student if "student" in roles or item is None else item)
+    if not (no_student.any() or unasked.any() or header.any() or retry.any() or summary.any()):
         return None
     reasons = {
         EMPTY: no_student & (correct.codes < 0) & (True if item is None else item.codes < 0),
         "no student": no_student,
+        SUMMARY: summary,
         "neither item nor skill": unasked,
         "a repeat of the header": header,
         "not a first attempt at a step": retry,
@@ -245,6 +247,16 @@ def _usable(
         problem = "the student is blank, as in half of the rows or more. Unmerge cells, and fill them in."
         raise cells.table.error(int((no_student & ~reasons[EMPTY]).argmax()), roles["student"], problem)
     return ~dropped
+
+
+def _closing_summary(ids: Categories) -> np.ndarray:
+    """A mask of the last row with an id, if that id is a label such as `Total` and has no other row."""
+    found = np.zeros(len(ids.codes), bool)
+    if len(ids.vocabulary):
+        last = ids.codes[::-1][(ids.codes[::-1] >= 0).argmax()]
+        if names.is_summary(str(ids.vocabulary.ids[last])) and np.count_nonzero(ids.codes == last) == 1:
+            found = ids.codes == last
+    return found
 
 
 def _raise_doubts(rows: Rows, cells: Cells, roles: dict[str, str], options: ReadOptions) -> None:

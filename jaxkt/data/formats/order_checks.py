@@ -13,7 +13,7 @@ from jaxkt.data.rows import Rows, sort_keys
 from jaxkt.data.sorting import first_equal, occurrence, run_starts, stable_order
 from jaxkt.data.sources.cells import Cells, number
 from jaxkt.data.sources.table import Table, name_key, name_words
-from jaxkt.data.sources.times import holds_clock_times
+from jaxkt.data.sources.times import holds_clock_times, may_hold_serial_dates
 
 MOSTLY = 0.8  # a clock rises at least this often, and durations half of the time
 NARROW = 0.01  # of the variance of all the values
@@ -138,7 +138,7 @@ class OrderChecks:
         counters = [
             name
             for name in self.unused
-            if name_words(name) & (_COUNTERS | _PERIODS)
+            if (name_words(name) & (_COUNTERS | _PERIODS) or may_hold_serial_dates(self.table, name))
             and not any(math.isnan(number(cell)) for cell in self.table.sample(name))
         ]
         cells = Cells(self.table, numbers=dict.fromkeys(counters)) if counters else None
@@ -149,7 +149,7 @@ class OrderChecks:
                 raise self.table.error(
                     row,
                     name,
-                    "this count only falls within a student, as if the newest answer came first. "
+                    "these numbers only fall within a student, as if the newest answer came first. "
                     f"Name the column as {option('order')} to sort by it, or as {option('ignore')}.",
                 )
 

@@ -49,6 +49,12 @@ def holds_dates(table: Table, column: str) -> bool:
     return bool(cells) and sum(map(is_date, cells)) >= 0.75 * len(cells)
 
 
+def may_hold_serial_dates(table: Table, column: str) -> bool:
+    """Whether the first cells are numbers such as a spreadsheet stores dates as."""
+    first, last = _SERIALS_THIS_CENTURY
+    return all(first <= number(cell) <= last for cell in table.sample(column) or [""])
+
+
 def holds_clock_times(table: Table, column: str) -> bool:
     """Whether the first cells are times of day, without a date."""
     cells = table.sample(column)
