@@ -113,15 +113,16 @@ class JointGaussian(NamedTuple):
 
     def along(self, loadings: Array) -> Gaussian:
         variance = (loadings * self.covariance_with(loadings)).sum()
-        least = (self._rounding() * loadings**2).sum() + 1e-10
+        least = jax.lax.stop_gradient((self._rounding() * loadings**2).sum() + 1e-10)
         return Gaussian((loadings * self.mean).sum(), jnp.maximum(variance, least))
 
     def given(self, evidence: Evidence, loadings: Array) -> "JointGaussian":
         """Each variance keeps a margin, without which rounding would take some direction's below zero."""
         gain = self.covariance_with(loadings)
         narrowing = jnp.outer(gain, gain) * evidence.curvature
-        margin = jnp.minimum(self._rounding(), jnp.abs(narrowing))
-        return JointGaussian(self.mean + gain * evidence.slope, self.covariance - narrowing + margin)
+        margin = jax.lax.stop_gradient(jnp.minimum(self._rounding(), gain**2 * jnp.abs(evidence.curvature)))
+        covariance = self.covariance - narrowing + np.eye(len(gain), dtype=np.float32) * margin[None]
+        return JointGaussian(self.mean + gain * evidence.slope, covariance)
 
     def faded(self, kept: Array, prior: "JointGaussian") -> "JointGaussian":
         kept = jnp.broadcast_to(kept, self.mean.shape)
@@ -141,9 +142,8 @@ class JointGaussian(NamedTuple):
         return distrax.MultivariateNormalFullCovariance(self.mean, self.covariance)
 
     def _rounding(self) -> Array:
-        """A diagonal matrix of what rounding can do to each variance."""
-        variances = jax.lax.stop_gradient(self.covariance * jnp.eye(len(self.mean)))
-        return ROUNDINGS_AN_UPDATE * jnp.finfo(variances.dtype).eps * variances
+        """What rounding can do to each variance."""
+        return ROUNDINGS_AN_UPDATE * jnp.finfo(self.covariance.dtype).eps * jnp.diagonal(self.covariance)
 
 
 def mean_logit(logits: Array, weights: Array | np.ndarray) -> Array:

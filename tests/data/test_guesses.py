@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
+import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -217,3 +218,13 @@ def test_spreadsheet_dates_that_run_backwards_are_refused_under_any_name():
     serials = log().with_columns(Submitted=pl.col("timestamp").dt.epoch("s") / 86_400 + 25_569)
     with pytest.raises(InputError, match=r"'Submitted'.*newest answer came first"):
         read(serials.drop("timestamp").reverse())
+
+
+def test_two_stray_cells_that_span_a_huge_sheet_are_refused(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "far.xlsx") as workbook:
+        sheet = workbook.add_worksheet()
+        sheet.write_row(0, 0, ["student", "item", "correct"])
+        sheet.write("WAA2", "x")
+        sheet.write("B900000", "x")
+    with pytest.raises(InputError, match="B900000 and WAA2"):
+        read(path)

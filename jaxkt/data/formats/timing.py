@@ -12,7 +12,7 @@ from jaxkt.data.leaks import tells_seconds
 from jaxkt.data.options import ReadOptions, option
 from jaxkt.data.rows import Rows
 from jaxkt.data.sorting import is_sorted
-from jaxkt.data.sources.cells import Cells
+from jaxkt.data.sources.cells import Cells, id_key
 from jaxkt.data.sources.table import Table, name_key, name_words
 from jaxkt.data.sources.times import DAY, date_format, holds_clock_times, holds_dates, seconds
 from jaxkt.errors import InputError
@@ -110,10 +110,11 @@ class Timing:
         if column == self._time:
             return
         other = replace(self, roles={"time": column})
+        hashes = self.table.select([id_key(self.table, column).hash()]).to_series().to_numpy()
+        if not any(changes(rows, hashes)[:2]) and other._clock is None:
+            return  # a date that belongs to the student
         own = Cells(self.table, numbers=other.numbers, decimal=self.options.decimal)
         own.skipped, is_timed = cells.skipped, rows.time is not None and any(changes(rows, rows.time)[:2])
-        if not any(changes(rows, own.labels(column).codes)[:2]) and other._clock is None:
-            return  # a date that belongs to the student
         try:
             dates = other._seconds(rows, own)
         except InputError:

@@ -13,7 +13,8 @@ from jaxkt.errors import InputError
 
 MOST_UNPACKED_BYTES = 2 * 10**9
 MOST_EMPTY_CELLS = 20_000_000
-_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>')
+_CELL = re.compile(rb' r="([A-Z]+)(\d+)"')
+_FILLED_CELL_PAST_Z = re.compile(rb' r="([A-Z]{2,})(\d+)"[^>]*(?<!/)>')
 
 
 def check_archive(path: Path) -> None:
@@ -34,15 +35,16 @@ def too_packed(path: Path, remedy: str) -> InputError:
 
 def _refuse_far_cells(path: Path, archive: zipfile.ZipFile, sheet: str) -> None:
     """A sheet is loaded as one rectangle, and a single stray cell can make that larger than memory."""
-    filled, lowest, rightmost = 0, (b"A", b"0"), (b"A", b"0")
+    filled, lowest, wide = 0, (b"A", b"0"), dict[bytes, bytes]()
     with archive.open(sheet) as xml:
         rest = b""
         while block := xml.read(2**22):
-            whole, _, rest = (rest[-1000:] + block).rpartition(b">")
-            cells = _FILLED_CELL.findall(whole + b">")
-            filled += len(cells)
-            lowest = max([lowest, *cells[-1:]], key=lambda cell: int(cell[1]))
-            rightmost = max([rightmost, *dict(cells).items()], key=lambda cell: _column_number(cell[0]))
+            whole, _, rest = (rest[-100_000:] + block).rpartition(b"c>")  # only a filled cell is closed so
+            filled += whole.count(b"c>")
+            wide.update(_FILLED_CELL_PAST_Z.findall(whole))
+            if last := _CELL.match(whole, max(whole.rfind(b' r="'), 0)):
+                lowest = last[1], last[2]
+    rightmost = max([lowest, *wide.items()], key=lambda cell: _column_number(cell[0]))
     if int(lowest[1]) * _column_number(rightmost[0]) - filled > max(MOST_EMPTY_CELLS, 50 * filled):
         ends = " and ".join(b"".join(cell).decode() for cell in dict.fromkeys([lowest, rightmost]))
         raise InputError(
