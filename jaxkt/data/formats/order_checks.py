@@ -22,6 +22,14 @@ _COUNTERS = {"id", "no", "nr", "number", "index", "order", "seq", "sequence", "a
 _PERIODS = {"day", "date", "weekday", "week", "session"}
 
 
+def varies(rows: Rows, values: np.ndarray) -> bool:
+    """Whether any student has two different `values`."""
+    known = (values == values) & (rows.student.codes >= 0)
+    student, one_of_each = rows.student.codes[known], np.zeros(len(rows.student.vocabulary), values.dtype)
+    one_of_each[student] = values[known]
+    return bool((one_of_each[student] != values[known]).any())
+
+
 def changes(rows: Rows, values: np.ndarray, keys: Sequence[np.ndarray] = ()) -> tuple[int, int, int]:
     """How often `values` rise and fall within a student, in the order of `keys`; and the first fall."""
     known = np.flatnonzero((values == values) & (rows.student.codes >= 0))

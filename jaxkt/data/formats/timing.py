@@ -7,9 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxkt.data.formats.order_checks import MOSTLY, OrderChecks, changes
+from jaxkt.data.formats.order_checks import MOSTLY, OrderChecks, changes, varies
 from jaxkt.data.leaks import tells_seconds
 from jaxkt.data.options import ReadOptions, option
+from jaxkt.data.report import ReadReport
 from jaxkt.data.rows import Rows
 from jaxkt.data.sorting import is_sorted
 from jaxkt.data.sources.cells import Cells, id_key
@@ -47,7 +48,7 @@ class Timing:
     def add_to(self, rows: Rows, cells: Cells) -> None:
         roles, checks = self.roles, OrderChecks(self.table, self.roles, self.options, self.unused)
         if self._time is not None:
-            self._use_time(rows, self._seconds(rows, cells))
+            self._use_time(rows, self._seconds(rows.report, cells))
             checks.check_time(rows, self._time)
         if "order" in roles:
             rows.order = seconds(
@@ -90,12 +91,12 @@ class Timing:
         named = (name for name in self.unused if _CLOCK_NAMES.fullmatch(name_key(name)))
         return next((name for name in named if holds_clock_times(self.table, name)), None)
 
-    def _seconds(self, rows: Rows, cells: Cells) -> np.ndarray:
+    def _seconds(self, report: ReadReport, cells: Cells) -> np.ndarray:
         assert self._time is not None
-        time = seconds(cells, self._time, self.options, rows.report, self.month_first)
+        time = seconds(cells, self._time, self.options, report, self.month_first)
         if self._clock is None:
             return time
-        clock = seconds(cells, self._clock, ReadOptions(), rows.report, self.month_first)
+        clock = seconds(cells, self._clock, ReadOptions(), report, self.month_first)
         return time - time % DAY + np.nan_to_num(clock % DAY)
 
     def _use_time(self, rows: Rows, time: np.ndarray) -> None:
@@ -110,13 +111,15 @@ class Timing:
         if column == self._time:
             return
         other = replace(self, roles={"time": column})
-        hashes = self.table.select([id_key(self.table, column).hash()]).to_series().to_numpy()
-        if not any(changes(rows, hashes)[:2]) and other._clock is None:
-            return  # a date that belongs to the student
+        is_timed = rows.time is not None and varies(rows, rows.time)
+        if not is_timed and other._clock is None:
+            hashes = self.table.select([id_key(self.table, column).hash()]).to_series().to_numpy()
+            if not varies(rows, hashes):
+                return  # a date that belongs to the student
         own = Cells(self.table, numbers=other.numbers, decimal=self.options.decimal)
-        own.skipped, is_timed = cells.skipped, rows.time is not None and any(changes(rows, rows.time)[:2])
+        own.skipped = cells.skipped
         try:
-            dates = other._seconds(rows, own)
+            dates = other._seconds(ReadReport() if is_timed else rows.report, own)
         except InputError:
             if is_timed:
                 return
