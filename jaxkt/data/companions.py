@@ -29,10 +29,11 @@ _Q_MATRICES = {
 
 
 def find_companions(path: Path, rows: Rows) -> dict[str, Path]:
-    """The side tables that the file's format keeps beside it, by option."""
+    """The side tables that the file's format keeps beside it, or in a folder of such files, by option."""
 
     def beside(*patterns: str | None) -> Path | None:
-        found = [file for pattern in patterns if pattern for file in sorted(path.parent.glob(pattern))]
+        folders = [path, path.parent] if path.is_dir() else [path.parent]
+        found = [file for pattern in filter(None, patterns) for own in folders for file in own.glob(pattern)]
         return found[0] if len(found) == 1 and found[0] != path else None
 
     found: dict[str, Path | None] = {}

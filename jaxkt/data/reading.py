@@ -81,15 +81,16 @@ def _read_answers(source: Any, options: ReadOptions) -> Responses | Stream:
         found = read_files(files, path, options)
     elif isinstance(source, list | tuple):
         found = read_files(list(map(as_path, source)), None, options)
+        path = as_path(source[0])  # side tables are looked for beside it
     else:
         found = read_rows(source, options)
 
     def assembled(rows: Rows) -> Responses:
-        if others:
-            rows.report.doubts.append(
-                f"{len(others):,} other file(s), such as {others[0].name}, are not read."
-            )
         attach_side_tables(rows, path, options)
+        if unread := [file for file in others if str(file) not in rows.report.side_tables.values()]:
+            rows.report.doubts.append(
+                f"{len(unread):,} other file(s), such as {unread[0].name}, are not read."
+            )
         return assemble(rows, options.merge)
 
     if isinstance(found, Rows):

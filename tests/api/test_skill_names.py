@@ -1,7 +1,9 @@
 """Every table names skills as the data does."""
 
+import numpy as np
 import polars as pl
 import pytest
+from scipy import sparse
 
 import jaxkt
 from tests.helpers import fit, learners
@@ -33,8 +35,12 @@ def test_a_saved_model_gives_the_datas_ids_and_their_names(model, table):
     assert {("84", "Adding")} <= pairs <= {*NAMES.items(), ("7~~84", "Carrying + Adding")}
 
 
-def test_the_skills_of_a_prepared_data_set_keep_their_numbers(real_data):
-    data = jaxkt.read(real_data / "assist2009_gervet")
-    some = data.take(data.student < 40)
-    skills = fit("bkt", some).parameters(by="skill")["skill"].cast(str)
-    assert set(some.to_polars()["skill"].cast(str)) <= set(skills)
+@pytest.mark.parametrize("given", [lambda files: files[0], lambda files: files[0].parent, list])
+def test_skills_are_those_of_the_q_matrix_and_not_numbers_of_their_combinations(real_data, given):
+    files = sorted((real_data / "assist2009_gervet").glob("*.csv.gz"))
+    matrix = sparse.load_npz(files[0].with_name("q_mat.npz")).toarray()
+    data = jaxkt.read(given(files))
+    some = data.take(np.arange(2000))
+    expected = {"~~".join(map(str, np.flatnonzero(matrix[int(item)]))) for item in some.to_polars()["item"]}
+    assert set(fit("bkt", some).parameters(by="skill")["skill"].cast(str)) == expected
+    assert not data.report.warnings()
