@@ -21,6 +21,7 @@ from jaxkt.api.storage import load
 from jaxkt.api.training import fit
 from jaxkt.data.building import from_arrays
 from jaxkt.data.reading import read
+from jaxkt.data.report import DataWarning
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import FitError, FitWarning
 from jaxkt.filtering.compiling import compiled
@@ -120,7 +121,8 @@ def new_ids_are_mapped_rightly(case: Case) -> None:
     with tempfile.TemporaryDirectory() as folder:
         table_of(both).write(Path(folder) / "answers.csv")
         data = read(Path(folder) / "answers.csv", columns=list(case.fitted.model.needed_columns))
-    new, known = np.split(case.fitted.predict(data, protocol="next"), 2)
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        new, known = np.split(case.fitted.predict(data, protocol="next"), 2)
     assert ((new > 0) & (new < 1)).all(), "Unseen items and skills must get a probability."
     _assert_same(known, case.predict(case.columns)[own], "Read from another file, a student")
 

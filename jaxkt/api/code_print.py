@@ -103,7 +103,7 @@ class _Walk:
 
 
 def _function_parts(function: Any) -> Iterator[Any]:
-    """Its code, and what that refers to. Lists are left out there, as they mostly collect results."""
+    """Its code, and what that refers to. If it appends, lists are taken for results, and left out."""
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
     used = [function.__globals__.get(name) for name in _names(function.__code__)]
     for cell in function.__closure__ or ():
@@ -112,7 +112,7 @@ def _function_parts(function: Any) -> Iterator[Any]:
     for value in used:
         if isinstance(value, ModuleType) and not _is_installed(value.__name__.partition(".")[0]):
             yield [vars(value).get(name) for name in _names(function.__code__)]
-        if not isinstance(value, list):
+        if not (isinstance(value, list) and "append" in _names(function.__code__)):
             yield value
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxkt.api.cohort_inputs import Batch, ColumnReader, of_responses
 from jaxkt.api.cohort_states import NOBODY, States
 from jaxkt.api.live import Student
-from jaxkt.api.live_inputs import as_list, by_role, require_inputs
+from jaxkt.api.live_inputs import as_list, by_role, knows_all, require_inputs
 from jaxkt.api.mastery import Asker, Mastery
 from jaxkt.api.model import warn_of_fewer_answers
 from jaxkt.api.pair_table import pair_keys
@@ -104,7 +104,7 @@ class Cohort:
             columns: `skills`, `time`, `step` and the model's own, as in a live student's `update`.
         """
         alone = item is None and correct is None and columns.keys() <= {"time_unit", "time_format"}
-        if alone and not isinstance(student, Mapping):
+        if alone and not (isinstance(student, Mapping) and knows_all(student, self.fitted.stepper.columns)):
             return self._update_from_table(student, columns)
         given = {**student, **columns} if alone else {"student": student, "item": item, **columns}
         given |= {} if correct is None else {"correct": correct}
@@ -174,16 +174,17 @@ class Cohort:
         data, given = read_batch(table, self.fitted.model.needed_columns, **options)
         self.fitted.warn_of_unseen(data)
         warn_of_fewer_answers(data)
-        return (self._absorb(data) if given is None else self._update(given, is_log=True))[data.source_order]
+        return (self._absorb(data) if given is None else self._update(given, data))[data.source_order]
 
     def _absorb(self, data: Responses) -> np.ndarray:
         with self._lock:
             return self._run(of_responses(self._states.coding, data), True)
 
-    def _update(self, given: dict[str, Any], is_log: bool = False) -> np.ndarray:
+    def _update(self, given: dict[str, Any], log: Responses | None = None) -> np.ndarray:
         require_inputs(self.fitted.stepper, given.get("time"), given)
         with self._lock:
-            return self._run(self._batch(given)._replace(is_log=is_log), True)
+            batch = self._batch(given)
+            return self._run(batch if log is None else batch._replace(is_log=True, numbers=log.order), True)
 
     def _batch(self, given: dict[str, Any]) -> Batch:
         if not self.fitted.coding.bank.has_items and given.get("skills") is not None:

@@ -28,6 +28,7 @@ class Batch(NamedTuple):
         labels: of each answer's step, or None; the steps of `events` are equal where these are.
         order: numbers that order a student's answers where times do not, or None.
         is_log: it came from a table, which may be given again by mistake even if it has no times.
+        numbers: that table's `order`, by which such a mistake may be known.
     """
 
     coding: Coding
@@ -38,12 +39,14 @@ class Batch(NamedTuple):
     labels: np.ndarray | None
     order: np.ndarray | None = None
     is_log: bool = False
+    numbers: np.ndarray | None = None
 
 
 def of_responses(coding: Coding, data: Responses) -> Batch:
     events, coding = coding.encode(data)
     items = coding.bank.items.codes(data.bank.items)[data.item]
-    return Batch(coding, data.students.ids[data.student], items, events, times_of(data), None, is_log=True)
+    students = data.students.ids[data.student]
+    return Batch(coding, students, items, events, times_of(data), None, is_log=True, numbers=data.order)
 
 
 class Codes:
@@ -171,6 +174,6 @@ def _numbers(name: str, values: Any) -> np.ndarray:
 
 def _outcomes(values: Any) -> np.ndarray:
     array = np.asarray(values)
-    if array.dtype.kind in "UO" and any(isinstance(value, str) for value in _listed(values)):
+    if array.dtype.kind in "UO":
         return np.array([outcome(value) for value in _listed(values)], np.int8)
     return outcome_codes(array)

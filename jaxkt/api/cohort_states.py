@@ -131,9 +131,11 @@ class States:
         rows, events = np.flatnonzero(batch.events.correct != BLANK), batch.events
         if not len(rows) or (batch.times is None and not batch.is_log):
             return None
-        times = None if batch.times is None else batch.times[rows]
+        times, numbers = (None if own is None else own[rows] for own in (batch.times, batch.numbers))
         answers = batch.items[rows], events.combination[rows], events.correct[rows]
-        followed = follow(self.own["latest"], student[rows], times, *answers, batch.coding.bank.has_items)
+        followed = follow(
+            self.own["latest"], student[rows], times, numbers, *answers, batch.coding.bank.has_items
+        )
         if followed.replayed is not None:
             who = id_text(batch.students[rows[followed.replayed]])
             raise InputError(

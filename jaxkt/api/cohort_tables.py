@@ -1,9 +1,10 @@
 """A table as a batch for a live cohort. `read` finds its columns, and tidies, orders and merges its rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from jaxkt.data import names
 from jaxkt.data.reading import read
@@ -18,6 +19,7 @@ def read_batch(table: Any, columns: Sequence[str], **options: Any) -> tuple[Resp
 
     As arguments, steps can go on from the batch before, and what a table lacks is taken from there.
     """
+    table = pl.DataFrame(dict(table), strict=False) if isinstance(table, Mapping) else table
     header = {name_key(name): name for name in getattr(table, "column_names", getattr(table, "columns", ()))}
     step = next((header[key] for key in map(name_key, names.ALIASES["step"]) if key in header), None)
     wanted = [name for name in columns if not header or name_key(name) in header]

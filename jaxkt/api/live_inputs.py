@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from functools import cache
@@ -56,8 +57,8 @@ def by_role(given: Mapping[str, Any], columns: Sequence[str], is_table: bool = F
         for name in sorted(usable, key=lambda name: roles[name_key(name)][1]):
             role = roles[name_key(name)][0]
             if role == "time" and role in found:
-                raise InputError(f"Both {spelled.get(role, role)} and {name} give the time. Keep one.")
-            if role not in found and (role in _ARGUMENTS or role in columns):
+                found[role] = _date_and_clock({spelled.get(role, role): found[role], name: given[name]})
+            elif role not in found and (role in _ARGUMENTS or role in columns):
                 found[role], spelled[role] = given[name], name
     unit, spelling = found.pop("time_unit", None), found.pop("time_format", None)
     if found.get("time") is not None:
@@ -65,8 +66,35 @@ def by_role(given: Mapping[str, Any], columns: Sequence[str], is_table: bool = F
     return found
 
 
+def knows_all(names: Iterable[str], columns: Sequence[str]) -> bool:
+    """Whether `by_role` finds a role for each of the `names`."""
+    if not (others := [name for name in names if name not in columns and name not in _ARGUMENTS]):
+        return True
+    from jaxkt.data.sources.table import name_key
+
+    return all(name_key(name) in _roles() for name in others)
+
+
+def _date_and_clock(given: dict[str, Any]) -> Any:
+    """Two columns of times are one if the first holds dates and the second times of day, or the reverse."""
+    dates, clocks = sorted((np.asarray(own).astype(str) for own in given.values()), key=_are_clock_times)
+    if _are_clock_times(dates) or not _are_clock_times(clocks):
+        raise InputError(f"Both {' and '.join(given)} give the time. Keep one.")
+    return np.char.add(np.char.add(dates, " "), clocks)
+
+
+def _are_clock_times(values: np.ndarray) -> bool:
+    return all(re.match(r"\d\d?:\d\d", value) for value in values.flat)
+
+
+def is_blank(value: Any) -> bool:
+    """None, NaN, or the missing value of pandas, which cannot be compared."""
+    is_nan = isinstance(value, float | np.floating) and math.isnan(value)
+    return is_nan or value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
 def require_id(value: Any, kind: str) -> None:
-    if value is None or value != value or (isinstance(value, str) and not tidy_id(value)):
+    if is_blank(value) or (isinstance(value, str) and not tidy_id(value)):
         raise InputError(f"An answer's {kind} is blank. Give every answer one.")
     if isinstance(value, float | np.floating) and abs(float(value)) >= EXACT_IN_A_FLOAT:
         raise InputError(
@@ -82,7 +110,7 @@ def question(coding: Coding, item: Any, skills: Any) -> tuple[Coding, np.int32, 
         require_id(item, "item")
         if is_stranger(coding, item, skills):
             warn(f"The model knows nothing of {id_text(item)!r}, so uses fallback parameters. Check the id.")
-    return coding.question(item, None if isinstance(skills, float) and math.isnan(skills) else skills)
+    return coding.question(item, None if skills is None or is_blank(skills) else skills)
 
 
 def is_stranger(coding: Coding, item: Any, skills: Any) -> bool:
@@ -104,14 +132,11 @@ def outcome(correct: Any) -> np.int8:
     if isinstance(correct, str):
         from jaxkt.data.outcomes import MISSING, score
 
-        value = (
-            None
-            if correct.strip().casefold() in MISSING
-            else -1
-            if math.isnan(score(correct))
-            else score(correct)
-        )
-    if value is None or (isinstance(value, float | np.floating) and math.isnan(value)):
+        if correct.strip().casefold() in MISSING:
+            value = None
+        elif not math.isnan(score(correct)):
+            value = score(correct)
+    if is_blank(value):
         return np.int8(BLANK)
     if np.ndim(value) or value not in (0, 1):
         raise InputError(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxkt.data.leaks import are_copies
+from jaxkt.data.leaks import MOST_STUDENTS, are_copies
 from jaxkt.data.sorting import run_starts, stable_order
 
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)
@@ -14,15 +14,17 @@ class Latest(NamedTuple):
     """Of each student's answers at their latest time. Without times, that is all of their answers.
 
     `counts` and `digests` have two columns: for all those answers, and for those of the last batch.
+    `order` is the last number that a table's order or id column gave them.
     """
 
     time: np.ndarray
     counts: np.ndarray
     digests: np.ndarray
+    order: np.ndarray
 
     @classmethod
     def blank(cls) -> "Latest":
-        return cls(np.array(-np.inf), np.zeros(2, np.int64), np.zeros(2, np.int64))
+        return cls(np.array(-np.inf), np.zeros(2, np.int64), np.zeros(2, np.int64), np.array(-np.inf))
 
 
 class Followed(NamedTuple):
@@ -37,12 +39,16 @@ def follow(
     before: Latest,
     student: np.ndarray,
     times: np.ndarray | None,
+    numbers: np.ndarray | None,
     items: np.ndarray,
     combinations: np.ndarray,
     correct: np.ndarray,
     has_items: bool,
 ) -> Followed:
-    """For a batch that holds no answer from before its student's latest time."""
+    """For a batch that holds no answer from before its student's latest time.
+
+    `numbers` are those of a table's order or id column.
+    """
     order = stable_order([student] if times is None else [student, times])
     student = student[order]
     moment = before.time[student] if times is None else times[order]
@@ -59,12 +65,20 @@ def follow(
         if are_copies(lengths[tied] > 0, lengths[tied], correct, times, has_items and items.min() >= 0):
             replayed = int(order[starts[(tied & (lengths > 0)).argmax()]])
 
+    last_number = old.order
+    if numbers is not None:
+        opening_number, last_number = numbers[order[starts]], numbers[order[stops - 1]]
+        # A count that begins again at 0 or 1 belongs to this table alone.
+        early = tied & (opening_number <= old.order) & (opening_number > 1)
+        if early.any() and early[tied].mean() >= MOST_STUDENTS:
+            replayed = int(order[starts[early.argmax()]])
+
     moments = np.flatnonzero(run_starts([student, moment]))
     last = moments[moments.searchsorted(stops) - 1]
     continued = (moment[last] == old.time)[:, None] * np.array([1, 0])
     counts = (stops - last)[:, None] + continued * old.counts
     digests = (sums[stops] - sums[last])[:, None] + continued * old.digests
-    return Followed(student[starts], Latest(moment[last], counts, digests), replayed)
+    return Followed(student[starts], Latest(moment[last], counts, digests, last_number), replayed)
 
 
 def _digests(*columns: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from jaxkt.data.ordering import number_steps, put_in_order
 from jaxkt.data.report import BLANK_OUTCOMES, TIES
 from jaxkt.data.responses import BLANK, Column, Responses
 from jaxkt.data.rows import Rows, SkillSets, per_key, texts_by_id
-from jaxkt.data.sorting import run_starts
+from jaxkt.data.sorting import is_sorted, run_starts
 from jaxkt.data.vocabulary import Categories, id_text, rounded_floats
 from jaxkt.errors import InputError
 
@@ -124,14 +124,12 @@ def assemble(rows: Rows, merge: bool = True) -> Responses:
 
 
 def _order(rows: Rows) -> np.ndarray | None:
-    """Numbered steps that the source gave, such as waves, also tell which of two tables came first."""
-    if (
-        rows.order is not None
-        or not isinstance(rows.step, np.ndarray)
-        or "step" not in rows.report.roles.values()
-    ):
+    """Numbered steps, and serial numbers that rise, also tell which of two tables came first."""
+    if rows.order is not None:
         return rows.order
-    return rows.step
+    if isinstance(rows.step, np.ndarray) and "step" in rows.report.roles.values():
+        return rows.step
+    return rows.serial if rows.serial is not None and is_sorted([rows.student.codes, rows.serial]) else None
 
 
 def _tidy(column: Column) -> Column:

@@ -33,6 +33,13 @@ def drop_second_copy(rows: Rows) -> None:
             return
 
 
+def drop_same_serials(rows: Rows) -> None:
+    if rows.serial is not None:
+        every, first = np.arange(len(rows)), first_equal([rows.serial, *_question(rows)])
+        if (first != every).any():
+            _drop(rows, every, first)
+
+
 def drop_copies(rows: Rows) -> None:
     """Drop the rows that repeat a question at the same time. The rows must be in order.
 

@@ -1,5 +1,7 @@
 """Refusing a history that would show a prediction its own answer, or a later one."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxkt.data.answers import Answers
@@ -10,7 +12,9 @@ from jaxkt.data.sorting import run_starts
 from jaxkt.errors import InputError
 
 MOST_STUDENTS = 0.9
-COPIED_ON_ONE_DATE, COPIED_WITHOUT_TIMES = 3, 50  # answers
+COPIED_ON_ONE_DATE, COPIED_WITHOUT_TIMES = 4, 50  # answers
+SHORTEST_OVERLAP, TELLING_OVERLAP = 3, 8  # answers of one student
+_BASE = np.uint64(0x9E3779B97F4A7C15)
 HOUR = 3_600
 
 
@@ -51,7 +55,9 @@ def are_copies(
         return False
     if times is None:
         return bool(lengths[repeated].sum() >= COPIED_WITHOUT_TIMES and 0.05 < (correct > 0).mean() < 0.95)
-    return bool((has_items and tells_seconds(times)) or lengths[repeated].sum() >= COPIED_ON_ONE_DATE)
+    if has_items and tells_seconds(times):
+        return True
+    return bool(lengths[repeated].sum() >= COPIED_ON_ONE_DATE and np.ptp(correct) > 0)
 
 
 def require_earlier(history: Responses, later: Responses, last: np.ndarray, first: np.ndarray) -> None:
@@ -72,7 +78,9 @@ def require_earlier(history: Responses, later: Responses, last: np.ndarray, firs
         undecided = times[0][last] == times[1][first]
     old, new = history.order, later.order
     if old is not None and new is not None and not _counts_restart(old, history.starts, new[first]):
-        shown = f"as their order column shows. If it counts within each file, name it in {option('ignore')}"
+        shown = (
+            f"as their order or id column shows. If it counts within each file, name it in {option('ignore')}"
+        )
         _refuse(later, first, undecided & (old[last] > new[first]), shown)
         undecided &= old[last] == new[first]
     if undecided.any():
@@ -89,7 +97,7 @@ def _counts_restart(order: np.ndarray, starts: np.ndarray, later_openings: np.nd
 def _copied(
     history: Responses, later: Responses, last: np.ndarray, first: np.ndarray, times: tuple | None
 ) -> np.ndarray:
-    """A mask of the students whose history ends with a copy of their answers to predict.
+    """A mask of the students whose history overlaps with their answers to predict.
 
     With `times`, only the rows of the moment that both tables share are compared.
     """
@@ -97,19 +105,45 @@ def _copied(
         _run_numbers(part, own) for part, own in zip((history, later), times or (None, None), strict=True)
     )
     old_start, new_stop = old_run.searchsorted(old_run[last]), new_run.searchsorted(new_run[first], "right")
-    lengths = np.minimum(last + 1 - old_start, new_stop - first)
-    starts = np.cumsum(lengths) - lengths
-    offsets = np.arange(lengths.sum()) - np.repeat(starts, lengths)
     items = later.bank.items.codes(history.bank.items)
+    old = _Runs.of(items[history.item], history.correct, old_start, last + 1)
+    new = _Runs.of(later.item, later.correct, first, new_stop)
+    # The later answers may begin anywhere in the history, or the history within them.
+    lengths = np.maximum(new.overlap(old), old.overlap(new))
+    later_times, rights = None if times is None else times[1], np.append(0, np.cumsum(later.correct > 0))
+    right = rights[first + lengths] - rights[first]
+    telling = (lengths >= TELLING_OVERLAP) & (right > 0) & (right < lengths)
+    if telling.mean() >= 0.5 and lengths[telling].sum() >= COPIED_WITHOUT_TIMES:
+        return telling
+    outcomes = np.repeat([1, 0], [right.sum(), (lengths - right).sum()])
+    return (lengths > 0) & are_copies(lengths > 0, lengths, outcomes, later_times, later.bank.has_items)
 
-    def equal_from(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        old, new = np.repeat(old, lengths) + offsets, np.repeat(new, lengths) + offsets
-        equal = (items[history.item[old]] == later.item[new]) & (history.correct[old] == later.correct[new])
-        return np.logical_and.reduceat(equal, starts)
 
-    repeated = equal_from(old_start, first) | equal_from(last + 1 - lengths, new_stop - lengths)
-    later_times = None if times is None else times[1]
-    return repeated & are_copies(repeated, lengths, later.correct, later_times, later.bank.has_items)
+class _Runs(NamedTuple):
+    """One run of answers a student, with running sums by which any two stretches are compared at once."""
+
+    starts: np.ndarray
+    stops: np.ndarray
+    sums: np.ndarray
+    powers: np.ndarray
+
+    @classmethod
+    def of(cls, item: np.ndarray, correct: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> "_Runs":
+        powers = np.cumprod(np.full(len(item), _BASE))
+        answers = (3 * item.astype(np.int64) + correct + 5).astype(np.uint64)
+        return cls(starts, stops, np.append(np.uint64(0), np.cumsum(answers * powers)), powers)
+
+    def overlap(self, other: "_Runs") -> np.ndarray:
+        """The most answers that open each of these runs, and stand in `other` up to the end of either."""
+        sizes = other.stops - other.starts
+        offsets, student = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
+        skipped = np.arange(len(student)) - offsets[student]
+        ours, theirs = self.starts[student], other.starts[student] + skipped
+        lengths = np.minimum(self.stops[student] - ours, other.stops[student] - theirs)
+        our_sum = (self.sums[ours + lengths] - self.sums[ours]) * other.powers[theirs]
+        their_sum = (other.sums[theirs + lengths] - other.sums[theirs]) * self.powers[ours]
+        equal = (our_sum == their_sum) & ((skipped == 0) | (lengths >= SHORTEST_OVERLAP))
+        return np.maximum.reduceat(lengths * equal, offsets)
 
 
 def _run_numbers(data: Responses, times: np.ndarray | None) -> np.ndarray:

@@ -67,7 +67,10 @@ ITEM_SETS = {
     *("quiz", "test", "exam", "assessment", "assignment", "homework", "worksheet", "sheet", "paper"),
     *("form", "booklet", "lesson", "unit", "chapter", "module", "week", "set", "activity"),
 }
-STUDENT_SETS = {"class", "classroom", "school", "section", "cohort", "group", "site", "teacher"}
+STUDENT_SETS = {"class", "classroom", "homeroom", "school", "section", "cohort", "group", "site", "teacher"}
+VAGUE_STUDENT_SETS = {"period", "room", "team", "course"}  # one student may well be in several
+# Of names and values that say that the same questions were asked again.
+RETAKES = {"attempt", "try", "retake", "retest", "sitting", "pre", "post", "pretest", "posttest"}
 MEASURES = {
     *("time", "timestamp", "date", "duration", "latency", "elapsed", "seconds", "ms", "interval", "rt"),
     *("state", "type", "rating", "ease", "score", "hints", "count", "attempts", "difficulty"),
@@ -78,7 +81,19 @@ _SUMMARY_WORDS = {
 }
 _SUMMARY_QUALIFIERS = {
     *("max", "min", "mark", "marks", "score", "scores", "pts", "class", "overall", "grand", "answer"),
-    *("answers", "correct", "percent", "out", "of", "full", "available", "item", "question", "per"),
+    *(
+        "answers",
+        "correct",
+        "percent",
+        "out",
+        "of",
+        "full",
+        "available",
+        "item",
+        "question",
+        "per",
+        "perfect",
+    ),
 }
 
 

@@ -75,6 +75,7 @@ class Rows:
         order: breaks ties in time, or stands in for time.
         step: numbers, which also give an order, or labels, which do not.
         attempt: equal for the rows that the source says are one answer.
+        serial: the source's own number for each answer. It tells copies, and which table came first.
         groups: by name, with one code for each id of `student.vocabulary`.
         one_step: the source has no order, so all of a student's answers count as given together.
         to_the_second: its times are fine enough to tell a retry from the answer before it.
@@ -91,6 +92,7 @@ class Rows:
     order: np.ndarray | None = None
     step: Column | None = None
     attempt: np.ndarray | None = None
+    serial: np.ndarray | None = None
     columns: dict[str, Column] = field(default_factory=dict)
     groups: dict[str, Categories] = field(default_factory=dict)
     q_matrix: QMatrix | None = None

@@ -7,7 +7,9 @@ A filter's methods also run where their result is thrown away, as on padding. A 
 the gradient, so they are only ever handed a query that a real answer could have.
 """
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxkt.errors import InputError
 from jaxkt.filtering.interface import Filter, Query, SkillState
 from jaxkt.filtering.lookup import Events, Inputs, SkillTable, look_up, own_params, skill_weights
 from jaxkt.filtering.params import Params
@@ -64,12 +67,28 @@ def _carry_shapes(model: Filter, params: Params, table: SkillTable, event: Event
     inputs = look_up(params, table, event)
     state = _parts(model.prior(own_params(params, inputs), event.classes))
     while not all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(state)):
-        after = _parts(advance(model, params, FIXED_SEED, _empty_carry(state, table, event), inputs)[1].after)
+        with _refusing_rounded_writes():
+            moment = advance(model, params, FIXED_SEED, _empty_carry(state, table, event), inputs)[1]
+        after = _parts(moment.after)
         wider = jax.tree.map(lambda old, new: old.astype(_widened(old, new)), state, after)
         if all(jax.tree.leaves(jax.tree.map(lambda old, new: old.dtype == new.dtype, state, wider))):
             break
         state = wider
     return _empty_carry(state, table, event)
+
+
+@contextmanager
+def _refusing_rounded_writes() -> Iterator[None]:
+    """`.at[].add` keeps an array's type, so that there only JAX's warning shows the rounding."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "scatter inputs have incompatible types.*dtype=float.*to dtype=int")
+        try:
+            yield
+        except FutureWarning as error:
+            raise InputError(
+                "The filter writes a float into an array of integers, which would round it. "
+                "Let `prior` give floats, such as jnp.zeros(2)."
+            ) from error
 
 
 def _widened(old: Array, new: Array) -> Any:

@@ -75,8 +75,8 @@ def test_only_an_edit_changes_the_fingerprint(imported, wrapper, edited):
 
 def test_a_filter_without_a_file_is_known_by_its_functions():
     def defined(size):
-        space = {"__name__": "__main__", "SIZE": size}
-        exec(FILTER.replace("import own_steps", "").replace("own_steps.step(correct)", "SIZE"), space)
+        space = {"__name__": "__main__", "SIZES": [size]}
+        exec(FILTER.replace("import own_steps", "").replace("own_steps.step(correct)", "SIZES[0]"), space)
         return model_print(build(jaxkt.per_skill(space["Walk"]())))
 
     assert defined(1.0) == defined(1.0) != defined(2.0)

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -119,3 +120,31 @@ def test_the_latest_answer_cannot_be_sent_twice_but_another_may_share_its_time(m
         cohort.update(item=["q1"], **answer)
     cohort.update(item=["q2"], **answer)
     assert cohort["a"].answers == 2
+
+
+def test_order_ids_show_a_replay_of_an_earlier_batch():
+    log = LOG.drop("time").with_row_index("order_id", 100)
+    early, late = (
+        log.filter(side) for side in (pl.col("order_id") % 30 == 12, pl.col("order_id") % 30 == 13)
+    )
+    cohort = fit("elo", log).cohort(early)
+    cohort.update(late)
+    with pytest.raises(jaxkt.InputError, match="already"):
+        cohort.update(early)
+
+
+def test_a_date_and_a_clock_are_added(model):
+    assert model.start().update("q1", True, date="2024-03-14", time="09:00").time == START - 7
+
+
+@pytest.mark.filterwarnings("ignore::jaxkt.DataWarning")
+def test_a_mapping_is_read_as_a_table_is(model):
+    columns = {"student": ["a"] * 4, "item": ["q1"] * 4, "correct": [1, 1, 0, 0]}
+    columns["Submitted"] = [f"2024-03-1{day}" for day in (7, 6, 5, 4)]
+    assert model.cohort().update(columns).tolist() == model.cohort().update(pl.DataFrame(columns)).tolist()
+
+
+def test_the_missing_value_of_pandas_is_blank(model):
+    assert model.start().update("q1", pd.NA, time=START).answers == 0
+    with pytest.raises(jaxkt.InputError, match="student is blank"):
+        model.cohort().update(pd.Series(["a", None], dtype="string"), "q1", 1, time=START)

@@ -228,3 +228,65 @@ def test_two_stray_cells_that_span_a_huge_sheet_are_refused(tmp_path):
         sheet.write("B900000", "x")
     with pytest.raises(InputError, match="B900000 and WAA2"):
         read(path)
+
+
+def quizzes(**columns):
+    """Each student's twelve answers, as three sittings of four."""
+    place = pl.int_range(pl.len()).over("student")
+    return log().drop("timestamp").with_columns(**{name: make(place) for name, make in columns.items()})
+
+
+@pytest.mark.parametrize("more", [{}, {"date": lambda _: pl.lit("2024-03-14")}, {"item": lambda at: at % 4}])
+def test_a_position_that_restarts_does_not_interleave_sittings(more):
+    with pytest.raises(InputError, match=r"'position'.*starts again"):
+        read(quizzes(position=lambda at: at % 4 + 1, **more).drop("skill"))
+
+
+@pytest.mark.parametrize(
+    ("times", "cause"),
+    [(["0:42", "0:29", "0:32", "1:10"], "durations"), (["11:40", "12:50", "1:05", "1:30"], "one o'clock")],
+)
+def test_times_beside_a_date_are_checked_too(read_text, times, cause):
+    rows = [f"a,q{place},1,2024-03-14,{time}" for place, time in enumerate(times)]
+    with pytest.raises(InputError, match=cause):
+        read_text("student,item,correct,date,time", *rows)
+
+
+@pytest.mark.parametrize("name", ["id", "response_id", "log_id"])
+def test_an_id_for_each_answer_shows_copies_without_times(name):
+    table = log().drop("timestamp").with_row_index(name)
+    assert histories(read(pl.concat([table, table[25:]]))) == histories(read(log()))
+
+
+@pytest.mark.parametrize("name", ["lab", "topic"])
+def test_question_numbers_that_restart_are_noticed_under_any_heading(name):
+    table = quizzes(question_number=lambda at: at % 4 + 1, **{name: lambda at: at // 4}).drop("item", "skill")
+    with pytest.raises(InputError, match=f"start again for each '{name}'"):
+        read(table)
+
+
+def test_the_same_questions_before_and_after_are_the_same_items():
+    table = quizzes(
+        question=lambda at: at % 6, test=lambda at: (at // 6).replace_strict({0: "pre", 1: "post"})
+    )
+    data = read(table.drop("item", "skill"))
+    assert len(data.bank.items) == 6 and not data.report.warnings()
+
+
+def test_one_name_with_two_addresses_is_refused(read_text):
+    rows = ["Ann,a@x.example,q1,1", "Ann,a@x.example,q2,1", "Ann,b@x.example,q1,0", "Ann,b@x.example,q2,0"]
+    with pytest.raises(InputError, match="two students may share it"):
+        read_text("student,email,item,correct", *rows)
+
+
+@pytest.mark.parametrize("falling", [lambda at: 20240328 - at, lambda at: pl.format("Week {}", 12 - at)])
+def test_periods_that_only_fall_are_refused(falling):
+    with pytest.raises(InputError, match="newest answer came first"):
+        read(quizzes(Week=falling))
+
+
+def test_dates_of_something_else_leave_the_order_alone():
+    shuffled = pl.col("timestamp").shuffle(seed=0)
+    assert histories(read(log().with_columns(updated_at=shuffled))) == histories(read(log()))
+    made = log().with_columns(question_created=pl.col("timestamp").reverse()).drop("timestamp")
+    assert histories(read(made)) == histories(read(log()))

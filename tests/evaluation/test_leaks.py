@@ -18,6 +18,7 @@ TABLE = (
 PLACE = pl.col("place")
 CLOCKS = {
     "order ids": {"order_id": 1000 + PLACE * 20 + pl.col("student").cast(int)},
+    "log ids": {"log_id": 1000 + PLACE * 20 + pl.col("student").cast(int)},
     "dates": {"date": date(2024, 3, 1) + timedelta(days=1) * (PLACE // 5)},
     "one date": {"date": pl.lit(date(2024, 3, 1))},
     "nothing": {},
@@ -34,13 +35,15 @@ def rows(clock, which):
 
 
 @pytest.mark.parametrize("clock", CLOCKS)
-@pytest.mark.parametrize("history", [PLACE >= 0, PLACE >= 15])
+@pytest.mark.parametrize(
+    "history", [PLACE >= 0, PLACE >= 15, PLACE < 25, (PLACE < 15) | (pl.col("student") > 4)]
+)
 def test_a_history_that_holds_the_scored_answers_is_refused(model, clock, history):
     with pytest.raises(jaxkt.InputError, match="does not end before"):
         jaxkt.evaluate(model, rows(clock, PLACE >= 15), history=rows(clock, history))
 
 
-@pytest.mark.parametrize("clock", ["order ids", "dates"])
+@pytest.mark.parametrize("clock", ["order ids", "log ids", "dates"])
 def test_a_history_of_later_answers_is_refused(model, clock):
     with pytest.raises(jaxkt.InputError, match="does not end before"):
         model.predict(rows(clock, PLACE < 15), history=rows(clock, PLACE >= 15))
@@ -71,3 +74,9 @@ def test_an_array_shorter_than_the_table_is_pointed_out(model):
     by_skill = table.with_columns(pl.col("skill").cast(str).str.split("~~")).explode("skill")
     with pytest.warns(jaxkt.DataWarning, match=f"{len(by_skill)} rows but {len(table)} answers"):
         assert len(model.predict(by_skill)) == len(table)
+
+
+def test_a_short_retake_on_the_same_day_is_no_leak(model):
+    sitting = pl.DataFrame({"student": "a", "item": ["q1", "q2", "q3"], "correct": 1, "date": "2024-03-14"})
+    sitting = sitting.with_columns(skill=pl.lit("B"))
+    assert model.predict(sitting, history=sitting.clone())[0] > model.predict(sitting)[0]

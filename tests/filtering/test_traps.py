@@ -156,3 +156,18 @@ def test_a_joint_gaussian_bears_precise_and_nearly_collinear_evidence(seed, size
         exact = np.linalg.inv(np.eye(size) + loadings.T @ loadings / noise)
         assert np.abs(mean - exact @ loadings.T @ values / noise).max() < 0.3 * np.sqrt(exact.max())
         assert covariance.trace() == pytest.approx(exact.trace(), rel=0.05)
+
+
+def test_a_float_written_into_an_array_of_integers_is_refused():
+    class Counting(Walk):
+        def prior(self, params, student):
+            return jnp.array([0, 0])
+
+        def predict(self, params, state, query):
+            return params["bias"] + state[0]
+
+        def update(self, params, state, query, correct):
+            return state.at[0].add(params["step"] * correct)
+
+    with pytest.raises(jaxkt.InputError, match="would round it"):
+        testing.check_model(Counting())

@@ -4,6 +4,7 @@ A guess may not stand against them. `ignore` takes a column out of the evidence.
 """
 
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,12 +14,12 @@ from jaxkt.data import names
 from jaxkt.data.formats.layouts import Layout, missing_column
 from jaxkt.data.merging import LEAST_AGREEMENT
 from jaxkt.data.options import ReadOptions, option
-from jaxkt.data.rows import Rows, per_key
+from jaxkt.data.rows import Rows, per_key, sort_keys
 from jaxkt.data.sorting import first_equal, occurrence
 from jaxkt.data.sources.cells import Cells, id_key, number
 from jaxkt.data.sources.table import Table, listing, name_key, name_words
 from jaxkt.data.sources.times import holds_dates
-from jaxkt.data.vocabulary import Categories
+from jaxkt.data.vocabulary import EXACT_IN_A_FLOAT, Categories
 from jaxkt.errors import InputError
 
 MOST = 0.8  # the share of a column's values for which a pattern must hold
@@ -62,6 +63,21 @@ class Evidence:
         return {name: cells.labels(name) for name in columns if cells}
 
 
+def serial_numbers(rows: Rows, evidence: Evidence, attempts: list[str]) -> np.ndarray | None:
+    """A column such as `log_id`, in which each number stands for one answer, and is not just its row's."""
+    table, facts = evidence.table, sort_keys(rows.student, rows.item, rows.correct)
+    for name in (*attempts, *evidence.named({"id"})):
+        if not all(cell.isdecimal() for cell in table.sample(name)):
+            continue
+        numbers = Cells(table, numbers={name: None}).parsed(name)[0]
+        if not (numbers < EXACT_IN_A_FLOAT).all() or (numbers[0] <= 1 and (np.diff(numbers) == 1).all()):
+            continue
+        first = first_equal([numbers])
+        if all(np.array_equal(fact[first], fact) for fact in facts):
+            return numbers
+    return None
+
+
 def require_one_student(evidence: Evidence, options: ReadOptions) -> None:
     """A table without a column of students is one student's, unless another column may tell some apart."""
     table = evidence.table
@@ -83,39 +99,51 @@ def require_one_student(evidence: Evidence, options: ReadOptions) -> None:
 def check_students(rows: Rows, column: str, evidence: Evidence, options: ReadOptions) -> None:
     """Refuse ids that stand for several students: names that two share, or numbers that restart."""
     usual = names.keys([*names.STUDENT, *names.VAGUE_STUDENT, "email_address"]) - {"subject", "subjectid"}
-    guessed_by_name = options.student is None and "name" in name_key(column)
+    are_names = "name" in name_key(column) or not re.search(r"\d", "".join(evidence.table.sample(column)))
+    guessed_by_name = options.student is None and are_names
     finer = [name for name in evidence.columns if guessed_by_name and name_key(name) in usual]
+    most_ids = min(len(rows), 2 * len(rows.student.vocabulary) + 1)  # any more, and they number answers
     for name, ids in evidence.labels(finer).items():
         splits = per_key(rows.student, ids)[1]
-        if len(splits) and not len(per_key(ids, rows.student)[1]) and len(ids.vocabulary) < len(rows):
+        if len(splits) and not len(per_key(ids, rows.student)[1]) and len(ids.vocabulary) < most_ids:
             problem = (
                 f"an earlier row has the same {column!r} and another {name!r}, so two students may share it. "
                 f"Name the column of students with {option('student')}."
             )
             raise evidence.table.error(int(splits[0]), column, problem)
-    numbered = all(text.isdecimal() for text in rows.student.vocabulary.texts)
-    for name, sets in evidence.labels(evidence.named(names.STUDENT_SETS) if numbered else []).items():
+    set_columns = evidence.named(names.STUDENT_SETS | names.VAGUE_STUDENT_SETS)
+    numbered = set_columns and all(
+        re.fullmatch(r"\D{0,8}\d+", text) for text in rows.student.vocabulary.texts
+    )
+    for name, sets in evidence.labels(set_columns if numbered else []).items():
         if _restarts(rows.student, sets):
             likely = bool(name_words(column) & _NUMBER_WORDS) or _sit_one_test_twice(rows, sets)
-            _report_restart(rows, evidence.table, "student", column, name, refuse=likely)
+            if likely or name_words(name) & names.STUDENT_SETS:
+                _report_restart(rows, evidence.table, "student", column, name, refuse=likely)
 
 
-def check_items(rows: Rows, column: str, evidence: Evidence) -> None:
+def check_items(rows: Rows, roles: dict[str, str], evidence: Evidence) -> None:
     """Refuse question numbers that start again in each quiz."""
-    if rows.item is None or not evidence.columns:
+    column, numbered = roles["item"], bool(name_words(roles["item"]) & _NUMBER_WORDS)
+    if rows.item is None or not (evidence.columns or numbered):
         return
-    named, numbered = evidence.named(names.ITEM_SETS), bool(name_words(column) & _NUMBER_WORDS)
+    named = evidence.named(names.ITEM_SETS)
     # Skills that stay with an item from one set to the next show that it is the same item.
     has_skills = rows.skills is not None and sum(map(bool, rows.skills.sets)) > 1
     unlike = rows.skills is not None and _skills_tell_answers_apart(rows, rows.item, rows.skills.codes)
-    for name, sets in evidence.labels(evidence.columns if unlike else named).items():
+    suspects = evidence.columns if unlike or numbered else named
+    if unlike and numbered:
+        suspects = [*suspects, roles["skill"]]
+    for name, sets in evidence.labels(suspects).items():
         if not _restarts(rows.item, sets):
             continue
+        retaken = name_words(" ".join([name, *sets.vocabulary.texts[:10]])) & names.RETAKES
         if rows.skills is not None and _skills_differ(rows.item, sets, rows.skills.codes):
             _report_restart(rows, evidence.table, "item", column, name, refuse=True)
-        elif name in named and (numbered or not has_skills):
+        elif not retaken and (numbered or (name in named and not has_skills)):
             called_an_id = name_key(column).endswith("id") or name_key(column) == "item"
-            _report_restart(rows, evidence.table, "item", column, name, refuse=not called_an_id)
+            if name in named or _sit_one_test_twice(rows, sets):
+                _report_restart(rows, evidence.table, "item", column, name, refuse=not called_an_id)
 
 
 def _report_restart(rows: Rows, table: Table, role: str, column: str, within: str, refuse: bool) -> None:

@@ -9,7 +9,14 @@ import numpy as np
 from jaxkt.data import names
 from jaxkt.data.bank import SKILL_SEPARATOR, skills_in
 from jaxkt.data.coding import encode, recode
-from jaxkt.data.formats.evidence import Evidence, check_items, check_students, require_one_student
+from jaxkt.data.copies import drop_same_serials
+from jaxkt.data.formats.evidence import (
+    Evidence,
+    check_items,
+    check_students,
+    require_one_student,
+    serial_numbers,
+)
 from jaxkt.data.formats.extras import add_further, add_groups, describe_roles, further_columns, named_groups
 from jaxkt.data.formats.ids import (
     doubt_lookalikes,
@@ -154,9 +161,15 @@ def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
     if layout.evidence is None and "student" in roles:
         check_students(rows, roles["student"], evidence, options)
     if layout.evidence is None and "item" in roles:
-        check_items(rows, roles["item"], evidence)
+        check_items(rows, roles, evidence)
+    if layout.evidence is None and rows.order is None and not rows.to_the_second:
+        rows.serial = serial_numbers(rows, evidence, attempts)
     if usable is not None:
         rows.keep(usable)
+    if options.merge:
+        drop_same_serials(rows)
+    if table.source_rows is not None:
+        rows.serial = None  # the parts of a stream might not agree on whether it rises
     return rows
 
 

@@ -1,21 +1,24 @@
 """Refusing columns that only look like a time or an order, since sorting by them would scramble histories."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from jaxkt.data.merging import ENOUGH_TIES
+from jaxkt.data.leaks import HOUR
+from jaxkt.data.merging import ENOUGH_TIES, LEAST_AGREEMENT
 from jaxkt.data.options import ReadOptions, option
 from jaxkt.data.ordering import EARLIEST_DATE, FEWEST_TO_TELL_A_DIRECTION
 from jaxkt.data.rows import Rows, sort_keys
 from jaxkt.data.sorting import first_equal, occurrence, run_starts, stable_order
 from jaxkt.data.sources.cells import Cells, number
 from jaxkt.data.sources.table import Table, name_key, name_words
-from jaxkt.data.sources.times import holds_clock_times, may_hold_serial_dates
+from jaxkt.data.sources.times import DAY, holds_clock_times, may_hold_serial_dates
 
 MOSTLY = 0.8  # a clock rises at least this often, and durations half of the time
+DAWN = 7 * HOUR
 NARROW = 0.01  # of the variance of all the values
 LONGEST_DURATION = 1e6  # in milliseconds, as a median
 _COUNTERS = {"id", "no", "nr", "number", "index", "order", "seq", "sequence", "attempt", "opportunity"}
@@ -59,16 +62,33 @@ class OrderChecks:
         elif name_key(column) == "time" and self.options.time_unit is None:
             self._refuse_durations(rows, rows.time, column)
 
+    def check_clock_of_dates(self, rows: Rows, column: str) -> None:
+        """Beside a date, `0:45` may still be how long an answer took, and `1:05` be in the afternoon."""
+        assert rows.time is not None
+        clock, dates = rows.time % DAY, rows.time - rows.time % DAY
+        rises, falls, row = changes(rows, rows.time, [dates])
+        if self.options.time is not None or not (rises and falls):
+            return
+        if np.nanmax(clock) < DAWN:
+            problem = f"these times look like durations. Name the column as {option('duration')}"
+        elif (
+            np.nanmax(clock) < DAY / 2 + HOUR
+            and not changes(rows, rows.time + (clock < DAWN) * DAY / 2, [dates])[1]
+        ):
+            problem = "these times fall at one o'clock. Write them with am and pm, or with 24 hours"
+        else:
+            return
+        raise self.table.error(row, column, f"{problem}, or name it as {option('time')} to sort by it.")
+
     def check_order(self, rows: Rows, cells: Cells) -> None:
         guessed = rows.order is not None and self.options.order is None
         if guessed and rows.order is not None:
             self._refuse_fractions(rows.order)
-        if rows.time is not None:
-            return
-        if rows.order is not None:
-            if guessed and rows.step is None:
+            if rows.step is None and not rows.to_the_second:
                 self._refuse_restarts(rows, rows.order)
-        elif isinstance(rows.step, np.ndarray):
+        if rows.time is not None or rows.order is not None:
+            return
+        if isinstance(rows.step, np.ndarray):
             if self.options.step is None:
                 self._check_steps(rows, rows.step)
         elif not rows.one_step:
@@ -120,12 +140,16 @@ class OrderChecks:
 
     def _refuse_restarts(self, rows: Rows, order: np.ndarray) -> None:
         """A count that starts again in each assignment or skill does not order a whole history."""
-        _, falls, row = changes(rows, order)
+        _, falls, row = changes(rows, order, sort_keys(rows.time))
         if not falls or rows.item is None:
             return
         known = np.flatnonzero(~np.isnan(order) & (rows.student.codes >= 0))
-        item = rows.item.codes[known]
-        if np.mean(item[first_equal([rows.student.codes[known], order[known]])] != item) > 0.25:
+        first = first_equal([key[known] for key in sort_keys(rows.student, rows.time, order)])
+        repeats = first != np.arange(len(known))
+        item, correct = rows.item.codes[known], rows.correct[known]
+        # Copies of an answer share its number too, but agree with it.
+        differ = ((item[first] != item) | (correct[first] != correct))[repeats]
+        if repeats.mean() > 0.25 and differ.mean() > 1 - LEAST_AGREEMENT:
             raise self.table.error(row, self.roles["order"], _restart("order"))
 
     def _check_steps(self, rows: Rows, step: np.ndarray) -> None:
@@ -143,16 +167,9 @@ class OrderChecks:
 
     def _refuse_countdowns(self, rows: Rows) -> None:
         """Where only the file gives the order, a counter that never rises says that it runs backwards."""
-        counters = [
-            name
-            for name in self.unused
-            if (name_words(name) & (_COUNTERS | _PERIODS) or may_hold_serial_dates(self.table, name))
-            and not any(math.isnan(number(cell)) for cell in self.table.sample(name))
-        ]
-        cells = Cells(self.table, numbers=dict.fromkeys(counters)) if counters else None
-        for name in counters:
-            assert cells is not None
-            rises, falls, row = changes(rows, cells.parsed(name)[0])
+        for name in self.unused:
+            counts = self._counts(name)
+            rises, falls, row = (0, 0, 0) if counts is None else changes(rows, counts)
             if not rises and falls >= max(FEWEST_TO_TELL_A_DIRECTION, len(rows.student.vocabulary)):
                 raise self.table.error(
                     row,
@@ -160,6 +177,18 @@ class OrderChecks:
                     "these numbers only fall within a student, as if the newest answer came first. "
                     f"Name the column as {option('order')} to sort by it, or as {option('ignore')}.",
                 )
+
+    def _counts(self, name: str) -> np.ndarray | None:
+        """The numbers of a column that may count answers or periods, such as `7` or `Week 7`."""
+        words, sample = name_words(name), self.table.sample(name)
+        if not any(math.isnan(number(cell)) for cell in sample):
+            counts = words & (_COUNTERS | _PERIODS) or may_hold_serial_dates(self.table, name)
+            return Cells(self.table, numbers={name: None}).parsed(name)[0] if counts else None
+        if not words & _PERIODS:
+            return None
+        labels = Cells(self.table, [name]).labels(name)
+        found = [re.fullmatch(r"\D+(\d{1,9})", text) for text in labels.vocabulary.texts]
+        return np.array([*(float(own[1]) if own else np.nan for own in found), np.nan])[labels.codes]
 
 
 def _counts_answers(rows: Rows, time: np.ndarray) -> bool:

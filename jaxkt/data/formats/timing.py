@@ -10,6 +10,7 @@ import numpy as np
 from jaxkt.data.formats.order_checks import MOSTLY, OrderChecks, changes, varies
 from jaxkt.data.leaks import tells_seconds
 from jaxkt.data.options import ReadOptions, option
+from jaxkt.data.ordering import EARLIEST_DATE
 from jaxkt.data.report import ReadReport
 from jaxkt.data.rows import Rows
 from jaxkt.data.sorting import is_sorted
@@ -19,6 +20,7 @@ from jaxkt.data.sources.times import DAY, date_format, holds_clock_times, holds_
 from jaxkt.errors import InputError
 
 _OTHER_DATES = {"due", "deadline", "birth", "birthdate", "birthday", "born", "dob", "expires", "next"}
+_ITEM_WORDS, _MAKING_WORDS = {"item", "question", "problem"}, {"created", "added", "published", "updated"}
 _CLOCK_NAMES = re.compile(
     r"(start|end|submit|submitted|submission|answer|local|clock)?time(ofday)?|clock|hour"
 )
@@ -50,6 +52,8 @@ class Timing:
         if self._time is not None:
             self._use_time(rows, self._seconds(rows.report, cells))
             checks.check_time(rows, self._time)
+            if self._clock is not None:
+                checks.check_clock_of_dates(rows, self._clock)
         if "order" in roles:
             rows.order = seconds(
                 cells, roles["order"], ReadOptions(time_unit="s"), rows.report, self.month_first
@@ -66,11 +70,11 @@ class Timing:
 
     @cached_property
     def _unused_dates(self) -> list[str]:
-        return [
-            name
-            for name in self.unused
-            if not name_words(name) & _OTHER_DATES and holds_dates(self.table, name)
-        ]
+        def may_date_answers(words: set[str]) -> bool:
+            return not (words & _OTHER_DATES or (words & _ITEM_WORDS and words & _MAKING_WORDS))
+
+        named = (name for name in self.unused if may_date_answers(name_words(name)))
+        return [name for name in named if holds_dates(self.table, name)]
 
     @cached_property
     def _time(self) -> str | None:
@@ -134,9 +138,12 @@ class Timing:
             said.append(f"{column!r} is taken for the time. If it is not, add it to {option('ignore')}.")
         elif falls > (1 - MOSTLY if is_timed else 0) * (rises + falls):
             by = repr(self._time or self.roles.get("order")) if guessed else "the file"
-            raise self.table.error(
-                row,
-                column,
+            problem = (
                 f"these dates run against the order of {by}. Name the column that says when answers were "
-                f"given with {option('time')}, or leave this one out with {option('ignore')}.",
+                f"given with {option('time')}, or leave this one out with {option('ignore')}."
             )
+            # Beside real dates, others in no order are of something else, such as marking.
+            has_dates = is_timed and rows.time is not None and np.nanmax(rows.time) >= EARLIEST_DATE
+            if not has_dates or falls >= MOSTLY * (rises + falls):
+                raise self.table.error(row, column, problem)
+            rows.report.doubts.append(f"Column {column!r}: {problem}")

@@ -50,9 +50,10 @@ def holds_dates(table: Table, column: str) -> bool:
 
 
 def may_hold_serial_dates(table: Table, column: str) -> bool:
-    """Whether the first cells are numbers such as a spreadsheet stores dates as."""
-    first, last = _SERIALS_THIS_CENTURY
-    return all(first <= number(cell) <= last for cell in table.sample(column) or [""])
+    """Whether the first cells are numbers that may be dates: a spreadsheet's, or such as 20240314."""
+    numbers = np.array([number(cell) for cell in table.sample(column) or [""]])
+    spans = _SERIALS_THIS_CENTURY, (2000_01_01, 2100_12_31)
+    return any(first <= numbers.min() and numbers.max() <= last for first, last in spans)
 
 
 def holds_clock_times(table: Table, column: str) -> bool:
