@@ -20,6 +20,7 @@ from jaxkt.errors import InputError
 
 VERSION = 2
 ABANDONED_AFTER = 3600  # seconds, from which an unfinished save is taken for one that was killed
+WRITES_END_WITHIN = 0.3  # seconds
 Revisions = dict[Path, str]
 """The checksum of each document that a live state was restored from, or last saved to."""
 
@@ -184,6 +185,8 @@ class FolderFormat(NamedTuple):
             replaced = self._current(folder)
             write_document(folder / self.manifest, self.name, {"arrays": index, **content}, revisions)
         except InputError:
+            # When one of Orbax's writes fails, the others go on for a moment, and would make the folder anew.
+            time.sleep(WRITES_END_WITHIN)
             for unfinished in folder.glob(f"*{own.name}*"):
                 shutil.rmtree(unfinished, ignore_errors=True)
             raise
