@@ -108,7 +108,7 @@ class Cohort:
             return self._update_from_table(student, columns)
         given = {**student, **columns} if alone else {"student": student, "item": item, **columns}
         given |= {} if correct is None else {"correct": correct}
-        given = by_role(given, self.fitted.stepper.columns, is_table=alone)
+        given = by_role(given, self.fitted.stepper.columns)
         return self._update(given if alone else {"correct": BLANK} | given)
 
     def predict(self, student: Any = None, item: Any = None, **columns: Any) -> np.ndarray:

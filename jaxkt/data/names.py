@@ -81,19 +81,8 @@ _SUMMARY_WORDS = {
 }
 _SUMMARY_QUALIFIERS = {
     *("max", "min", "mark", "marks", "score", "scores", "pts", "class", "overall", "grand", "answer"),
-    *(
-        "answers",
-        "correct",
-        "percent",
-        "out",
-        "of",
-        "full",
-        "available",
-        "item",
-        "question",
-        "per",
-        "perfect",
-    ),
+    *("answers", "correct", "percent", "out", "of", "full", "available", "item", "question", "per"),
+    "perfect",
 }
 
 

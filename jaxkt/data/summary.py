@@ -12,10 +12,7 @@ from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.sorting import run_starts
 
 _MOST_NAMES = 12
-_CALENDAR_TIMES = (
-    EARLIEST_DATE,
-    5e9,
-)  # seconds that are surely dates, rather than counted from some other start
+_CALENDAR_TIMES = (EARLIEST_DATE, 5e9)  # seconds that are surely dates
 
 
 def summarize(data: Answers) -> dict[str, Any]:

@@ -77,9 +77,9 @@ def fit_by_em(
         state = State(
             *(piece.reshape(part.shape) for piece, part in zip(np.split(mixed, edges), state, strict=True))
         )
-    errors = em.covariances(state, variances)
+    errors, miskeyed = em.diagnostics(state, variances)
     outcome = Outcome(em.raw(state), "EM", passes, bool(converged), -log_likelihood, log_likelihood, errors)
-    return outcome._replace(on_host=True, miskeyed=em.miskeyed(state)), em.final_space(state)
+    return outcome._replace(on_host=True, miskeyed=miskeyed), em.final_space(state)
 
 
 @dataclass
@@ -211,30 +211,22 @@ class _EM:
         )
         return np.concatenate([items, skills]), log_sd, weights, variances
 
-    def miskeyed(self, state: State) -> dict[int, float]:
-        if not self.coding.model.has_one_ability:
-            return {}
-        params = self.space.params(self.raw(state))
-        points, log_prior = population_of(self.coding.model, params, coarse=True)
-        return miskeyed_items(self.matrix, self.curves(params, points)[0], points, log_prior)
-
-    def covariances(self, state: State, variances: np.ndarray) -> list[tuple[Block, np.ndarray]]:
-        params = self.space.params(self.raw(state))
-        points, log_prior = population_of(self.coding.model, params, coarse=True)
+    def diagnostics(
+        self, state: State, variances: np.ndarray
+    ) -> tuple[list[tuple[Block, np.ndarray]], dict[int, float]]:
+        """The covariances of the estimates, and the miskeyed items."""
+        model, params = self.coding.model, self.space.params(self.raw(state))
+        points, log_prior = population_of(model, params, coarse=True)
+        logits, slopes = self.curves(params, points)
         blocks = (
             (self.items, state.items, self.precision(state)),
             (self.shared, state.shared, self.shared.stack(self.space.precision)),
         )
         items, shared = covariances(
-            self.matrix,
-            *self.curves(params, points),
-            log_prior,
-            self.space,
-            blocks,
-            variances,
-            self.to_skills,
+            self.matrix, logits, slopes, log_prior, self.space, blocks, variances, self.to_skills
         )
-        return [(self.items, items), (self.shared, shared)]
+        miskeyed = miskeyed_items(self.matrix, logits, points, log_prior) if model.has_one_ability else {}
+        return [(self.items, items), (self.shared, shared)], miskeyed
 
 
 def _flat(state: State) -> np.ndarray:

@@ -134,3 +134,8 @@ def population_of(model: Filter, params: Params, coarse: bool) -> tuple[np.ndarr
     """It depends on shared parameters alone."""
     points, log_prior = model.population(jax.tree.unflatten(params.layout.tree, params.values), coarse)
     return np.asarray(points), np.asarray(log_prior, np.float32)
+
+
+def dense(part: Any) -> Any:
+    """Part of a sheet, which may be stored sparsely or be None."""
+    return part.toarray() if hasattr(part, "toarray") else part

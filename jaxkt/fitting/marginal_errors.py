@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxkt.filtering.params import Space
 from jaxkt.fitting.blocks import with_prior
-from jaxkt.fitting.marginal import Matrix
+from jaxkt.fitting.marginal import Matrix, dense
 
 MOST_PARAMETERS = 3000
 STUDENTS_A_PARAMETER = 3  # with fewer, the cross-products are too noisy to invert
@@ -70,7 +70,7 @@ def _cross_products(
     expected = slopes * (0.5 + 0.5 * np.tanh(0.5 * logits))
     information = 0.0
     for sheet, weights, _ in matrix.posteriors(logits, log_prior):
-        right, asked = (part.toarray() if hasattr(part, "toarray") else part for part in sheet[:2])
+        right, asked = map(dense, sheet[:2])
         gained, spent = (
             (weights.T @ part.reshape(-1, points).T).reshape(-1, width, count) for part in (slopes, expected)
         )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, ndtri
 
-from jaxkt.fitting.marginal import Matrix, Sheet
+from jaxkt.fitting.marginal import Matrix, Sheet, dense
 
 FALSE_ALARMS = 0.05  # the chance of any, were all the suspects to have a slope of zero
 FEWEST_ANSWERS, MOST_SUSPECTS, MOST_STUDENTS, NEWTON_STEPS = 20, 100, 5000, 12
@@ -21,7 +21,7 @@ def miskeyed_items(
     chance = expit(logits[suspects]).clip(1e-6, 1 - 1e-6)
     beliefs, outcomes = [np.zeros((0, len(points)))] * len(suspects), [np.zeros(0)] * len(suspects)
     for sheet, weights, _ in matrix.posteriors(logits, log_prior):
-        right, asked = (_dense(part[:, suspects]) for part in (sheet.right, _asked(sheet)))
+        right, asked = (dense(part[:, suspects]) for part in (sheet.right, _asked(sheet)))
         for place in range(len(suspects)):
             took = np.flatnonzero(asked[:, place] == 1)[: MOST_STUDENTS - len(outcomes[place])]
             correct = right[took, place]
@@ -72,7 +72,3 @@ def _free_slope(beliefs: np.ndarray, correct: np.ndarray, abilities: np.ndarray)
 
 def _asked(sheet: Sheet) -> Any:
     return np.ones_like(sheet.right) if sheet.asked is None else sheet.asked
-
-
-def _dense(part: Any) -> np.ndarray:
-    return part.toarray() if hasattr(part, "toarray") else part

@@ -65,9 +65,11 @@ class OrderChecks:
     def check_clock_of_dates(self, rows: Rows, column: str) -> None:
         """Beside a date, `0:45` may still be how long an answer took, and `1:05` be in the afternoon."""
         assert rows.time is not None
+        if self.options.time is not None:
+            return
         clock, dates = rows.time % DAY, rows.time - rows.time % DAY
         rises, falls, row = changes(rows, rows.time, [dates])
-        if self.options.time is not None or not (rises and falls):
+        if not (rises and falls):
             return
         if np.nanmax(clock) < DAWN:
             problem = f"these times look like durations. Name the column as {option('duration')}"
@@ -80,9 +82,8 @@ class OrderChecks:
             return
         raise self.table.error(row, column, f"{problem}, or name it as {option('time')} to sort by it.")
 
-    def check_order(self, rows: Rows, cells: Cells) -> None:
-        guessed = rows.order is not None and self.options.order is None
-        if guessed and rows.order is not None:
+    def check_order(self, rows: Rows) -> None:
+        if rows.order is not None and self.options.order is None:
             self._refuse_fractions(rows.order)
             if rows.step is None and not rows.to_the_second:
                 self._refuse_restarts(rows, rows.order)
@@ -140,8 +141,10 @@ class OrderChecks:
 
     def _refuse_restarts(self, rows: Rows, order: np.ndarray) -> None:
         """A count that starts again in each assignment or skill does not order a whole history."""
+        if rows.item is None:
+            return
         _, falls, row = changes(rows, order, sort_keys(rows.time))
-        if not falls or rows.item is None:
+        if not falls:
             return
         known = np.flatnonzero(~np.isnan(order) & (rows.student.codes >= 0))
         first = first_equal([key[known] for key in sort_keys(rows.student, rows.time, order)])

@@ -64,7 +64,7 @@ class Timing:
         if self.options.time is None and self.options.order is None:
             for column in self._unused_dates:
                 self._weigh_dates(rows, cells, column)
-        checks.check_order(rows, cells)
+        checks.check_order(rows)
         if rows.order is not None and name_key(roles["order"]) == "row" and is_sorted([rows.order]):
             rows.order = None  # it only counts the file's rows, copies included
 

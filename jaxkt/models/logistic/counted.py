@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxkt.data.bank import ItemBank
-from jaxkt.data.leaks import times_of
+from jaxkt.data.leaks import HOUR, times_of
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.sorting import latest, run_starts, stable_order
 from jaxkt.filtering.interface import DAY
@@ -21,7 +21,6 @@ from jaxkt.filtering.sequences import SequenceModel
 from jaxkt.settings import require_positive
 
 ANSWERS_A_BATCH = 1 << 15
-HOUR = 3600
 
 
 @dataclass(frozen=True)
