@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxkt.api.cohort_inputs import Batch, ColumnReader, of_responses
+from jaxkt.api.cohort_inputs import Batch, ColumnReader, of_responses, order_ids
 from jaxkt.api.cohort_states import NOBODY, States
 from jaxkt.api.live import Student
 from jaxkt.api.live_inputs import as_list, by_role, knows_all, require_inputs
@@ -184,7 +184,9 @@ class Cohort:
         require_inputs(self.fitted.stepper, given.get("time"), given)
         with self._lock:
             batch = self._batch(given)
-            return self._run(batch if log is None else batch._replace(is_log=True, numbers=log.order), True)
+            return self._run(
+                batch if log is None else batch._replace(is_log=True, numbers=order_ids(log)), True
+            )
 
     def _batch(self, given: dict[str, Any]) -> Batch:
         if not self.fitted.coding.bank.has_items and given.get("skills") is not None:

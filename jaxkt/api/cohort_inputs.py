@@ -28,7 +28,7 @@ class Batch(NamedTuple):
         labels: of each answer's step, or None; the steps of `events` are equal where these are.
         order: numbers that order a student's answers where times do not, or None.
         is_log: it came from a table, which may be given again by mistake even if it has no times.
-        numbers: that table's `order`, by which such a mistake may be known.
+        numbers: that table's `order_ids`, by which such a mistake may be known.
     """
 
     coding: Coding
@@ -46,7 +46,13 @@ def of_responses(coding: Coding, data: Responses) -> Batch:
     events, coding = coding.encode(data)
     items = coding.bank.items.codes(data.bank.items)[data.item]
     students = data.students.ids[data.student]
-    return Batch(coding, students, items, events, times_of(data), None, is_log=True, numbers=data.order)
+    return Batch(coding, students, items, events, times_of(data), None, is_log=True, numbers=order_ids(data))
+
+
+def order_ids(data: Responses) -> np.ndarray | None:
+    """None for a table with steps, as a step may go on from the batch before, under the same number."""
+    roles = data.report.roles.values() if data.report else ()
+    return None if any("step" in own.split(", ") for own in roles) else data.order
 
 
 class Codes:

@@ -148,3 +148,11 @@ def test_the_missing_value_of_pandas_is_blank(model):
     assert model.start().update("q1", pd.NA, time=START).answers == 0
     with pytest.raises(jaxkt.InputError, match="student is blank"):
         model.cohort().update(pd.Series(["a", None], dtype="string"), "q1", 1, time=START)
+
+
+def test_a_step_that_goes_on_in_the_next_table_is_no_replay():
+    cohort = fit("elo", LOG.drop("time")).cohort()
+    for item in ("q1", "q5"):
+        answer = {"student": ["a"], "item": [item], "skill": ["B"], "correct": [1], "step": [3]}
+        cohort.update(jaxkt.read(pl.DataFrame(answer)))
+    assert cohort["a"].answers == 2
