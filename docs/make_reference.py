@@ -15,10 +15,10 @@ PAGE = Path(__file__).with_name("reference.md")
 RESULTS = [
     "jaxkt.api.fitted_filter:FittedFilter",
     "jaxkt.api.model:FitSummary",
-    "jaxkt.api.posteriors:Posterior",
-    "jaxkt.api.live:Student",
-    "jaxkt.api.cohort:Cohort",
-    "jaxkt.api.sitting:Sitting",
+    "jaxkt.api.posterior:Posterior",
+    "jaxkt.live.student:Student",
+    "jaxkt.live.cohort:Cohort",
+    "jaxkt.adaptive.sitting:Sitting",
     "jaxkt.adaptive.rules:AdaptiveTest",
     "jaxkt.evaluation.protocols:Protocol",
 ]

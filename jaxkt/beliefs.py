@@ -1,9 +1,9 @@
 """Ready beliefs and constraints, for filters of your own."""
 
-from jaxkt.filtering.constraints import Interval, Positive, Real
-from jaxkt.filtering.discrete import Binary, Discrete
-from jaxkt.filtering.gaussian import Evidence, Gaussian, JointGaussian
-from jaxkt.filtering.grid import GridFilter
+from jaxkt.core.beliefs.discrete import Binary, Discrete
+from jaxkt.core.beliefs.gaussian import Evidence, Gaussian, JointGaussian
+from jaxkt.core.beliefs.grid import GridFilter
+from jaxkt.core.params.constraints import Interval, Positive, Real
 
 __all__ = [
     "Binary",

@@ -9,13 +9,13 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from jaxkt.api.posteriors import posterior
+from jaxkt.api.fit import fit
+from jaxkt.api.posterior import posterior
 from jaxkt.api.registry import BUILT_IN, build, find
-from jaxkt.api.training import fit
+from jaxkt.batching.devices import Devices
+from jaxkt.core.interface import Filter
 from jaxkt.data.responses import Responses
 from jaxkt.errors import FitWarning, InputError
-from jaxkt.filtering.devices import Devices
-from jaxkt.filtering.interface import Filter
 from jaxkt.simulation import BKTStudents
 
 ANSWERS_ON_A_CPU, SKILLS, ANSWERS_A_STUDENT = 200_000, 5, 100

@@ -14,20 +14,20 @@ import jax
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
+from jaxkt.api.fit import fit
 from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.model import FittedModel
 from jaxkt.api.registry import build
-from jaxkt.api.storage import load
-from jaxkt.api.training import fit
+from jaxkt.api.storage.models import load
+from jaxkt.batching.jit import compiled
+from jaxkt.batching.lanes import pack
+from jaxkt.core.driver import blank_lanes, emit_probability, scan_lanes
+from jaxkt.core.losses import batch_loss
 from jaxkt.data.building import from_arrays
-from jaxkt.data.reading import read
+from jaxkt.data.readers.read import read
 from jaxkt.data.report import DataWarning
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import FitError, FitWarning
-from jaxkt.filtering.compiling import compiled
-from jaxkt.filtering.driver import blank_lanes, emit_probability, scan_lanes
-from jaxkt.filtering.packing import pack
-from jaxkt.fitting.objective import batch_loss
 
 TOLERANCE = 2e-5
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxkt.api import registry, storage
+from jaxkt.api import registry
 from jaxkt.api.model import FittedModel, Saved
+from jaxkt.api.storage import models as storage
 from jaxkt.data.bank import NO_SKILL
 from jaxkt.data.responses import Responses
 from jaxkt.data.vocabulary import Vocabulary
@@ -85,7 +86,7 @@ def _sentence(subject: str, chance: float, unsure: bool = False) -> str:
 
 def fitted_belief(choice: Any, train: Responses | None, valid: Responses | None, seed: int) -> FittedModel:
     """`choice` if it is fitted already, or else that model fitted on `train`."""
-    from jaxkt.api.training import fit
+    from jaxkt.api.fit import fit
 
     if not isinstance(choice, FittedModel):
         if train is None:

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxkt import storing
-from jaxkt.api import registry, storage
+from jaxkt import documents
+from jaxkt.api import registry
 from jaxkt.api.model import FittedModel, Saved
+from jaxkt.api.storage import models as storage
 from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
 from jaxkt.settings import require_choice, require_count
@@ -76,7 +77,7 @@ class LanguageBottleneck(LanguageModelSettings):
 
     def _take_settings_of(self, trained: Path) -> None:
         """An adapter works only with the prompts, and the other half, that it was trained with."""
-        document = storing.read_document(trained / storage.MODEL.manifest, storage.MODEL.name)
+        document = documents.read_document(trained / storage.MODEL.manifest, storage.MODEL.name)
         if document.get("model") != "lbm":
             raise InputError(
                 f"{trained} is a saved model, but not an lbm. Give a bottleneck or a language model."

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from jaxkt.data.bank import NO_SKILL
-from jaxkt.data.options import option
+from jaxkt.data.readers.options import option
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
 from llm_bottleneck.markup import plain_text

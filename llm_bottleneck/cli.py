@@ -176,7 +176,8 @@ def judge(
 
 
 def _bottleneck(model: str | None, settings: list[str] | None, seed: int) -> Any:
-    from jaxkt.api import registry, storage
+    from jaxkt.api import registry
+    from jaxkt.api.storage import models as storage
     from llm_bottleneck.settings import is_saved_model
 
     chosen = parse_settings(settings)

@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from jaxkt.api.model import FittedModel, Saved
-from jaxkt.data.joining import join
+from jaxkt.data.history import join
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
 from llm_bottleneck.backends.interface import Backend

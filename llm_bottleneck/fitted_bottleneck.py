@@ -42,7 +42,7 @@ class FittedBottleneck(FittedLanguageModel):
         """
         import polars as pl
 
-        from jaxkt.data.writing import id_series
+        from jaxkt.data.tables.write import id_series
 
         if seen is not None and seen < 1:
             raise InputError(f"seen must be at least 1, not {seen}.")

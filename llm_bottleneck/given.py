@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxkt.data import names, side_tables
-from jaxkt.data.options import ReadOptions
-from jaxkt.data.side_tables import key_column, open_side_table
-from jaxkt.data.sources.cells import Cells
+from jaxkt.data.readers import names
+from jaxkt.data.readers.options import ReadOptions
+from jaxkt.data.readers.side_tables import tables as side_tables
+from jaxkt.data.readers.side_tables.tables import key_column, open_side_table
+from jaxkt.data.readers.sources.cells import Cells
 from jaxkt.data.vocabulary import Categories, id_text
 from jaxkt.errors import InputError
 from llm_bottleneck.cases import History

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxkt.api.model import Model, Saved
-from jaxkt.api.storage import MODEL as SAVED_MODEL
+from jaxkt.api.storage.models import MODEL as SAVED_MODEL
 from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
 from jaxkt.evaluation.protocols import SEEN, Protocol

@@ -12,7 +12,7 @@ settings.load_profile("quick")
 
 def pytest_configure(config):
     """Compiling takes most of the time, so this run's workers and subprocesses share what they compile."""
-    if not hasattr(config, "workerinput"):
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
@@ -25,18 +25,18 @@ def compiling_mode():
     """Most tests spend far longer compiling than running, so they compile without optimising."""
     import jax
 
-    from jaxkt.filtering import compiling
+    from jaxkt.batching import jit
 
-    mode, as_for_users = SimpleNamespace(optimised=False), compiling.jitted
+    mode, as_for_users = SimpleNamespace(optimised=False), jit.jitted
 
     def jitted(function, **options):
-        hasty = compiling.QUICK_COMPILE | {"xla_backend_optimization_level": 0}
+        hasty = jit.QUICK_COMPILE | {"xla_backend_optimization_level": 0}
         programs = jax.jit(function, compiler_options=hasty, **options), as_for_users(function, **options)
         return lambda *inputs: programs[mode.optimised](*inputs)
 
     with pytest.MonkeyPatch.context() as patch:
         if jax.default_backend() == "cpu":
-            patch.setattr(compiling, "jitted", jitted)
+            patch.setattr(jit, "jitted", jitted)
         yield mode
 
 

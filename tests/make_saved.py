@@ -15,7 +15,7 @@ import numpy as np
 import jaxkt
 from jaxkt import testing
 from jaxkt.api.fitted_filter import FittedFilter
-from jaxkt.storing import VERSION
+from jaxkt.documents import VERSION
 
 FOLDER = Path(__file__).parent / "saved"
 HALF = 20  # the answers that live students have given

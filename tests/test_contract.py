@@ -9,8 +9,8 @@ import pytest
 import jaxkt
 from jaxkt import testing
 from jaxkt.api.registry import BUILT_IN, find
+from jaxkt.documents import VERSION
 from jaxkt.models.neural.base import Neural
-from jaxkt.storing import VERSION
 from tests import make_saved
 from tests.llm_bottleneck.helpers import needs_extra
 

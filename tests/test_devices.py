@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jaxkt.filtering.devices import Devices
-from jaxkt.filtering.packing import pack
-from jaxkt.filtering.parametric import Minibatches
-from jaxkt.fitting.feeding import Feed
+from jaxkt.batching.devices import Devices
+from jaxkt.batching.lanes import pack
+from jaxkt.core.parametric import Minibatches
+from jaxkt.fitting.minibatch.feed import Feed
 from tests.devices_run import results
 from tests.helpers import fit, learners
 

@@ -11,7 +11,7 @@ import numpy as np
 from harness import gervet, peer, print_header, print_row
 
 import jaxkt
-from jaxkt.fitting import minibatch
+from jaxkt.fitting.minibatch import train as minibatch
 
 ATTENTIVE = {"width": 256, "heads": 8, "window": 200}
 SIZES = {

@@ -44,7 +44,7 @@ def write_log(path: Path, rows: int, ids: str, times: str) -> None:
 
 
 def with_jaxkt() -> Callable[[Path], int]:
-    from jaxkt.data.reading import read
+    from jaxkt.data.readers.read import read
 
     return lambda path: len(read(path))
 

@@ -11,10 +11,10 @@ import polars as pl
 
 from jaxkt.atomic import atomic_path
 from jaxkt.data.responses import Responses
-from jaxkt.data.writing import write_table
+from jaxkt.data.tables.write import write_table
 from jaxkt.evaluation.metrics import Bootstrap, with_interval
 from jaxkt.evaluation.protocols import Protocol
-from jaxkt.evaluation.scoring import score
+from jaxkt.evaluation.scores import score
 from jaxkt.reporting.tables import laid_out
 from jaxkt.simulation.ceilings import ceiling_predictions
 

@@ -14,7 +14,7 @@ from results import Exam, plot, show
 import jaxkt
 from jaxkt.api import registry
 from jaxkt.cli.model_options import parse_settings
-from jaxkt.data.options import ReadOptions
+from jaxkt.data.readers.options import ReadOptions
 from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
 from jaxkt.evaluation.protocols import Protocol

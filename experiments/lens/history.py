@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from scipy.stats import gaussian_kde
 
 import jaxkt
-from jaxkt.filtering.driver import probability
+from jaxkt.core.driver import probability
 
 SHOWN = (1, 5, 10, 20, 40, 60, 100)
 LENSES = (paper.LENS, paper.PAPER_LENS)

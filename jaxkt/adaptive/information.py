@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 from scipy.special import ndtr, softmax
 
-from jaxkt.filtering.driver import Moment, probability
-from jaxkt.filtering.interface import Filter
-from jaxkt.filtering.probing import quantiles
+from jaxkt.batching.probes import quantiles
+from jaxkt.core.driver import Moment, probability
+from jaxkt.core.interface import Filter
 
 
 class Quadrature(NamedTuple):

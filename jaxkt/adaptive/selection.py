@@ -10,15 +10,15 @@ from jax import Array
 
 from jaxkt.adaptive.information import emit_fisher, emit_information, emit_variance
 from jaxkt.adaptive.rules import AdaptiveTest
+from jaxkt.batching.jit import compiled
+from jaxkt.batching.probes import answered, ask, emit_latent, over_lanes, quantiles
+from jaxkt.core.combinators.ensemble import mean_over_draws
+from jaxkt.core.driver import Carry, Moment, emit_probability, probability
+from jaxkt.core.interface import Filter
+from jaxkt.core.lookup import Events, SkillTable
+from jaxkt.core.params.declaration import Params
 from jaxkt.data.responses import BLANK
 from jaxkt.errors import InputError
-from jaxkt.filtering.compiling import compiled
-from jaxkt.filtering.driver import Carry, Moment, emit_probability, probability
-from jaxkt.filtering.ensemble import mean_over_draws
-from jaxkt.filtering.interface import Filter
-from jaxkt.filtering.lookup import Events, SkillTable
-from jaxkt.filtering.params import Params
-from jaxkt.filtering.probing import answered, ask, emit_latent, over_lanes, quantiles
 
 REASONS = (None, "mastered", "not mastered", "precise enough", "length reached", "bank exhausted")
 USUAL_SUCCESS = 0.7

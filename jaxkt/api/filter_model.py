@@ -5,31 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from jaxkt.api import parameters
-from jaxkt.api.bank_storage import bank_from_json
-from jaxkt.api.fingerprints import data_print, model_print
+from jaxkt.analysis.parameters import tables as parameters
+from jaxkt.analysis.parameters.user_tables import imported, read_parameters
 from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.fitted_parametric import FittedParametric
 from jaxkt.api.model import FitSummary, Model, Saved
-from jaxkt.api.parameter_input import imported, read_parameters
-from jaxkt.api.progress import report_line, report_progress
-from jaxkt.api.training_students import TrainingStudents
+from jaxkt.api.storage.fingerprints import data_print, model_print
+from jaxkt.api.storage.training_students import TrainingStudents
+from jaxkt.batching.coding import Coding
+from jaxkt.batching.devices import Devices
+from jaxkt.batching.numbered_combinations import may_be_numbered
+from jaxkt.core.interface import Filter
+from jaxkt.core.parametric import Parametric
+from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM
 from jaxkt.data.answers import Answers
+from jaxkt.data.bank_json import bank_from_json
 from jaxkt.data.features import ItemFeatures
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.vocabulary import Vocabulary
+from jaxkt.documents import digest
 from jaxkt.errors import InputError
-from jaxkt.filtering.coding import Coding
-from jaxkt.filtering.devices import Devices
-from jaxkt.filtering.interface import Filter
-from jaxkt.filtering.numbered_combinations import may_be_numbered
-from jaxkt.filtering.parametric import Parametric
-from jaxkt.filtering.params import ITEM, PREVIOUS_ITEM
-from jaxkt.fitting.choosing import FitOptions, fit_filter
+from jaxkt.fitting.checkpoints import Checkpoints, Journal
 from jaxkt.fitting.context import Context
-from jaxkt.fitting.journal import Checkpoints, Journal
+from jaxkt.fitting.dispatch import FitOptions, fit_filter
 from jaxkt.fitting.priors import Priors
-from jaxkt.storing import digest
+from jaxkt.progress import report_line, report_progress
 
 FEW_STUDENTS, FEW_ANSWERS = 10, 200
 
@@ -182,8 +182,8 @@ class FilterModel(Model):
         )
         if "posterior" not in details:
             return fitted
-        from jaxkt.api.posteriors import Posterior
-        from jaxkt.fitting.posterior.drawing import Drawn
+        from jaxkt.api.posterior import Posterior
+        from jaxkt.posteriors.draws import Drawn
 
         assert isinstance(fitted, FittedFilter)
         return Posterior.around(fitted, Drawn(group("draws/"), group("statistics/"), details["posterior"]))

@@ -9,28 +9,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxkt.adaptive.information import emit_uncertainty
-from jaxkt.api import mastery
-from jaxkt.api.abilities import ability_table
+from jaxkt.analysis import mastery
+from jaxkt.analysis.abilities import ability_table
 from jaxkt.api.fitted_parametric import FittedParametric
-from jaxkt.api.live import Student
 from jaxkt.api.model import answer_table
-from jaxkt.api.streaming import by_parts
-from jaxkt.api.student_storage import restore_student
+from jaxkt.api.streams import by_parts
+from jaxkt.batching.coding import Coding
+from jaxkt.batching.probes import emit_trace
+from jaxkt.batching.runs import run
+from jaxkt.core.driver import Moment, emit_probability
+from jaxkt.core.interface import Filter
 from jaxkt.data.leaks import require_shared_students
 from jaxkt.data.responses import BLANK, Responses
+from jaxkt.documents import digest
 from jaxkt.errors import InputError
-from jaxkt.filtering.coding import Coding
-from jaxkt.filtering.driver import Moment, emit_probability
-from jaxkt.filtering.interface import Filter
-from jaxkt.filtering.probing import emit_trace
-from jaxkt.filtering.running import run
-from jaxkt.filtering.stepping import Stepper
-from jaxkt.storing import digest
+from jaxkt.live.single_step import Stepper
+from jaxkt.live.student import Student
+from jaxkt.live.student_storage import restore_student
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from jaxkt.api.cohort import Cohort
+    from jaxkt.live.cohort import Cohort
 
 
 class FittedFilter(FittedParametric):
@@ -91,7 +91,7 @@ class FittedFilter(FittedParametric):
             questions: a table of who is asked what and when, whose outcomes are replaced. Without it, each of
                 `students` gets `answers` random items.
         """
-        from jaxkt.api.simulating import answered_anew, random_questions
+        from jaxkt.analysis.simulated_answers import answered_anew, random_questions
 
         asked = (
             random_questions(self, students, answers, seed)
@@ -108,7 +108,7 @@ class FittedFilter(FittedParametric):
         Args:
             statistics: by name, functions from `Responses` to a number.
         """
-        from jaxkt.api.predictive_checks import check_table
+        from jaxkt.analysis.predictive_checks import check_table
 
         return check_table(self, self.read(data)[0], statistics, replicates, seed)
 
@@ -149,7 +149,7 @@ class FittedFilter(FittedParametric):
         mastered_at: float | None = None,
     ) -> "pl.DataFrame":
         """After each answer, the `mastery` of its own skills alone. It is far smaller than every step's."""
-        from jaxkt.api.practised import trajectory_table
+        from jaxkt.analysis.trajectories import trajectory_table
 
         how = mastery.Mastery(skills, smoothed, 0.0, mastered_at)
         return trajectory_table(self, data, history, how)
@@ -158,7 +158,7 @@ class FittedFilter(FittedParametric):
         self, data: Any, *, skills: Sequence[Any] | None = None, **settings: Any
     ) -> "pl.DataFrame":
         """As for a live student, for everyone and each of the `skills`; by default, those that they met."""
-        from jaxkt.api.forecasting import Forecast, cohort_practice_table
+        from jaxkt.adaptive.forecasts import Forecast, cohort_practice_table
 
         data, _ = self.read(data)
         return self.named(cohort_practice_table(self, data, skills, Forecast.of(settings)), data)
@@ -172,7 +172,7 @@ class FittedFilter(FittedParametric):
             data: the answers of the test so far. With no answers at all, there is one row, for a new student.
             history: earlier answers, such as homework. They count for neither length nor content.
         """
-        from jaxkt.api.cohort_tests import next_items
+        from jaxkt.adaptive.cohort_tests import next_items
 
         answers, earlier = (None if part is None else self.read(part)[0] for part in (data, history))
         if answers is not None and earlier is not None:
@@ -189,7 +189,7 @@ class FittedFilter(FittedParametric):
                 `among`; or real answers to replay. Without it, students answer as the model expects.
             students: their ids, or how many; by default those of `truth`, or of `history`, or else 1,000.
         """
-        from jaxkt.api.cohort_tests import simulate_tests
+        from jaxkt.adaptive.cohort_tests import simulate_tests
 
         return simulate_tests(
             self, students, truth, None if history is None else self.read(history)[0], seed, rules
@@ -202,13 +202,13 @@ class FittedFilter(FittedParametric):
 
     def item_information(self, abilities: Any = None, items: Any = None) -> "pl.DataFrame":
         """Each item's P(correct) and Fisher information at each ability, by default from -4 to 4."""
-        from jaxkt.api.psychometrics import information_table
+        from jaxkt.analysis.psychometrics import information_table
 
         return information_table(self.point, abilities, items, by_item=True)
 
     def test_information(self, abilities: Any = None, items: Any = None) -> "pl.DataFrame":
         """The expected score, information and standard error of a test of `items`, by default all."""
-        from jaxkt.api.psychometrics import information_table
+        from jaxkt.analysis.psychometrics import information_table
 
         return information_table(self.point, abilities, items, by_item=False)
 
@@ -217,13 +217,13 @@ class FittedFilter(FittedParametric):
 
         A static model predicts each answer from all of the student's others; the rest, from the earlier ones.
         """
-        from jaxkt.api.psychometrics import item_fit_table
+        from jaxkt.analysis.psychometrics import item_fit_table
 
         return item_fit_table(self.point, self.read(data)[0])
 
     def reliability(self, data: Any) -> Any:
         """The share of the variance in ability that the scores recover; by dimension if several."""
-        from jaxkt.api.psychometrics import reliability
+        from jaxkt.analysis.psychometrics import reliability
 
         return reliability(self.abilities(data))
 
@@ -233,7 +233,7 @@ class FittedFilter(FittedParametric):
 
     def cohort(self, history: Any = None) -> "Cohort":
         """Live students who take batches of answers: none yet, or those of a `history`."""
-        from jaxkt.api.cohort import Cohort
+        from jaxkt.live.cohort import Cohort
 
         return Cohort.begin(self, history)
 
@@ -241,7 +241,7 @@ class FittedFilter(FittedParametric):
         """A live student or cohort that was saved under this model."""
         if not Path(path).expanduser().is_dir():
             return restore_student(self, path)
-        from jaxkt.api.cohort import Cohort
+        from jaxkt.live.cohort import Cohort
 
         return Cohort.restore(self, path)
 

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxkt.api import parameters
-from jaxkt.api.bank_storage import bank_to_json
+from jaxkt.analysis.parameters import tables as parameters
 from jaxkt.api.model import FitSummary, FittedModel, Saved
-from jaxkt.api.streaming import by_parts
-from jaxkt.api.training_students import TrainingStudents
+from jaxkt.api.storage.training_students import TrainingStudents
+from jaxkt.api.streams import by_parts
+from jaxkt.batching.coding import Coding
+from jaxkt.batching.runs import probabilities
+from jaxkt.core.params.declaration import ITEM, SKILL, Params, parts_of
 from jaxkt.data.answers import Answers
-from jaxkt.data.joining import join
+from jaxkt.data.bank_json import bank_to_json
+from jaxkt.data.history import join
 from jaxkt.data.report import warn
 from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
-from jaxkt.filtering.coding import Coding
-from jaxkt.filtering.params import ITEM, SKILL, Params, parts_of
-from jaxkt.filtering.running import probabilities
 from jaxkt.fitting.priors import Priors
 
 if TYPE_CHECKING:

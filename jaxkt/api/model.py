@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxkt.api.skill_names import with_skill_names
-from jaxkt.api.streaming import added, by_parts, one_array, one_table
+from jaxkt.api.streams import added, by_parts, one_array, one_table
 from jaxkt.data.answers import Answers
 from jaxkt.data.leaks import require_shared_students
 from jaxkt.data.report import warn
 from jaxkt.data.responses import BLANK, Responses
-from jaxkt.data.stream import beside
+from jaxkt.data.stream.parts import beside
+from jaxkt.data.tables.skill_names import with_skill_names
 from jaxkt.errors import InputError
 from jaxkt.evaluation.protocols import Protocol
 
@@ -79,7 +79,7 @@ class Model(ABC):
         """`source` as `Responses` or a `Stream`, read with default options if it is a path or a table."""
         if isinstance(source, Answers):
             return source
-        from jaxkt.data.reading import read
+        from jaxkt.data.readers.read import read
 
         return read(source, columns=list(self.needed_columns), stream=stream)
 
@@ -130,7 +130,7 @@ class FittedModel(ABC):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model to `folder`, replacing any saved model there. It is never left half written."""
-        from jaxkt.api.storage import save
+        from jaxkt.api.storage.models import save
 
         save(self, folder)
 
@@ -222,7 +222,7 @@ def answer_table(data: Responses, columns: Mapping[str, np.ndarray]) -> "pl.Data
     """The answers in source order, with `columns`, which are given in the order of `data`."""
     import polars as pl
 
-    from jaxkt.data.writing import id_series
+    from jaxkt.data.tables.write import id_series
 
     bank = data.bank
     series = [

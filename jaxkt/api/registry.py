@@ -18,13 +18,13 @@ from jaxkt.errors import InputError
 ENTRY_POINT_GROUP = "jaxkt.models"
 BUILT_IN = {
     "elo": "jaxkt.models.elo:Elo",
-    "bkt": "jaxkt.models.bkt:BKT",
-    "irt": "jaxkt.models.irt:IRT",
-    "mirt": "jaxkt.models.mirt:MIRT",
+    "bkt": "jaxkt.models.bkt.settings:BKT",
+    "irt": "jaxkt.models.irt.unidimensional:IRT",
+    "mirt": "jaxkt.models.irt.multidimensional:MIRT",
     "dina": "jaxkt.models.dina:DINA",
     "kalman": "jaxkt.models.kalman:KalmanTracer",
-    "lens": "jaxkt.models.lens.tracer:LENS",
-    "static-lens": "jaxkt.models.lens.tracer:StaticLENS",
+    "lens": "jaxkt.models.lens.equations:LENS",
+    "static-lens": "jaxkt.models.lens.equations:StaticLENS",
     "dkt": "jaxkt.models.neural.dkt:DKT",
     "dkvmn": "jaxkt.models.neural.dkvmn:DKVMN",
     "deep-irt": "jaxkt.models.neural.dkvmn:DeepIRT",

@@ -32,7 +32,7 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Say what was read: counts, each column's role, and the rows merged or dropped."""
-    from jaxkt.data.summary import describe, summarize
+    from jaxkt.data.tables.summary import describe, summarize
 
     answers = reader.quietly(data)
     typer.echo(json.dumps(summarize(answers), indent=2) if as_json else describe(answers))
@@ -111,7 +111,7 @@ def datasets(
 
 
 def _check_outputs(data: Path, *outputs: Path) -> None:
-    from jaxkt.data.writing import table_suffix
+    from jaxkt.data.tables.write import table_suffix
 
     paths = [path.expanduser().resolve() for path in (data, *outputs)]
     for output, path in zip(outputs, paths[1:], strict=True):

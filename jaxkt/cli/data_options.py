@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxkt.data.options import ReadOptions
+from jaxkt.data.readers.options import ReadOptions
 from jaxkt.data.report import PER_SKILL, DataWarning
 
 _PREFIX = "data_"  # keeps these parameters apart from the command's own
@@ -39,8 +39,8 @@ class Reader:
         return data
 
     def quietly(self, path: str | Path, columns: Sequence[str] = ()) -> Any:
-        from jaxkt.data.reading import read
-        from jaxkt.data.writing import require_other_file
+        from jaxkt.data.readers.read import read
+        from jaxkt.data.tables.write import require_other_file
 
         wanted = dict.fromkeys([*(self.options.get("columns") or ()), *columns])
         with warnings.catch_warnings(action="ignore", category=DataWarning):

@@ -68,8 +68,10 @@ def fit(
     quiet: Quiet = False,
 ) -> None:
     """Fit a model and save it. If a long fit is interrupted, the same command resumes it."""
-    from jaxkt.api import registry, storage, training
-    from jaxkt.fitting.journal import CHECKPOINT, Checkpoints
+    from jaxkt.api import fit as training
+    from jaxkt.api import registry
+    from jaxkt.api.storage import models as storage
+    from jaxkt.fitting.checkpoints import CHECKPOINT, Checkpoints
 
     allow_local_modules(model)
     built = registry.build(model, parse_settings(settings))
@@ -103,7 +105,8 @@ def from_parameters(
     settings: Settings = None,
 ) -> None:
     """Save a model made from given values, such as an item bank."""
-    from jaxkt.api import registry, training
+    from jaxkt.api import fit as training
+    from jaxkt.api import registry
 
     allow_local_modules(model)
     training.from_parameters(registry.build(model, parse_settings(settings)), table).save(out)

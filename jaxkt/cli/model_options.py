@@ -65,7 +65,7 @@ def allow_local_modules(*names: str | None) -> None:
 
 
 def open_model(folder: Path, own_model: str | None) -> Any:
-    from jaxkt.api.storage import load
+    from jaxkt.api.storage.models import load
 
     allow_local_modules(own_model)
     return load(folder, own_model)
@@ -83,7 +83,7 @@ def open_for(fitted: Any, reader: Reader, *paths: Path | None) -> list[Any]:
 
 def require_table_path(out: Path, *inputs: Path | None) -> None:
     """Refuse a bad destination before the work, and never overwrite the user's answers."""
-    from jaxkt.data.writing import require_other_file, table_suffix
+    from jaxkt.data.tables.write import require_other_file, table_suffix
 
     table_suffix(out)
     require_other_file(out, filter(None, inputs))
@@ -92,7 +92,7 @@ def require_table_path(out: Path, *inputs: Path | None) -> None:
 def write(table: Any, out: Path) -> None:
     import polars as pl
 
-    from jaxkt.data.writing import write_table
+    from jaxkt.data.tables.write import write_table
 
     write_table(table, out)
     typer.echo(

@@ -29,7 +29,7 @@ def print_counts(counts: Mapping[str, Any], scoring: bool = True) -> None:
 
 
 def print_audit(fitted: Any, data: Any) -> None:
-    from jaxkt.api.streaming import added
+    from jaxkt.api.streams import added
 
     print_counts(reduce(added, data.each(fitted.audit)), scoring=False)
 

@@ -30,7 +30,7 @@ def abilities(
     folder: Folder, data: Data, out: Out, reader: Reader, history: History = None, own_model: OwnModel = None
 ) -> None:
     """Write each student's ability and its error, and print the reliability."""
-    from jaxkt.api.psychometrics import reliability
+    from jaxkt.analysis.psychometrics import reliability
 
     require_table_path(out, data, history)
     fitted = open_model(folder, own_model)

@@ -63,13 +63,14 @@ def report(
 
     pages.require_page_path(out)
     if data is None:
-        from jaxkt.api import registry, storage, training
+        from jaxkt.api import fit, registry
+        from jaxkt.api.storage import models as storage
 
         if (folder / storage.MODEL.manifest).is_file():
             raise InputError(f"{folder} is a saved model. Give the answers too: jaxkt report DIR DATA.")
         allow_local_modules(own_model)
         model = registry.build(own_model or "bkt")
-        fitted = training.fit(model, answers := reader.whole(folder, model.needed_columns))
+        fitted = fit.fit(model, answers := reader.whole(folder, model.needed_columns))
     else:
         fitted = open_model(folder, own_model)
         (answers,) = read_for(fitted, reader, data)
@@ -92,14 +93,14 @@ def fairness(
     own_model: OwnModel = None,
 ) -> None:
     """Write each group's scores, and its ABROCA and MADD beside those of chance."""
-    from jaxkt.api import auditing
+    from jaxkt.api.comparison import audits
 
     require_table_path(out, data, history)
     fitted = open_model(folder, own_model)
     test, earlier = read_for(fitted, reader, data, history)
     groups = given(reference=reference, unknown=unknown)
     _write_by_group(
-        auditing.fairness(fitted, test, by, permutations=permutations, seed=seed, history=earlier, **groups),
+        audits.fairness(fitted, test, by, permutations=permutations, seed=seed, history=earlier, **groups),
         out,
     )
 
@@ -117,12 +118,12 @@ def calibration(
     own_model: OwnModel = None,
 ) -> None:
     """Write a reliability curve: the share of right answers at each predicted chance."""
-    from jaxkt.api import auditing
+    from jaxkt.api.comparison import audits
 
     require_table_path(out, data, history)
     fitted = open_model(folder, own_model)
     test, earlier = read_for(fitted, reader, data, history)
-    table = auditing.calibration(fitted, test, by, bins=bins, unknown=unknown or (), history=earlier)
+    table = audits.calibration(fitted, test, by, bins=bins, unknown=unknown or (), history=earlier)
     (write if by is None else _write_by_group)(table, out)
 
 
@@ -131,10 +132,10 @@ def dif(
     data: Data, by: By, out: Out, reader: Reader, reference: Reference = None, unknown: Unknown = None
 ) -> None:
     """Write which items go differently for equally able students of two groups."""
-    from jaxkt.api import auditing
+    from jaxkt.api.comparison import audits
 
     require_table_path(out, data)
-    table = auditing.dif(reader.whole(data), by, reference=reference, unknown=unknown or ())
+    table = audits.dif(reader.whole(data), by, reference=reference, unknown=unknown or ())
     _write_by_group(table, out)
     typer.echo(f"Flagged {table['flagged'].sum():,} of {table['flagged'].count():,}; chance alone flags 5%.")
 

@@ -49,7 +49,7 @@ def evaluate(
     own_model: OwnModel = None,
 ) -> None:
     """Score a saved model, with 95% intervals."""
-    from jaxkt.api import comparing
+    from jaxkt.api.comparison import compare as comparing
 
     fitted = open_model(folder, own_model)
     test, earlier = open_for(fitted, reader, data, history)
@@ -100,7 +100,7 @@ def compare(
     quiet: Quiet = False,
 ) -> None:
     """Fit several models on the same students, and score them on the same answers."""
-    from jaxkt.api import comparing
+    from jaxkt.api.comparison import compare as comparing
     from jaxkt.simulation import CDM
 
     require_format(style)

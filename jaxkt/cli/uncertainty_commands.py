@@ -54,7 +54,8 @@ def posterior(
     own_model: OwnModel = None,
 ) -> None:
     """Draw a model's parameters given its training data. The result serves wherever a saved model does."""
-    from jaxkt.api import posteriors, storage
+    from jaxkt.api import posterior as posteriors
+    from jaxkt.api.storage import models as storage
 
     storage.MODEL.require_room(out)
     priors = {name: _numbers(pair) for name, pair in parse_settings(prior, "--prior").items()}

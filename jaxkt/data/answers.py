@@ -103,7 +103,7 @@ class Answers(ABC):
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write a CSV, TSV or Parquet file, by the suffix of `path`, that `read` takes back."""
-        from jaxkt.data.writing import require_other_file, write_table
+        from jaxkt.data.tables.write import require_other_file, write_table
 
         require_other_file(path, self.report.inputs if self.report else ())
         write_table(self.to_polars(), path)

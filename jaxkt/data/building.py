@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from jaxkt.data.assembly.answer_order import number_steps, put_in_order
+from jaxkt.data.assembly.codes import compact, encode
+from jaxkt.data.assembly.copies import drop_copies, drop_second_copy
+from jaxkt.data.assembly.item_bank import build_bank
+from jaxkt.data.assembly.multi_skill_rows import merge_repeats
+from jaxkt.data.assembly.rows import Rows, SkillSets, per_key, texts_by_id
 from jaxkt.data.bank import NO_SKILL
-from jaxkt.data.banking import build_bank
-from jaxkt.data.coding import compact, encode
-from jaxkt.data.copies import drop_copies, drop_second_copy
-from jaxkt.data.merging import merge_repeats
-from jaxkt.data.ordering import number_steps, put_in_order
 from jaxkt.data.report import BLANK_OUTCOMES, TIES
 from jaxkt.data.responses import BLANK, Column, Responses
-from jaxkt.data.rows import Rows, SkillSets, per_key, texts_by_id
-from jaxkt.data.sorting import is_sorted, run_starts
+from jaxkt.data.sort import is_sorted, run_starts
 from jaxkt.data.vocabulary import Categories, id_text, rounded_floats
 from jaxkt.errors import InputError
 

@@ -95,7 +95,7 @@ def fetch(name: str, cache: str | os.PathLike[str] | None = None) -> dict[str, P
 
 def load(name: str, cache: str | os.PathLike[str] | None = None, **options: Any) -> "dict[str, Responses]":
     """The published parts, under `train`, `valid` and `test` as far as they exist. `options` go to `read`."""
-    from jaxkt.data.reading import read
+    from jaxkt.data.readers.read import read
 
     options = {"format": info(name).format, **options}
     return {part: read(path, **options) for part, path in fetch(name, cache).items()}

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxkt.data.answers import Answers
-from jaxkt.data.options import option
-from jaxkt.data.ordering import EARLIEST_DATE
+from jaxkt.data.assembly.answer_order import EARLIEST_DATE
+from jaxkt.data.readers.options import option
 from jaxkt.data.responses import Responses
-from jaxkt.data.sorting import run_starts
+from jaxkt.data.sort import run_starts
 from jaxkt.errors import InputError
 
 MOST_STUDENTS = 0.9

@@ -9,12 +9,12 @@ from typing import TypeVar
 import numpy as np
 
 from jaxkt.data.answers import PERSON, Answers
-from jaxkt.data.coding import encode, look_up
-from jaxkt.data.options import option
-from jaxkt.data.ordering import count_within
+from jaxkt.data.assembly.answer_order import count_within
+from jaxkt.data.assembly.codes import encode, look_up
+from jaxkt.data.assembly.rows import comparable
+from jaxkt.data.readers.options import option
 from jaxkt.data.responses import Responses
-from jaxkt.data.rows import comparable
-from jaxkt.data.sorting import run_starts, stable_order
+from jaxkt.data.sort import run_starts, stable_order
 from jaxkt.data.vocabulary import Categories
 from jaxkt.errors import InputError
 

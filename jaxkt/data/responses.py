@@ -143,6 +143,6 @@ class Responses(Answers):
 
     def to_polars(self) -> "pl.DataFrame":
         """One row an answer, under the user's own ids. Several skills are joined by `~~`."""
-        from jaxkt.data.writing import to_frames
+        from jaxkt.data.tables.write import to_frames
 
         return to_frames(self)[0]

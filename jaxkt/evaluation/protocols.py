@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from jaxkt.data.answers import Answers
-from jaxkt.data.joining import join
+from jaxkt.data.history import join
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
 

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxkt.batching.devices import Devices, own_sum
+from jaxkt.batching.threads import map_batches
+from jaxkt.core.lookup import Events
 from jaxkt.data.answers import Answers
-from jaxkt.data.spilling import spilled
-from jaxkt.data.stream import Stream
-from jaxkt.filtering.devices import Devices, own_sum
-from jaxkt.filtering.lookup import Events
-from jaxkt.filtering.threads import map_batches
-from jaxkt.fitting.journal import Journal
-from jaxkt.fitting.outcome import Progress
+from jaxkt.data.stream.parts import Stream
+from jaxkt.data.stream.spill import spilled
+from jaxkt.fitting.checkpoints import Journal
+from jaxkt.fitting.result import Progress
 
 
 class Context(NamedTuple):

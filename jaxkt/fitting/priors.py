@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxkt.filtering.coding import Coding
-from jaxkt.filtering.params import Space
+from jaxkt.batching.coding import Coding
+from jaxkt.core.params.declaration import Space
 
 
 class Priors(NamedTuple):

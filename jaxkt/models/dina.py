@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxkt.core.beliefs.grid import GridFilter
+from jaxkt.core.interface import Query, Scalar
+from jaxkt.core.params.constraints import Interval, Positive, SumBelow
+from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
 from jaxkt.data.vocabulary import id_text
 from jaxkt.errors import InputError
-from jaxkt.filtering.constraints import Interval, Positive, SumBelow
-from jaxkt.filtering.grid import GridFilter
-from jaxkt.filtering.interface import Query, Scalar
-from jaxkt.filtering.params import Param
-from jaxkt.models.item_curves import item_param
+from jaxkt.models.irt.item_curves import item_param
 from jaxkt.settings import prerequisite_order, require_choice
 
 MOST_SKILLS, MOST_DYNAMIC_SKILLS, MOST_GDINA_SKILLS = 12, 10, 6

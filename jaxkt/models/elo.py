@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import jax
 
+from jaxkt.core.interface import Filter, Logit, Query, Scalar, SkillState
+from jaxkt.core.params.constraints import Positive
+from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
-from jaxkt.filtering.constraints import Positive
-from jaxkt.filtering.interface import Filter, Logit, Query, Scalar, SkillState
-from jaxkt.filtering.params import Param
-from jaxkt.models.difficulty import difficulty, difficulty_params, without_difficulty
+from jaxkt.models.shared.difficulty import difficulty, difficulty_params, without_difficulty
 from jaxkt.settings import require_positive
 
 

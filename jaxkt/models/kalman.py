@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxkt.core.beliefs.gaussian import Gaussian, JointGaussian
+from jaxkt.core.interface import Filter, Logit, Query, Scalar, SkillState
+from jaxkt.core.parametric import Minibatches
+from jaxkt.core.params.constraints import Positive
+from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
-from jaxkt.filtering.constraints import Positive
-from jaxkt.filtering.gaussian import Gaussian, JointGaussian
-from jaxkt.filtering.interface import Filter, Logit, Query, Scalar, SkillState
-from jaxkt.filtering.parametric import Minibatches
-from jaxkt.filtering.params import Param
-from jaxkt.models.difficulty import difficulty, difficulty_params, without_difficulty
-from jaxkt.models.pauses import pause
+from jaxkt.models.shared.difficulty import difficulty, difficulty_params, without_difficulty
+from jaxkt.models.shared.pauses import pause
 from jaxkt.settings import require_count, require_positive
 
 MOST_FACTORS, MOST_RECENT = 64, 8

@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from jaxkt.api import auditing
+from jaxkt.analysis.mastery import Mastery
+from jaxkt.analysis.trajectories import trajectory_table
+from jaxkt.api.comparison import audits
 from jaxkt.api.fitted_filter import FittedFilter
-from jaxkt.api.live_inputs import as_list
-from jaxkt.api.mastery import Mastery
 from jaxkt.api.model import FittedModel
-from jaxkt.api.practised import trajectory_table
 from jaxkt.api.registry import display_name
-from jaxkt.api.skill_items import FEW_ITEMS_A_SKILL
-from jaxkt.api.skill_names import SKILL_NAME
+from jaxkt.batching.skill_items import FEW_ITEMS_A_SKILL
 from jaxkt.data.answers import PERSON
 from jaxkt.data.bank import NO_SKILL, SKILL_SEPARATOR
 from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.tables.skill_names import SKILL_NAME
 from jaxkt.data.vocabulary import id_text
 from jaxkt.errors import InputError
 from jaxkt.evaluation.groups import Groups
 from jaxkt.evaluation.metrics import Bootstrap
+from jaxkt.live.inputs import as_list
 from jaxkt.reporting import findings
 from jaxkt.settings import require_share
 
@@ -58,7 +58,7 @@ class ClassReport:
 
     @cached_property
     def scored(self) -> tuple[Responses, np.ndarray]:
-        return auditing.scored(self.model, self.data)
+        return audits.scored(self.model, self.data)
 
     @cached_property
     def counts(self) -> dict[str, Any]:
@@ -160,7 +160,7 @@ class ClassReport:
 
     @cached_property
     def calibration(self) -> pl.DataFrame:
-        return auditing.calibration_table(*self.scored)
+        return audits.calibration_table(*self.scored)
 
     @cached_property
     def scores(self) -> dict[str, float]:
@@ -188,12 +188,10 @@ class ClassReport:
 
     def _audited(self, name: str) -> dict[str, Any]:
         data, p = self.scored
-        table = auditing.fairness_table(data, p, self._groups(name, data))
+        table = audits.fairness_table(data, p, self._groups(name, data))
         items = []
         if data.bank.has_items:
-            tested = auditing.dif(
-                self.data, name, reference=table["group"][0], unknown=self._unknown_of(name)
-            )
+            tested = audits.dif(self.data, name, reference=table["group"][0], unknown=self._unknown_of(name))
             items = tested.filter(pl.col("q_value") < LEVEL, pl.col("size") != "A").sort("q_value").to_dicts()
         # Each of several groups is one more chance of a false alarm.
         return {"table": table, "items": items, "level": LEVEL / table["abroca"].count()}

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from jaxkt.api.auditing import scored
-from jaxkt.api.forecasting import MASTERED_AT
-from jaxkt.api.mastery import Mastery
-from jaxkt.api.practised import final_table
-from jaxkt.api.skill_names import SKILL_NAME, with_skill_names
+from jaxkt.adaptive.forecasts import MASTERED_AT
+from jaxkt.analysis.mastery import Mastery
+from jaxkt.analysis.trajectories import final_table
+from jaxkt.api.comparison.audits import scored
+from jaxkt.batching.probes import emit_mastery
 from jaxkt.data.responses import BLANK, Responses
-from jaxkt.data.writing import id_series
-from jaxkt.filtering.probing import emit_mastery
+from jaxkt.data.tables.skill_names import SKILL_NAME, with_skill_names
+from jaxkt.data.tables.write import id_series
 
 HELP, BORDERLINE, THIN, SECURE = STANDINGS = ("needs help", "borderline", "too little evidence", "secure")
 FEWEST_ANSWERS, MANY_ANSWERS, SURE, NARROW = 3, 10, 0.8, 0.3

@@ -13,7 +13,7 @@ from typing import Any
 
 import polars as pl
 
-from jaxkt.api.forecasting import MASTERED_AT
+from jaxkt.adaptive.forecasts import MASTERED_AT
 from jaxkt.api.model import FittedModel
 from jaxkt.atomic import atomic_path
 from jaxkt.errors import InputError

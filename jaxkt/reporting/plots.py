@@ -8,7 +8,7 @@ import polars as pl
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from jaxkt.api.skill_names import SKILL_NAME
+from jaxkt.data.tables.skill_names import SKILL_NAME
 from jaxkt.data.vocabulary import id_text
 from jaxkt.errors import InputError
 from jaxkt.reporting import findings

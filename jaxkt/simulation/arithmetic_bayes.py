@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxkt.data.joining import join
+from jaxkt.data.history import join
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
 from jaxkt.settings import require_choice

@@ -39,7 +39,7 @@ class Simulation:
         """Write the answers, and beside them the true parameters and states, whose path is returned."""
         import polars as pl
 
-        from jaxkt.data.writing import write_table
+        from jaxkt.data.tables.write import write_table
 
         answers = Path(path)
         states = answers.with_name(f"{answers.stem}.states{answers.suffix}")

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxkt.data import names
-from jaxkt.data.options import ReadOptions
-from jaxkt.data.side_tables import key_column, open_side_table
-from jaxkt.data.sources.cells import Cells
+from jaxkt.data.readers import names
+from jaxkt.data.readers.options import ReadOptions
+from jaxkt.data.readers.side_tables.tables import key_column, open_side_table
+from jaxkt.data.readers.sources.cells import Cells
 from jaxkt.data.vocabulary import id_text
 from jaxkt.errors import InputError
 from jaxkt.simulation.arithmetic_rules import OPERATIONS, Misconception, misconceptions_named

@@ -125,7 +125,8 @@ def _train(
 
 def _start(model: str | None, configured: dict[str, Any], given: dict[str, str]) -> Any:
     """An earlier run's settings stand in place of the configuration's, and --set changes either."""
-    from jaxkt.api import registry, storage
+    from jaxkt.api import registry
+    from jaxkt.api.storage import models as storage
     from llm_bottleneck.settings import is_saved_model
 
     if model is None or not is_saved_model(model):

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from jaxkt import storing
-from jaxkt.api import storage
+from jaxkt import documents
 from jaxkt.api.model import FittedModel
+from jaxkt.api.storage import models as storage
 from jaxkt.atomic import atomic_path
 from jaxkt.errors import InputError
 from llm_bottleneck.backends.files import ADAPTER_WEIGHTS
@@ -31,10 +31,10 @@ class RunFolder:
         record, job = self.path / _RECORD, json.loads(json.dumps(job))
         if not record.exists():
             with atomic_path(self.path) as scratch:
-                storing.write_document(scratch / _RECORD, _RECORD_FORMAT, job)
+                documents.write_document(scratch / _RECORD, _RECORD_FORMAT, job)
         elif not self.finished and self.last_checkpoint()[0] is None:
-            storing.write_document(record, _RECORD_FORMAT, job)
-        earlier = storing.read_document(record, _RECORD_FORMAT)
+            documents.write_document(record, _RECORD_FORMAT, job)
+        earlier = documents.read_document(record, _RECORD_FORMAT)
         if changed := [name for name in job if earlier.get(name) != job[name]]:
             raise InputError(
                 f"{self.path} holds a run that differs in its {', '.join(changed)}. Repeat that run's "

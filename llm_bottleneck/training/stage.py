@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from jaxkt.api import registry, storage
+from jaxkt.api import registry
+from jaxkt.api.storage import models as storage
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import FitWarning, InputError
 from jaxkt.evaluation.protocols import Protocol

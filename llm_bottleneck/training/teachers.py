@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxkt.api import registry, storage
+from jaxkt.api import registry
 from jaxkt.api.model import FittedModel, Model
+from jaxkt.api.storage import models as storage
 from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
 from jaxkt.simulation.arithmetic_words import posterior_checklists

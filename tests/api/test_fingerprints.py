@@ -6,8 +6,8 @@ import sys
 import pytest
 
 import jaxkt
-from jaxkt.api.fingerprints import model_print
 from jaxkt.api.registry import build
+from jaxkt.api.storage.fingerprints import model_print
 from tests.helpers import learners
 
 FILTER = """

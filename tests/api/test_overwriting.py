@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxkt
-from jaxkt.api import training_students
+from jaxkt.api.storage import training_students
 from tests.helpers import fit, learners
 
 DATA = learners()

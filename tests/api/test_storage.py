@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import jaxkt
-from jaxkt import storing
-from jaxkt.api import storage
+from jaxkt import documents
+from jaxkt.api.storage import models as storage
 from tests.helpers import fit, learners
 from tests.test_contract import Streak
 
@@ -48,7 +48,7 @@ def test_an_edited_or_newer_manifest_is_refused(folder):
     text = manifest.read_text()
     for edited, message in [
         (text.replace('"A"', '"Z"'), "checksum"),
-        (text.replace(f'"version": {storing.VERSION}', '"version": 9'), "Upgrade"),
+        (text.replace(f'"version": {documents.VERSION}', '"version": 9'), "Upgrade"),
     ]:
         manifest.write_text(edited)
         with pytest.raises(jaxkt.InputError, match=message):
@@ -56,8 +56,8 @@ def test_an_edited_or_newer_manifest_is_refused(folder):
 
 
 def test_a_saved_file_cannot_name_code_to_import(folder):
-    content = storing.read_document(folder / "model.json", storage.MODEL.name)
-    storing.write_document(folder / "model.json", storage.MODEL.name, content | {"model": "tabnanny:check"})
+    content = documents.read_document(folder / "model.json", storage.MODEL.name)
+    documents.write_document(folder / "model.json", storage.MODEL.name, content | {"model": "tabnanny:check"})
     with pytest.raises(jaxkt.InputError, match="neither built in nor installed"):
         jaxkt.load(folder)
     assert "tabnanny" not in sys.modules

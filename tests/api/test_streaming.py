@@ -8,10 +8,10 @@ from typer.testing import CliRunner
 
 import jaxkt
 from jaxkt.cli.app import app
+from jaxkt.core.parametric import Minibatches
 from jaxkt.evaluation.metrics import RankCounts, auc
-from jaxkt.filtering.parametric import Minibatches
-from jaxkt.fitting import scoring
-from jaxkt.fitting.feeding import Feed
+from jaxkt.fitting import fisher_scoring
+from jaxkt.fitting.minibatch.feed import Feed
 from tests.helpers import fit, learners
 
 pytestmark = pytest.mark.slow
@@ -31,8 +31,8 @@ def bkt():
     [("bkt", {}), ("irt", {}), ("bkt", {"guess_slip_by": "item", "standard_errors": True}), ("best-lr", {})],
 )
 def test_full_batch_fitters_give_the_same_answer(model, options, monkeypatch):
-    monkeypatch.setattr(scoring, "SAMPLED_FROM", 0)
-    monkeypatch.setattr(scoring, "LEAST_SAMPLE", 10)
+    monkeypatch.setattr(fisher_scoring, "SAMPLED_FROM", 0)
+    monkeypatch.setattr(fisher_scoring, "LEAST_SAMPLE", 10)
     ours, theirs = (fit(model, data, **options) for data in (STREAM, WHOLE))
     assert len(STREAM.parts) > 3 and ours.summary.answers == theirs.summary.answers
     assert ours.summary.log_likelihood == pytest.approx(theirs.summary.log_likelihood, rel=1e-5)

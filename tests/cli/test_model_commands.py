@@ -133,8 +133,8 @@ def test_bad_input_exits_2_with_the_cause_and_writes_nothing(call, workspace, li
     ("imports", "absent"),
     [
         ("jaxkt, jaxkt.cli.app", "jax polars numpy"),
-        ("jaxkt.evaluation.scoring, jaxkt.data.reading", "jax"),
-        ("jaxkt.api.training, jaxkt.api.filter_model, jaxkt.models.lens, jaxkt.simulation", "polars torch"),
+        ("jaxkt.evaluation.scores, jaxkt.data.readers.read", "jax"),
+        ("jaxkt.api.fit, jaxkt.api.filter_model, jaxkt.models.lens, jaxkt.simulation", "polars torch"),
     ],
 )
 def test_imports_stay_light(imports, absent):

@@ -45,7 +45,7 @@ def test_bad_arrays_are_refused(changed, cause):
     ("module", "absent"),
     [
         ("jaxkt.data.building", {"polars", "jax"}),
-        ("jaxkt.data.reading", {"jax", "pandas"}),
+        ("jaxkt.data.readers.read", {"jax", "pandas"}),
         ("jaxkt.cli.data_commands", {"polars", "jax", "numpy"}),
     ],
 )

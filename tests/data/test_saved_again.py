@@ -8,7 +8,8 @@ from datetime import datetime
 import pytest
 
 from jaxkt import InputError, read
-from jaxkt.data.sources import archives, opening, text
+from jaxkt.data.readers.sources import archives, text
+from jaxkt.data.readers.sources import open as opening
 from tests.data.helpers import answers, as_text, write_workbook
 
 LONG = [

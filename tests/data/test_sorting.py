@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxkt.data.sorting import first_equal, is_sorted, occurrence, stable_order
+from jaxkt.data.sort import first_equal, is_sorted, occurrence, stable_order
 
 INTEGERS = st.integers(-(2**63), 2**63 - 1) | st.integers(-2, 2)
 FLOATS = st.floats(allow_nan=False) | st.sampled_from([0.0, -0.0, 1.5, 1.5000000000000002, 3.0])

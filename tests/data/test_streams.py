@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxkt import DataWarning, InputError, Responses, Stream, read
-from jaxkt.data import spilling, stream
-from jaxkt.data.sources import partitioning
-from jaxkt.data.summary import summarize
+from jaxkt.data.readers.sources import partitions
+from jaxkt.data.stream import parts, spill
+from jaxkt.data.tables.summary import summarize
 from tests.data.test_formats import ednet
 
 pytestmark = pytest.mark.slow
@@ -68,7 +68,7 @@ def test_parts_together_are_the_whole(seed, part_rows, more):
 )
 @pytest.mark.filterwarnings("ignore", category=DataWarning)
 def test_files_as_people_save_them(save, monkeypatch, saving):
-    monkeypatch.setattr(spilling, "MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(spill, "MOST_BYTES_IN_MEMORY", 0)
     path = save(saving(log().write_csv()))
     assert_same(read(path, stream=True, part_rows=150), read(path))
 
@@ -90,16 +90,16 @@ def test_real_files(real_data, name):
 
 @pytest.mark.filterwarnings("ignore", category=DataWarning)
 def test_ednet(save, monkeypatch):
-    monkeypatch.setattr(spilling, "MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(spill, "MOST_BYTES_IN_MEMORY", 0)
     folder = ednet(save)
     assert_same(read(folder, stream=True), read(folder))
 
 
 def test_large_files_are_streamed_unasked(save, monkeypatch):
     path = save(log().write_csv())
-    monkeypatch.setattr(partitioning, "STREAMED_ABOVE", 500)
+    monkeypatch.setattr(partitions, "STREAMED_ABOVE", 500)
     assert isinstance(read(path), Stream) and isinstance(read(path, stream=False), Responses)
-    monkeypatch.setattr(stream, "MOST_LOADED", 500)
+    monkeypatch.setattr(parts, "MOST_LOADED", 500)
     for attempt in (lambda: read(path, stream=False), read(path).load):
         with pytest.raises(InputError, match="in memory, and the limit"):
             attempt()

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from jaxkt import InputError, read
 from jaxkt.data.building import from_arrays
-from jaxkt.data.writing import write_table
+from jaxkt.data.tables.write import write_table
 from tests.data.helpers import answers
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import jaxkt
-from jaxkt.data.joining import join
+from jaxkt.data.history import join
 from jaxkt.evaluation.protocols import Protocol
-from jaxkt.evaluation.scoring import score
+from jaxkt.evaluation.scores import score
 from tests.helpers import learners, table
 
 

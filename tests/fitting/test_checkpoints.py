@@ -10,8 +10,10 @@ import pytest
 
 import jaxkt
 from jaxkt.api import filter_model
-from jaxkt.filtering.parametric import Minibatches
-from jaxkt.fitting import context, journal, marginal, minibatch
+from jaxkt.core.parametric import Minibatches
+from jaxkt.fitting import checkpoints, context
+from jaxkt.fitting.em import marginal
+from jaxkt.fitting.minibatch import train
 from tests.helpers import fit, learners, raw_parameters
 
 pytestmark = pytest.mark.slow
@@ -43,11 +45,11 @@ def interrupted(monkeypatch, after):
         (jaxkt.BKT(restarts=1), DATA, (context, "map_batches"), [3, 6]),
         ("irt", DATA, (marginal.Matrix, "expected_counts"), [4]),
         ("elo", DATA, (context, "map_batches"), [4]),
-        (Stochastic(), DATA, (minibatch, "train_step"), [3, 6]),
+        (Stochastic(), DATA, (train, "train_step"), [3, 6]),
         (
             Stochastic(),
             jaxkt.read(DATA.to_polars(), stream=True, part_rows=600),
-            (minibatch, "train_step"),
+            (train, "train_step"),
             [5],
         ),
     ],
@@ -72,7 +74,7 @@ def test_another_fits_progress_is_never_used(tmp_path, monkeypatch):
     for data, change in ((learners(seed=1), {}), (DATA, {"seed": 1}), (DATA, {"shrink": False})):
         with pytest.raises(jaxkt.InputError, match="another fit"):
             fit("bkt", data, checkpoint=tmp_path, **change)
-    unasked = fit("bkt", learners(seed=1), checkpoint=journal.Checkpoints(tmp_path, optional=True))
+    unasked = fit("bkt", learners(seed=1), checkpoint=checkpoints.Checkpoints(tmp_path, optional=True))
     np.testing.assert_equal(raw_parameters(unasked), raw_parameters(fit("bkt", learners(seed=1))))
 
 

@@ -8,9 +8,9 @@ import pytest
 from scipy.stats import binom, norm
 
 import jaxkt
-from jaxkt.filtering.constraints import Interval
-from jaxkt.filtering.parametric import Minibatches
-from jaxkt.fitting import scoring
+from jaxkt.core.parametric import Minibatches
+from jaxkt.core.params.constraints import Interval
+from jaxkt.fitting import fisher_scoring
 from jaxkt.simulation import BKTStudents
 from tests.fitting.test_checkpoints import Stochastic
 from tests.helpers import fit, learners, sigmoid, table
@@ -106,21 +106,21 @@ def test_each_fitter_finds_the_maximum_and_respects_the_declaration(wrap):
 
 
 def test_progress_shows_on_stderr(monkeypatch, capsys):
-    monkeypatch.setattr("jaxkt.api.progress.QUIET_SECONDS", 0)
+    monkeypatch.setattr("jaxkt.progress.QUIET_SECONDS", 0)
     jaxkt.fit("bkt", learners())
     printed = capsys.readouterr()
     assert printed.err.startswith("fitting bkt: pass 1, loss") and not printed.out
 
 
 def test_starting_on_a_sample_reaches_the_same_maximum(monkeypatch):
-    monkeypatch.setattr(scoring, "SAMPLED_FROM", 0)
+    monkeypatch.setattr(fisher_scoring, "SAMPLED_FROM", 0)
     rows = BKTStudents(students=4000, skills=2).simulate().data.to_polars()
     data = rows.filter((rows["skill"] == 0) | (rows["student"] < 3200))
     data = data.vstack(
         rows.head(60).with_columns(skill=rows["skill"][:60] * 0 + 2, item=rows["item"][:60] + 50)
     )
     sampled = fit("bkt", data)
-    monkeypatch.setattr(scoring, "LEAST_SAMPLE", 10**9)
+    monkeypatch.setattr(fisher_scoring, "LEAST_SAMPLE", 10**9)
     whole = fit("bkt", data)
     assert sampled.summary.passes > whole.summary.passes
     assert sampled.summary.log_likelihood == pytest.approx(whole.summary.log_likelihood, abs=0.5)

@@ -9,8 +9,8 @@ from scipy.special import logit, softmax
 import jaxkt
 from jaxkt.api.filter_model import FilterModel
 from jaxkt.api.registry import build
-from jaxkt.fitting import early_stopping
-from jaxkt.fitting.outcome import Outcome
+from jaxkt.fitting.minibatch import early_stopping
+from jaxkt.fitting.result import Outcome
 from tests.helpers import answers_of, fit, learners, raw_parameters, sigmoid, table
 
 pytestmark = pytest.mark.slow

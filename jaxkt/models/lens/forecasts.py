@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxkt.filtering.gaussian import Gaussian
+from jaxkt.core.beliefs.gaussian import Gaussian
 
 FORECAST_DRAWS = 8
 Net = Callable[[Array], Array]

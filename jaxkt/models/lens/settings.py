@@ -10,14 +10,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from jaxkt.core.parametric import Minibatches, Parametric
+from jaxkt.core.params.constraints import Positive
+from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
-from jaxkt.filtering.constraints import Positive
-from jaxkt.filtering.parametric import Minibatches, Parametric
-from jaxkt.filtering.params import Param
-from jaxkt.models.difficulty import difficulty_params
 from jaxkt.models.lens.forecasts import FORECASTS
-from jaxkt.models.networks import FeedForward, Network
+from jaxkt.models.shared.difficulty import difficulty_params
+from jaxkt.models.shared.networks import FeedForward, Network
 from jaxkt.settings import require_at_least, require_choice, require_count, require_positive
 
 DEFAULT_BETA = {"predictive": 0.001, "elbo": 1.0}

@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxkt.batching.lanes import Batch, gather, round_up
+from jaxkt.core.interface import DAY
+from jaxkt.core.lookup import Events, Inputs, SkillTable
+from jaxkt.core.params.declaration import Param
+from jaxkt.core.sequences import SequenceModel
 from jaxkt.data.bank import ItemBank
 from jaxkt.data.leaks import HOUR, times_of
 from jaxkt.data.responses import BLANK, Responses
-from jaxkt.data.sorting import latest, run_starts, stable_order
-from jaxkt.filtering.interface import DAY
-from jaxkt.filtering.lookup import Events, Inputs, SkillTable
-from jaxkt.filtering.packing import Batch, gather, round_up
-from jaxkt.filtering.params import Param
-from jaxkt.filtering.sequences import SequenceModel
+from jaxkt.data.sort import latest, run_starts, stable_order
 from jaxkt.settings import require_positive
 
 ANSWERS_A_BATCH = 1 << 15

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxkt.core.beliefs.gaussian import Gaussian
+from jaxkt.core.interface import Filter, Logit, Query, Scalar, SkillState
+from jaxkt.core.params.constraints import Positive
+from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
-from jaxkt.filtering.constraints import Positive
-from jaxkt.filtering.gaussian import Gaussian
-from jaxkt.filtering.interface import Filter, Logit, Query, Scalar, SkillState
-from jaxkt.filtering.params import Param
 from jaxkt.settings import require_positive
 
 

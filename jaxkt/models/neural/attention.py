@@ -11,15 +11,15 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
+from jaxkt.batching.lanes import Batch
+from jaxkt.batching.windows import Sight, overlapping_windows
+from jaxkt.core.lookup import Events, Inputs, SkillTable
+from jaxkt.core.parametric import Minibatches
+from jaxkt.core.sequences import SequenceModel
 from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
-from jaxkt.filtering.lookup import Events, Inputs, SkillTable
-from jaxkt.filtering.packing import Batch
-from jaxkt.filtering.parametric import Minibatches
-from jaxkt.filtering.sequences import SequenceModel
-from jaxkt.filtering.windows import Sight, overlapping_windows
-from jaxkt.models.networks import FeedForward
 from jaxkt.models.neural.base import Dropout, Neural
+from jaxkt.models.shared.networks import FeedForward
 from jaxkt.settings import require_count
 
 LONGEST_WINDOW = 2048

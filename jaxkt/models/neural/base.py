@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxkt.core.interface import Beliefs, Filter, Logit, Query, Scalar, log_loss
+from jaxkt.core.parametric import Minibatches, Parametric
+from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
-from jaxkt.filtering.interface import Beliefs, Filter, Logit, Query, Scalar, log_loss
-from jaxkt.filtering.parametric import Minibatches, Parametric
-from jaxkt.filtering.params import Param
-from jaxkt.models.networks import Network
+from jaxkt.models.shared.networks import Network
 from jaxkt.settings import require_at_least, require_count, require_positive
 
 

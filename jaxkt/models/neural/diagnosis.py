@@ -11,13 +11,13 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
+from jaxkt.core.beliefs.gaussian import Gaussian
+from jaxkt.core.interface import Logit, Query, Scalar, SkillState
+from jaxkt.core.params.constraints import Positive
+from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
-from jaxkt.filtering.constraints import Positive
-from jaxkt.filtering.gaussian import Gaussian
-from jaxkt.filtering.interface import Logit, Query, Scalar, SkillState
-from jaxkt.filtering.params import Param
-from jaxkt.models.networks import Network
 from jaxkt.models.neural.base import Dropout, NeuralFilter, by_item
+from jaxkt.models.shared.networks import Network
 from jaxkt.settings import require_count, require_positive
 
 

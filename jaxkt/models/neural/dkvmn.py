@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
+from jaxkt.core.interface import Logit, Query, Scalar
+from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
-from jaxkt.filtering.interface import Logit, Query, Scalar
-from jaxkt.filtering.params import Param
-from jaxkt.models.networks import Network
 from jaxkt.models.neural.base import Dropout, NeuralFilter, of_outcome
+from jaxkt.models.shared.networks import Network
 from jaxkt.settings import require_count
 
 

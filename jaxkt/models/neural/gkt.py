@@ -10,13 +10,13 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
+from jaxkt.core.interface import Logit, Query, Scalar
+from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
-from jaxkt.filtering.interface import Logit, Query, Scalar
-from jaxkt.filtering.params import Param
-from jaxkt.models.networks import FeedForward, Network
 from jaxkt.models.neural.base import Dropout, NeuralFilter, of_outcome
 from jaxkt.models.neural.dkvmn import EraseAdd
+from jaxkt.models.shared.networks import FeedForward, Network
 
 MOST_SKILLS = 2000
 

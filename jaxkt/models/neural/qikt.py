@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
+from jaxkt.core.beliefs.gaussian import mean_logit
+from jaxkt.core.interface import Beliefs, Logit, Query, Scalar, log_loss
+from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
-from jaxkt.filtering.gaussian import mean_logit
-from jaxkt.filtering.interface import Beliefs, Logit, Query, Scalar, log_loss
-from jaxkt.filtering.params import Param
-from jaxkt.models.networks import Network
 from jaxkt.models.neural.base import Dropout, NeuralFilter, by_item
+from jaxkt.models.shared.networks import Network
 from jaxkt.settings import require_at_least, require_positive
 
 

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
+from jaxkt.batching.windows import Sight
+from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
-from jaxkt.filtering.params import Param
-from jaxkt.filtering.windows import Sight
-from jaxkt.models.networks import Network
 from jaxkt.models.neural.attention import Attentive, sinusoids, stack
 from jaxkt.models.neural.base import Dropout, by_item
+from jaxkt.models.shared.networks import Network
 from jaxkt.settings import require_positive
 
 

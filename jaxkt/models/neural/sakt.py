@@ -6,12 +6,12 @@ from typing import Any
 from flax import nnx
 from jax import Array
 
+from jaxkt.batching.windows import Sight
+from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
-from jaxkt.filtering.params import Param
-from jaxkt.filtering.windows import Sight
-from jaxkt.models.networks import Network
 from jaxkt.models.neural.attention import Attentive, sinusoids, stack
 from jaxkt.models.neural.base import Dropout, of_outcome
+from jaxkt.models.shared.networks import Network
 
 
 class Layers(nnx.Module):

@@ -1,0 +1,39 @@
+"""Many possible futures of one student, who answers planned questions as the model expects."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxkt.batching.jit import compiled
+from jaxkt.batching.probes import answered, ask, emit_spread, over_lanes
+from jaxkt.core.driver import Carry, emit_probability
+from jaxkt.core.interface import Filter
+from jaxkt.core.lookup import Events, SkillTable
+from jaxkt.core.params.declaration import Params
+from jaxkt.data.responses import BLANK
+
+
+@compiled()
+def futures(
+    model: Filter, params: Params, table: SkillTable, carry: Carry, plan: Events, luck: Array, *asked: Array
+) -> tuple[Array, dict[str, Array]]:
+    """`[paths, steps]` chances of the planned answers, and `emit_spread` of the `asked` items after each.
+
+    A blank in the `plan` stays blank. `luck` has a uniform number for each path and step.
+    """
+
+    def step(carry: Carry, turn: tuple[Events, Array]) -> tuple[Carry, Any]:
+        event, luck = turn
+        p = ask(
+            model, emit_probability, params, table, carry, event, event.item[None], event.combination[None]
+        )[0]
+        correct = jnp.where(event.correct == BLANK, BLANK, luck < p).astype(jnp.int8)
+        carry = answered(model, params, table, carry, event._replace(correct=correct))
+        return carry, (
+            p,
+            ask(model, emit_spread, params, table, carry, event._replace(step=carry.step + 1), *asked),
+        )
+
+    return over_lanes(model, lambda own: jax.lax.scan(step, carry, (plan, own))[1], luck, len(asked[0]))

@@ -1,0 +1,1 @@
+"""Tables made from a fitted model: mastery, parameters, psychometrics and predictive checks."""

@@ -1,0 +1,1 @@
+"""Parameters as tables under the user's own ids, out and in."""

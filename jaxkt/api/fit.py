@@ -1,0 +1,76 @@
+"""`fit` and `from_parameters`."""
+
+import warnings
+from typing import Any
+
+from jaxkt.api.model import FittedModel, Model
+from jaxkt.api.registry import build, display_name
+from jaxkt.errors import FitWarning, InputError
+from jaxkt.progress import showing_progress
+from jaxkt.settings import require_seed
+
+
+def fit(
+    model: Any,
+    train: Any,
+    valid: Any = None,
+    *,
+    start: Any = None,
+    anchors: Any = None,
+    standard_errors: bool = False,
+    checkpoint: Any = None,
+    seed: int = 0,
+    progress: bool = True,
+    **settings: Any,
+) -> FittedModel:
+    """Fit a model. The same data, settings and seed give the same result.
+
+    Args:
+        model: a filter such as `BKT(forgets=True)`, a `Model`, or a name such as `"lens"`.
+        train: `Responses`, a `Stream`, or a path or table to read.
+        valid: other students, for models that stop early. By default these hold out some of `train`.
+        start: an earlier model, or a table of parameters, to continue from. An earlier model's items and
+            skills are all kept; those with answers in `train` are fitted to `train`, so pass old rows too.
+        anchors: a table of parameters to hold at the given values.
+        standard_errors: compute them even for models where that takes a pass of its own.
+        checkpoint: a folder in which the fit keeps its progress every minute, and from which the same call
+            resumes. `Checkpoints(folder, every=SECONDS)` sets another pace.
+        progress: show the progress of a long fit on stderr.
+        settings: for a model given by name.
+
+    Warns:
+        FitWarning: if the fit did not converge, or the data are too few for some of its parameters.
+    """
+    require_seed(seed)
+    built = build(model, settings)
+    if start is not None or anchors is not None or standard_errors or checkpoint is not None:
+        built = _as_filter(built, "start, anchors, standard errors and checkpoints").guided(
+            start, anchors, standard_errors, checkpoint
+        )
+    name = display_name(built)
+    with showing_progress(name, progress):
+        fitted = built.fit(
+            (built.open if built.streams else built.read)(train),
+            None if valid is None else built.read(valid),
+            seed,
+        )
+    for note in fitted.summary.notes if fitted.summary else ():
+        warnings.warn(f"{name}: {note}", FitWarning, stacklevel=2)
+    return fitted
+
+
+def from_parameters(model: Any, parameters: Any, **settings: Any) -> FittedModel:
+    """A model from given values, with no fit: an item bank, or another tool's estimates.
+
+    Args:
+        parameters: a path, a table or a dictionary of columns, laid out as either form of `parameters()`.
+    """
+    return _as_filter(build(model, settings), "tables of parameters").with_parameters(parameters)
+
+
+def _as_filter(model: Model, what: str) -> Any:
+    from jaxkt.api.filter_model import FilterModel
+
+    if not isinstance(model, FilterModel):
+        raise InputError(f"Only filters take {what}, and {display_name(model)} is not one. Leave them out.")
+    return model

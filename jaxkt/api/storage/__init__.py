@@ -1,0 +1,1 @@
+"""Saving and loading models, and telling whether a saved result still holds."""

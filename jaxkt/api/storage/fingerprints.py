@@ -1,0 +1,37 @@
+"""What a fit depends on, for telling whether an earlier result still holds."""
+
+from typing import Any
+
+import jaxkt
+from jaxkt.api.model import Model
+from jaxkt.api.registry import class_path, settings_of
+from jaxkt.api.storage.code_hash import code_print
+from jaxkt.data.answers import Answers
+from jaxkt.data.bank_json import bank_to_json
+from jaxkt.data.responses import Responses
+from jaxkt.data.vocabulary import Categories
+from jaxkt.documents import digest
+
+
+def model_print(model: Model) -> list[Any]:
+    """The model's code and saved settings, as JSON values."""
+    return [jaxkt.__version__, class_path(model), code_print(model.definition), settings_of(model)]
+
+
+def data_print(data: Answers | None) -> str | None:
+    if data is None:
+        return None
+
+    def of_rows(part: Responses) -> str:
+        # Where in the source an answer stood changes nothing.
+        rows = {str(place): own for place, own in enumerate(part.arrays) if own is not part.source_row}
+        return digest(None, rows)
+
+    columns = [*data.parts[0].columns.items(), *data.groups.items()]
+    labels = [[name, own.vocabulary.texts if isinstance(own, Categories) else None] for name, own in columns]
+    arrays = {f"group {name}": group.codes for name, group in data.groups.items()}
+    if features := data.bank.item_features:
+        arrays["features"] = features.values
+        labels.append([*features.items.texts, *features.names])
+    ids = [data.students.texts, bank_to_json(data.bank), dict(data.bank.item_text), labels]
+    return digest([ids, list(data.each(of_rows))], arrays)

@@ -1,0 +1,72 @@
+"""What a fitted model says of a `Stream`: it works part by part, and the results are put in order."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxkt.data.answers import Answers
+from jaxkt.data.responses import Responses
+from jaxkt.data.stream.parts import Stream, beside
+
+
+def by_parts(order: str) -> Callable[[Any], Any]:
+    """Lets a method that makes a table from `data` and a `history` take streams. See `one_table`."""
+
+    def decorate(method: Any) -> Any:
+        @functools.wraps(method)
+        def run(fitted: Any, data: Any, history: Any = None, **options: Any) -> Any:
+            data, history = fitted.open(data, history)
+            tables = (
+                (part, fitted.named(method(fitted, part, earlier, **options), part))
+                for part, earlier in beside(data, history)
+            )
+            return one_table(data, tables, order)
+
+        return run
+
+    return decorate
+
+
+def one_table(data: Answers, tables: Iterable[tuple[Responses, Any]], order: str) -> Any:
+    """From each part and its table. A stream's is lazy, and sorted by `"source_row"` or by `"student"`."""
+    if not isinstance(data, Stream):
+        ((_, table),) = tables
+        return table
+    import polars as pl
+
+    from jaxkt.data.stream.lazy_tables import PLACE, in_order
+    from jaxkt.data.tables.write import id_series
+
+    def place(part: Responses) -> pl.Expr:
+        if order == "source_row":
+            return pl.col(order)
+        return pl.col(order).replace_strict(id_series(order, part.students, part.present), part.present)
+
+    places = _source_rows(data) if order == "source_row" else len(data.students)
+    placed = (table.with_columns(place(part).alias(PLACE)) for part, table in tables)
+    return in_order(placed, places, len(data.stored))
+
+
+def one_array(data: Answers, values: Iterable[tuple[Responses, np.ndarray]]) -> np.ndarray:
+    """From each part and a number for each of its rows, to those in source order."""
+    if len(data.part_sizes) == 1:
+        ((part, own),) = values
+        return own[part.source_order]
+    whole, answered = np.empty(rows := _source_rows(data)), np.zeros(rows, bool)
+    for part, own in values:
+        whole[part.source_row], answered[part.source_row] = own, True
+    return whole if answered.all() else whole[answered]
+
+
+def added(totals: Mapping[str, Any], counts: Mapping[str, Any]) -> dict[str, Any]:
+    """A count that is None, for unknown, stays so."""
+    return {
+        **totals,
+        **{name: None if count is None else totals.get(name, 0) + count for name, count in counts.items()},
+    }
+
+
+def _source_rows(data: Answers) -> int:
+    return 1 + max(data.each(lambda part: int(part.source_row.max())))

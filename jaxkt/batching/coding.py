@@ -1,0 +1,409 @@
+"""From the user's ids to the rows of a model's parameters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from jaxkt.batching.lanes import round_up
+from jaxkt.batching.numbered_combinations import renumbered
+from jaxkt.core.lookup import Events, SkillTable, keys_of, rows_of, skill_weights
+from jaxkt.core.parametric import Parametric
+from jaxkt.core.params.declaration import (
+    ITEM,
+    PREVIOUS_ITEM,
+    SHARED,
+    SKILL,
+    Layout,
+    Space,
+    is_nested,
+    parts_of,
+)
+from jaxkt.data.answers import Answers
+from jaxkt.data.assembly.item_bank import set_name
+from jaxkt.data.bank import NO_ITEM, NO_SKILL, SKILL_SEPARATOR, ItemBank, skills_in
+from jaxkt.data.leaks import times_of
+from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.sort import stable_order
+from jaxkt.data.vocabulary import UNSEEN, Categories, Vocabulary, id_text, tidy_id
+from jaxkt.errors import InputError
+
+AFTER_THE_ANSWER = {"correct", "answer", "duration"}
+
+
+class Coded(NamedTuple):
+    """A table of answers as flat events, with the coding that also covers its new ids."""
+
+    events: Events
+    coding: "Coding"
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """What a model knows of ids.
+
+    Attributes:
+        model: a `Filter` or a `SequenceModel`.
+        bank: every known item and skill, answered in training or not.
+        axes: for each axis, the ids that have parameters of their own. All others share the next row.
+        cells: for each nested table, the sorted rows of `axes` that make up each of its own rows.
+        trained_on_times: whether training had times, which matters if the model's `uses_time` is None.
+        numbered_combinations: see the module of that name.
+    """
+
+    model: Any
+    bank: ItemBank
+    axes: Mapping[str, Vocabulary]
+    cells: Mapping[str, np.ndarray] = field(default_factory=dict)
+    seed: int = 0
+    trained_on_times: bool = True
+    numbered_combinations: bool = False
+
+    @classmethod
+    def learn(cls, model: Parametric, train: Answers, seed: int = 0) -> Self:
+        """The ids of `train`. The `cells` come with `with_cells_of`."""
+        for name in {*model.classes, *model.controls} & AFTER_THE_ANSWER:
+            raise InputError(
+                f"The column {name!r} is known only after the answer, so a model may not use it."
+            )
+        bank, first = model_bank(model, train.bank), train.parts[0]
+        members = bank.combination_skills[train.used(lambda part: part.combination, len(bank.combinations))]
+        axes = {
+            ITEM: bank.items.take(train.used(lambda part: part.item, len(bank.items))),
+            SKILL: bank.skills.take(np.unique(members[members >= 0])),
+        }
+        for name in model.classes:
+            axes[name] = axes[ITEM] if name == PREVIOUS_ITEM else _classes_in(train, name)
+        return cls(model, bank, axes, seed=seed, trained_on_times=first.time is not None)
+
+    @property
+    def timed(self) -> bool:
+        return self.trained_on_times if self.model.uses_time is None else self.model.uses_time
+
+    @cached_property
+    def trained_bank(self) -> ItemBank:
+        """The bank of the ids that have parameters, in the order of their rows."""
+        members = self.rows(SKILL, self.bank.skills)[self.bank.combination_skills]
+        return replace(
+            self.bank,
+            items=self.axes[ITEM],
+            skills=self.axes[SKILL],
+            combination_skills=np.where(members < self.sizes[SKILL], members, -1),
+            item_combination=self.bank.item_combination[self.bank.items.codes(self.axes[ITEM])],
+        )
+
+    @cached_property
+    def layout(self) -> Layout:
+        # A raw key, as making a typed one would compile a program.
+        layout = Layout.of(self.model.init_params(np.array([0, self.seed], np.uint32), self.trained_bank))
+        for name, spec in zip(layout.names, layout.specs, strict=True):
+            if not set(parts_of(spec.table)) <= self.axes.keys():
+                raise InputError(
+                    f"Parameter {name!r} has the axis {spec.axis!r}. Use {', '.join(self.axes)}, "
+                    "or add it to the filter's `classes`."
+                )
+        return layout
+
+    @property
+    def table_sizes(self) -> dict[str, int]:
+        nested = {name: len(cells) + self.sizes[SKILL] + 1 for name, cells in self.cells.items()}
+        return {SHARED: 1, **{axis: size + 1 for axis, size in self.sizes.items()}, **nested}
+
+    def space(self) -> Space:
+        return Space.declared(self.layout, self.table_sizes, self.sizes[SKILL])
+
+    def with_cells(self, cells: Mapping[str, np.ndarray]) -> "Coding":
+        """With these ids in its nested tables, and none in the others."""
+        nested = [name for name in self.layout.tables if is_nested(name)]
+        complete = {name: cells.get(name, np.zeros((0, len(parts_of(name))), np.int32)) for name in nested}
+        changed = replace(self, cells=complete) if nested else self
+        changed.__dict__.update(layout=self.layout, item_rows=self.item_rows, trained_bank=self.trained_bank)
+        return changed
+
+    def with_cells_of(self, events: Events, more: Mapping[str, np.ndarray] | None = None) -> "Coding":
+        """With a row in each nested table for the ids that `events` bring together, and for `more`."""
+        cells = {}
+        for name in filter(is_nested, self.layout.tables):
+            # Having no previous item is a class of its own.
+            limits = [self.sizes[part] + (part == PREVIOUS_ITEM) for part in parts_of(name)]
+            if parts_of(name) == (ITEM,):
+                cells[name] = np.arange(limits[0], dtype=np.int32)[:, None]
+                continue
+            keys = np.stack(np.broadcast_arrays(*keys_of(name, self.table, events)), axis=-1).reshape(
+                -1, len(limits)
+            )
+            keys = np.concatenate([keys, (more or {}).get(name, keys[:0])])
+            flat = np.unique(np.ravel_multi_index(keys[(keys < limits).all(axis=1)].T, np.maximum(limits, 1)))
+            cells[name] = np.stack(np.unravel_index(flat, np.maximum(limits, 1)), axis=1).astype(np.int32)
+        return self.with_cells(cells)
+
+    def parents(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """The `[cells, skills]` rows and weights of the skills that a nested table's cells shrink to."""
+        cells, parts = self.cells[name], parts_of(name)
+        if SKILL in parts:
+            return cells[:, [parts.index(SKILL)]], np.ones((len(cells), 1))
+        if ITEM not in parts:
+            raise InputError(f"A nested parameter's axis must hold {ITEM!r} or {SKILL!r}, not only {parts}.")
+        slots = self.table.slots[self.trained_bank.item_combination[cells[:, parts.index(ITEM)]]]
+        return self.table.rows[slots], skill_weights(slots)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {axis: len(ids) for axis, ids in self.axes.items()}
+
+    def rows(self, axis: str, ids: Vocabulary) -> np.ndarray:
+        """The parameter row of each id, and after them the fallback row, so that a code of -1 finds it."""
+        codes = np.append(self.axes[axis].codes(ids), np.int32(-1))
+        return np.where(codes < 0, len(self.axes[axis]), codes)
+
+    @cached_property
+    def item_rows(self) -> np.ndarray:
+        rows, features = self.rows(ITEM, self.bank.items), self.bank.item_features
+        if features is None:
+            return rows
+        described = np.append(features.items.codes(self.bank.items), np.int32(UNSEEN))
+        return np.where(rows < self.sizes[ITEM], rows, rows + 1 + described)
+
+    @cached_property
+    def real_trained_items(self) -> np.ndarray:
+        """A mask over the bank, without the items that stand in for answers that named none."""
+        named = [not text.startswith(NO_ITEM) for text in self.bank.items.texts]
+        return (self.item_rows[:-1] < self.sizes[ITEM]) & named
+
+    @cached_property
+    def table(self) -> SkillTable:
+        members, rows = self.bank.combination_skills, self.rows(SKILL, self.bank.skills)
+        slots = np.pad(members, ((0, round_up(len(members), 32) - len(members)), (0, 0)), mode="edge")
+        rows = np.pad(rows, (0, round_up(len(rows), 32) - len(rows)), mode="edge")
+        return SkillTable(slots, rows, dict(self.cells), self._feature_rows())
+
+    def _feature_rows(self) -> np.ndarray | None:
+        """The trained items', then zeros for an unseen item without any, then those of all that have some."""
+        if (features := self.bank.item_features) is None:
+            return None
+        values = np.pad(features.standardised(self.axes[ITEM]), ((0, 1), (0, 0)))
+        rows = np.concatenate([features.items.codes(self.axes[ITEM]), [-1], np.arange(len(features.items))])
+        return values[np.pad(rows, (0, round_up(len(rows), 32) - len(rows)), constant_values=-1)]
+
+    @cached_property
+    def device_table(self) -> SkillTable:
+        return jax.device_put(self.table)
+
+    def row(self, axis: str, value: Any) -> np.int32:
+        code = self.axes[axis].code(value)
+        if code == UNSEEN and axis == ITEM and (features := self.bank.item_features):
+            return np.int32(self.sizes[ITEM] + 1 + features.items.code(value))
+        return np.int32(len(self.axes[axis]) if code == UNSEEN else code)
+
+    def questions(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The parameter rows and the combinations of items in the bank."""
+        return self.item_rows[items], self.bank.item_combination[items]
+
+    def question(self, item: Any, skills: Any = None) -> tuple["Coding", np.int32, np.int32]:
+        """A coding that covers one item id and its skills, the item's row and its combination."""
+        bank, code = self.bank, self.bank.items.code(item)
+        if skills is None and code != UNSEEN:
+            return self, self.item_rows[code], bank.item_combination[code]
+        if skills is None:
+            skills = NO_SKILL if bank.has_items else item
+        names = [skills] if np.isscalar(skills) else skills
+        parts = frozenset(self._skill_id(part) for name in names for part in skills_in(id_text(name)) if part)
+        if not parts:
+            return self.question(item, None if code != UNSEEN else NO_SKILL)
+        name = str(set_name(parts))
+        members = frozenset([name]) if self.model.combines_skills else parts
+        if members in self._combinations:
+            return self, self.row(ITEM, item), np.int32(self._combinations[members])
+        # The source may have given that name to another set of skills.
+        name = name if bank.combinations.code(name) == UNSEEN else name + SKILL_SEPARATOR
+        slots, nothing = np.arange(len(members), dtype=np.int32), np.zeros(0, np.int32)
+        new = ItemBank(
+            Vocabulary.of([]), Vocabulary.of(sorted(members)), Vocabulary.of([name]), slots[None], nothing
+        )
+        return (
+            replace(self, bank=bank.extended(new)[0]),
+            self.row(ITEM, item),
+            np.int32(len(bank.combinations)),
+        )
+
+    def _skill_id(self, text: str) -> str:
+        code = self.bank.skills.code(text)
+        return tidy_id(text) if code == UNSEEN else self.bank.skills.texts[code]
+
+    @cached_property
+    def _combinations(self) -> dict[frozenset[str], int]:
+        names, members = self.bank.skills.texts, self.bank.combination_skills.tolist()
+        return {
+            frozenset(names[skill] for skill in skills if skill >= 0): code
+            for code, skills in enumerate(members)
+        }
+
+    def blank_event(self) -> Events:
+        """One event of the right form, with nothing known of it."""
+        zero, time = np.int32(0), np.zeros(2 * self.timed, np.float32)
+        controls = np.zeros(len(self.model.controls), np.float32)
+        classes = {name: np.int32(len(self.axes[name])) for name in self.model.classes}
+        return Events(np.False_, zero, zero, zero, np.int8(BLANK), time, controls, classes)
+
+    def asking(self, items: np.ndarray, combinations: np.ndarray) -> Events:
+        """Blank events for items, given by their rows, under combinations."""
+        events = jax.tree.map(
+            lambda leaf: np.broadcast_to(leaf, (len(items), *np.shape(leaf))), self.blank_event()
+        )
+        return events._replace(item=items.astype(np.int32), combination=combinations.astype(np.int32))
+
+    def counts(self, events: Events) -> dict[str, np.ndarray]:
+        """Each table's `[rows, 2]` wrong and right answers. A nested table's skills count all of theirs."""
+
+        def tally(codes: np.ndarray, size: int) -> np.ndarray:
+            keys = np.multiply(codes.T, 2, dtype=np.intp)
+            keys += events.correct
+            return np.bincount(keys.ravel(), minlength=2 * size).reshape(-1, 2)[:size]
+
+        (slots, rows, *_), sizes = self.table, self.table_sizes
+        counts = {
+            axis: tally(codes, sizes[axis]) for axis, codes in {ITEM: events.item, **events.classes}.items()
+        }
+        counts[SHARED], counts[SKILL] = counts[ITEM].sum(axis=0)[None], np.zeros((sizes[SKILL], 2), np.int64)
+        by_combination = (
+            tally(events.combination, len(slots))
+            if len(self.bank.combinations) > 1
+            else counts[SHARED] * (np.arange(len(slots)) == 0)[:, None]
+        )
+        np.add.at(counts[SKILL], rows[slots], by_combination[:, None] * (slots >= 0)[..., None])
+        for name, cells in self.cells.items():
+            own = (
+                counts[ITEM]
+                if parts_of(name) == (ITEM,)
+                else tally(rows_of(name, self.table, events), len(cells))
+            )
+            counts[name] = np.concatenate([own[: len(cells)], counts[SKILL]])
+        return counts
+
+    def covering(self, other: ItemBank) -> tuple["Coding", np.ndarray, np.ndarray]:
+        """A coding that also knows the ids of `other`, and the codes there of its items and combinations."""
+        other = model_bank(self.model, renumbered(other, self.bank) if self.numbered_combinations else other)
+        bank, items, combinations = self.bank.extended(other)
+        same = len(bank.items) == len(self.bank.items) and bank.item_features is self.bank.item_features
+        same &= len(bank.combinations) == len(self.bank.combinations)
+        return self if same else replace(self, bank=bank), items, combinations
+
+    def encode(self, data: Responses) -> Coded:
+        times = times_of(data) if self.timed else None
+        if self.timed and times is None:
+            remedy = ", or set uses_time=False" if self.model.uses_time is None else ""
+            raise InputError(
+                f"This model uses elapsed time, but the data has no times. Name the time column{remedy}."
+            )
+        coding, items, combinations = self.covering(data.bank)
+        item, combination = (
+            _recoded(data.item, coding.item_rows[items]),
+            _recoded(data.combination, combinations),
+        )
+        if self.bank.has_skills and not data.bank.has_skills:
+            combination = coding.bank.item_combination[items][data.item]
+        # Where one side has no items, skill ids stand in for them, and must not be taken for real ones.
+        if not self.bank.has_items:
+            item = self.rows(ITEM, coding.bank.combinations)[combination]
+        elif not data.bank.has_items:
+            item = np.full_like(item, coding.item_rows[-1])
+        first = np.zeros(len(data), bool)
+        first[data.starts] = True
+        classes = {}
+        for name in (name for name in self.model.classes if name != PREVIOUS_ITEM):
+            column = _class_column(data, name)
+            classes[name] = self.rows(name, column.vocabulary)[column.codes]
+        events = Events(
+            first=first,
+            item=item,
+            combination=combination,
+            step=data.step,
+            correct=data.correct,
+            time=split_time(times, len(data)),
+            controls=_controls(data, self.model.controls),
+            classes=classes,
+        )
+        if PREVIOUS_ITEM in self.model.classes:
+            classes[PREVIOUS_ITEM] = previous_items(data.student, events, self.sizes[ITEM])
+        return Coded(events, coding)
+
+
+def model_bank(model: Parametric, bank: ItemBank) -> ItemBank:
+    if bank.item_features and not model.uses_features:
+        bank = replace(bank, item_features=None)
+    return bank.with_combinations_as_skills() if model.combines_skills else bank
+
+
+def split_time(seconds: np.ndarray | None, count: int) -> np.ndarray:
+    """Seconds as pairs of float32s that add up to them; without times, as no columns at all."""
+    if seconds is None:
+        return np.zeros((count, 0), np.float32)
+    coarse = seconds.astype(np.float32)
+    return np.stack([coarse, (seconds - coarse).astype(np.float32)], axis=-1)
+
+
+def _classes_in(train: Answers, name: str) -> Vocabulary:
+    first = train.parts[0]
+    known = _class_column(first, name).vocabulary
+    if name not in first.groups and isinstance(first.columns[name], np.ndarray):
+        values = np.unique(
+            np.concatenate(list(train.each(lambda part: np.unique(np.asarray(part.columns[name])))))
+        )
+        return Vocabulary.of(values[~np.isnan(values)])
+    return known.take(train.used(lambda part: _class_column(part, name).codes, len(known)))
+
+
+def _recoded(codes: np.ndarray, new: np.ndarray) -> np.ndarray:
+    return codes if np.array_equal(new, np.arange(len(new))) else new.take(codes)
+
+
+def previous_items(student: np.ndarray, events: Events, none: Any) -> np.ndarray:
+    """For each answer, the student's last absorbed item of the same combination, or else its `none`."""
+    item, combination = events.item, events.combination
+    order = stable_order([student, combination])
+    place = np.arange(len(order))
+    opens = (np.diff(student[order], prepend=-1) != 0) | (np.diff(combination[order], prepend=-1) != 0)
+    latest = np.roll(np.maximum.accumulate(np.where(events.correct[order] != BLANK, place, -1)), 1)
+    known = ~opens & (latest >= np.maximum.accumulate(np.where(opens, place, 0)))
+    previous = np.empty_like(item)
+    previous[order] = np.where(known, item[order[latest]], np.broadcast_to(none, item.shape)[order])
+    return previous
+
+
+def _missing_column(name: str) -> InputError:
+    return InputError(
+        f"The model needs the column {name!r}, which the data lacks. Read the data with columns=[{name!r}]."
+    )
+
+
+def _class_column(data: Responses, name: str) -> Categories:
+    if name in data.groups:
+        return data.groups[name][data.student]
+    if name not in data.columns:
+        raise _missing_column(name)
+    column = data.columns[name]
+    if isinstance(column, Categories):
+        return column
+    values, codes = np.unique(column, return_inverse=True)
+    return Categories(np.where(np.isnan(column), -1, codes), Vocabulary.of(values))
+
+
+def _controls(data: Responses, names: tuple[str, ...]) -> np.ndarray:
+    controls = np.empty((len(data), len(names)), np.float32)
+    for index, name in enumerate(names):
+        if name not in data.columns:
+            raise _missing_column(name)
+        column = data.columns[name]
+        if isinstance(column, Categories):
+            raise InputError(f"The control column {name!r} holds text. Give it as numbers.")
+        unusable = np.flatnonzero(~np.isfinite(column))
+        if len(unusable):
+            raise InputError(
+                f"The control column {name!r} has no number in source row {data.source_row[unusable[0]]}. "
+                "Fill it in, for instance with 0."
+            )
+        controls[:, index] = column
+    return controls

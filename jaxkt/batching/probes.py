@@ -1,0 +1,126 @@
+"""Questions put to a state without changing it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import ndtr
+
+from jaxkt.batching.devices import Devices
+from jaxkt.batching.jit import compiled
+from jaxkt.core.driver import FIXED_SEED, Carry, Emit, Moment, advance, emit_probability, probability
+from jaxkt.core.interface import Filter
+from jaxkt.core.lookup import Events, SkillTable, look_up
+from jaxkt.core.params.declaration import Params
+from jaxkt.data.responses import BLANK
+
+INTERVAL = {"lower": 0.05, "upper": 0.95}
+DEVIATES = np.linspace(-2.4, 2.4, 7)
+PROBES_AT_ONCE = 4096
+
+
+def answered(model: Filter, params: Params, table: SkillTable, carry: Carry, event: Events) -> Carry:
+    """One lane after one more answer."""
+    return advance(model, params, FIXED_SEED, carry, look_up(params, table, event))[0]
+
+
+def ask(
+    model: Filter,
+    emit: Emit,
+    params: Params,
+    table: SkillTable,
+    carry: Carry,
+    context: Events,
+    *questions: Any,
+) -> Any:
+    """What `emit` says of each of the items and combinations in `questions`, put to one lane."""
+
+    def one(question: tuple[Array, Array]) -> Any:
+        item, combination = question
+        event = context._replace(first=np.False_, item=item, combination=combination, correct=np.int8(BLANK))
+        return emit(model, advance(model, params, FIXED_SEED, carry, look_up(params, table, event))[1])
+
+    if model.copies == 1:
+        return jax.vmap(one)(questions)
+    return jax.lax.map(one, questions, batch_size=_at_once(model.copies))
+
+
+def over_lanes(model: Filter, function: Callable[[Any], Any], lanes: Any, items: int) -> Any:
+    """`function` of each lane, in which it asks about so many `items`, for as many at once as fit a cache."""
+    return jax.lax.map(function, lanes, batch_size=_at_once(items * model.copies))
+
+
+@compiled(static=2)
+def probe(
+    model: Filter,
+    emit: Emit,
+    params: Params,
+    table: SkillTable,
+    carries: Carry,
+    contexts: Events,
+    items: Array,
+    combinations: Array,
+) -> Any:
+    """`[lanes, items]` of what `emit` says of each item, put to each lane in place of its context's item.
+
+    `items` and `combinations` are the same for all lanes, or have a row for each.
+    """
+    own, common = ((items, combinations), ()) if items.ndim == 2 else ((), (items, combinations))
+    return over_lanes(
+        model,
+        lambda lane: ask(model, emit, params, table, *lane, *common),
+        (carries, contexts, *own),
+        items.shape[-1],
+    )
+
+
+def _at_once(probes_each: int) -> int:
+    return 1 << max(PROBES_AT_ONCE * Devices.local().width // probes_each, 1).bit_length() - 1
+
+
+def quantiles(model: Filter, moment: Moment, levels: np.ndarray) -> Array | None:
+    """Of the belief about the answer's log-odds; None without a belief."""
+    return jax.vmap(lambda level: model.quantile(moment.params, moment.before, moment.query, level))(levels)
+
+
+def emit_interval(model: Filter, moment: Moment) -> dict[str, Array]:
+    """P(correct), with the belief's 90% interval if there is one."""
+    p = emit_probability(model, moment)
+    lower, upper = (
+        model.quantile(moment.params, moment.before, moment.query, jnp.float32(level))
+        for level in INTERVAL.values()
+    )
+    if lower is None or upper is None:
+        return {"p_correct": p}
+    # The mean of a lopsided belief can lie outside its central interval, which then widens to hold it.
+    return {
+        "p_correct": p,
+        "lower": jnp.minimum(probability(lower), p),
+        "upper": jnp.maximum(probability(upper), p),
+    }
+
+
+def emit_trace(model: Filter, moment: Moment) -> tuple[dict[str, Array], list[dict[str, Array]]]:
+    explained = model.explain(moment.params, moment.before, moment.query, moment.correct)
+    # One dictionary a column keeps their order, which JAX would sort.
+    return emit_interval(model, moment), [{name: value} for name, value in explained.items()]
+
+
+def emit_mastery(model: Filter, moment: Moment) -> dict[str, Array]:
+    return emit_interval(model, moment) | model.describe(moment.params, moment.before, moment.query)
+
+
+def emit_spread(model: Filter, moment: Moment) -> dict[str, Array]:
+    """As `emit_mastery`. A belief without a chance of mastery adds its quantiles at `DEVIATES`, by number."""
+    values = emit_mastery(model, moment)
+    if "p_mastered" in values or "lower" not in values:
+        return values
+    logits = quantiles(model, moment, ndtr(DEVIATES).astype(np.float32))
+    return values | {str(number): p for number, p in enumerate(probability(jnp.asarray(logits)))}
+
+
+def emit_latent(model: Filter, moment: Moment) -> dict[str, Array]:
+    return model.latent(moment.params, moment.before)

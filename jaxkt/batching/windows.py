@@ -1,0 +1,104 @@
+"""Histories cut into windows for attention, and laid end to end in lanes.
+
+In these batches `first` opens a window, and `step` counts the answers absorbed since.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxkt.batching.lanes import Batch, batches_of_rows, gather, runs
+from jaxkt.core.lookup import Events
+from jaxkt.data.responses import BLANK
+from jaxkt.data.sort import latest, occurrence, run_starts
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Int
+
+PAIRS_A_BATCH = 1 << 18
+
+
+class Sight(NamedTuple):
+    """What each cell of a lane may look at: the answers before it in its window whose outcomes are known."""
+
+    position: Int[Array, " cells"]
+    earlier: Bool[Array, "cells cells"]
+
+    @classmethod
+    def of(cls, lane: Events) -> Self:
+        window = jnp.cumsum(lane.first)
+        before = lane.step[None] < lane.step[:, None]
+        return cls(lane.step, (window[None] == window[:, None]) & before & (lane.correct >= 0)[None])
+
+    @property
+    def so_far(self) -> Array:
+        """The earlier answers and the cell itself."""
+        return self.earlier | np.eye(len(self.position), dtype=bool)
+
+    @property
+    def lag(self) -> Array:
+        return self.position[:, None] - self.position[None]
+
+
+def overlapping_windows(events: Events, length: int) -> Iterator[Batch]:
+    """Windows of `length` answers, half that apart. Each answer is scored where it has the most before it."""
+    known, stride = events.correct != BLANK, length // 2
+    absorbed = np.cumsum(known) - known
+    origin = absorbed[latest(events.first)]
+    position = absorbed - origin
+    begin = np.maximum((position - length) // stride + 1, 0) * stride
+
+    # Blank answers follow a window's known ones, and too many of them share out over copies of it.
+    scorer, copy = np.cumsum(run_starts([np.cumsum(events.first), begin])), np.zeros(len(known), int)
+    copy[~known] = occurrence([scorer[~known]]) // length
+    scored = np.lexsort([~known, copy, scorer])
+    heads = np.flatnonzero(run_starts([scorer[scored], copy[scored]]))
+    window_of, head = np.repeat(np.arange(len(heads)), np.diff(heads, append=len(scored))), scored[heads]
+
+    # Before the answers that it scores, a window has the known ones that they look back on.
+    own = np.add.reduceat(known[scored], heads, dtype=int)
+    context = np.maximum.reduceat((position + known)[scored], heads) - begin[head] - own
+    rows = np.concatenate([np.flatnonzero(known)[runs(origin[head] + begin[head], context)], scored])
+    windows = np.concatenate([np.repeat(np.arange(len(heads)), context), window_of])
+    order = np.argsort(windows, kind="stable")
+    rows, windows, counts = rows[order], windows[order], order >= context.sum()
+    cells = gather(events, rows)._replace(
+        first=run_starts([windows]), step=(position[rows] - begin[head][windows]).astype(np.int32)
+    )
+    steps = length if known.all() else 2 * length
+    for places in _packed(cells, steps, max(PAIRS_A_BATCH // steps**2, 1)):
+        yield Batch(gather(cells, places), np.where((places >= 0) & counts[places], rows[places], -1))
+
+
+def shuffled_pieces(events: Events, lanes: int, length: int, seed: int) -> Iterator[Batch]:
+    """Endless batches for training. Pieces of histories do not overlap, and are cut anew in each epoch."""
+    rng, student = np.random.default_rng(seed), np.cumsum(events.first) - 1
+    position = np.arange(len(student)) - latest(events.first)
+    is_long = np.bincount(student) > length
+
+    def filled_lanes() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        while True:
+            shift = is_long * rng.integers(length, size=len(is_long))
+            first = events.first | ((position + shift[student]) % length == 0)
+            step = np.arange(len(first)) - latest(first)
+            rows = np.hstack(list(_packed(events._replace(first=first), length, 1024))).T
+            rows = rng.permutation(rows[rows[:, 0] >= 0])
+            yield from zip(rows, step[rows], strict=True)
+
+    stream = filled_lanes()
+    while True:
+        rows, step = (np.stack(part, axis=1) for part in zip(*itertools.islice(stream, lanes), strict=True))
+        yield Batch(gather(events, rows)._replace(first=step == 0, step=step.astype(np.int32)), rows)
+
+
+def _packed(cells: Events, steps: int, lanes: int) -> Iterator[np.ndarray]:
+    starts = np.flatnonzero(cells.first)
+    lengths = np.diff(starts, append=len(cells.first))
+    order = np.argsort(-lengths, kind="stable")
+    return batches_of_rows(starts[order], lengths[order], steps, steps * lanes)

@@ -1,0 +1,1 @@
+"""Filters as pure JAX functions."""

@@ -1,0 +1,1 @@
+"""States that know their own updates."""

@@ -1,0 +1,137 @@
+"""Answers as numbers, and the rows of the parameters that each one uses.
+
+Finding rows works on NumPy and JAX arrays alike.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxkt.core.params.declaration import ITEM, SKILL, Params, is_nested, parts_of
+
+
+class Events(NamedTuple):
+    """Answers as numbers, with any leading shape. Padding is blank.
+
+    `item` is a row of the parameters. Past the last, it is an unseen item that has features of its own.
+    `time` is a pair of float32s that add up to the seconds, as one alone resolves a date only to minutes.
+    `classes` has the row of each class, and may hold a nested table's rows, to save finding them again.
+    """
+
+    first: Any
+    item: Any
+    combination: Any
+    step: Any
+    correct: Any
+    time: Any
+    controls: Any
+    classes: Mapping[str, Any]
+
+
+class SkillTable(NamedTuple):
+    """Where a combination's skills are: `slots` in the state (-1 pads), and each slot's row of parameters.
+
+    They differ for unseen skills, which share the fallback parameters but each have a state of their own.
+    `cells` has, for each nested table, the sorted `[rows, parts]` ids of the rows that are not skills'.
+    `features` has a row for each of `Events.item`, if the model was fitted with any.
+    """
+
+    slots: Any
+    rows: Any
+    cells: Mapping[str, Any]
+    features: Any = None
+
+
+class Inputs(NamedTuple):
+    """An event with what was looked up for it. `values` is None for parameters without an axis."""
+
+    event: Events
+    slots: Any
+    skills: Any
+    values: tuple[Any, ...]
+    features: Any
+
+
+def keys_of(name: str, table: SkillTable, events: Events) -> list[Any]:
+    """The ids that pick a row of the table `name`, each `[..., skills]` or `[..., 1]`."""
+    plain = {ITEM: events.item, **events.classes}
+    return [
+        table.rows[table.slots[events.combination]] if part == SKILL else plain[part][..., None]
+        for part in parts_of(name)
+    ]
+
+
+def rows_of(name: str, table: SkillTable, events: Events) -> Any:
+    """Each event's rows in the table `name`: `[..., skills]`, or `[..., 1]` where skills play no part."""
+    if not is_nested(name):
+        return keys_of(name, table, events)[0]
+    if name in events.classes:
+        return events.classes[name]
+    cells, keys = table.cells[name], keys_of(name, table, events)
+    fallback = len(cells) + table.rows[table.slots[events.combination]]
+    if not len(cells):
+        return fallback
+    xp = fallback.__array_namespace__()
+    if parts_of(name) == (ITEM,):
+        return xp.where(keys[0] < len(cells), keys[0], fallback)
+    # Bisect for the last cell that is not after the keys.
+    row = xp.zeros_like(fallback)
+    for power in reversed(range((len(cells) - 1).bit_length())):
+        trial, not_after = xp.minimum(row + (1 << power), len(cells) - 1), True
+        for part, key in reversed(list(enumerate(keys))):
+            ids = cells[:, part][trial]
+            not_after = (ids < key) | ((ids == key) & not_after)
+        row = xp.where(not_after, trial, row)
+    found = True
+    for part, key in enumerate(keys):
+        found = found & (cells[:, part][row] == key)
+    return xp.where(found, row, fallback)
+
+
+def skill_weights(slots: Any) -> Any:
+    real = (slots >= 0).astype("float32")
+    return real / real.sum(axis=-1, keepdims=True)
+
+
+def skill_matrix(table: SkillTable, events: Events, skills: int) -> Any:
+    """A sparse `[answers, skills + 1]` array of the flat events' weights on their skills' rows."""
+    from scipy.sparse import csr_array
+
+    combination, place = (table.slots >= 0).nonzero()
+    cells = combination, table.rows[table.slots[combination, place]]
+    weights = skill_weights(table.slots)[combination, place]
+    return csr_array((weights, cells), (len(table.slots), skills + 1))[events.combination]
+
+
+def look_up(params: Params, table: SkillTable, events: Events) -> Inputs:
+    """Fetch each event's rows of the parameters. Inside the scan, its gradient would sweep whole tables."""
+    slots = table.slots[events.combination]
+    rows = {name: rows_of(name, table, events) for name in params.layout.tables if name}
+    features = events.controls[..., :0] if table.features is None else table.features[events.item]
+    if table.features is not None and ITEM in rows:
+        rows[ITEM] = jnp.minimum(rows[ITEM], _rows_in(params, ITEM) - 1)
+    values: list[Any] = []
+    for spec, value in zip(params.layout.specs, params.values, strict=True):
+        if not spec.table:
+            values.append(None)
+        elif spec.separate:
+            values.append(value[jnp.broadcast_to(rows[spec.table], slots.shape)])
+        elif rows[spec.table].shape[-1] == 1:
+            values.append(value[rows[spec.table][..., 0]])
+        else:
+            weights = jnp.expand_dims(skill_weights(slots), range(slots.ndim, slots.ndim + value.ndim - 1))
+            values.append((weights * value[rows[spec.table]]).sum(axis=slots.ndim - 1))
+    return Inputs(events, slots, table.rows[slots], tuple(values), features)
+
+
+def _rows_in(params: Params, table: str) -> int:
+    pairs = zip(params.layout.specs, params.values, strict=True)
+    return next(len(value) for spec, value in pairs if spec.table == table)
+
+
+def own_params(params: Params, inputs: Inputs) -> Any:
+    """The pytree that the filter declared, holding the values for one answer."""
+    pairs = zip(params.values, inputs.values, strict=True)
+    return jax.tree.unflatten(params.layout.tree, [whole if row is None else row for whole, row in pairs])

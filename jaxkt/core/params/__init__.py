@@ -1,0 +1,1 @@
+"""How parameters are declared and constrained, and the unconstrained space that fitters search."""

@@ -1,0 +1,1 @@
+"""From coded rows to `Responses`, with NumPy alone."""

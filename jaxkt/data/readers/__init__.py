@@ -1,0 +1,1 @@
+"""Reading files and tables of any known layout."""

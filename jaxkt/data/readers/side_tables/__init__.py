@@ -1,0 +1,1 @@
+"""Tables that go with the answers: Q-matrices, texts, groups and features."""

@@ -1,0 +1,1 @@
+"""Answers and results as Polars tables and files."""

@@ -1,0 +1,104 @@
+"""What `jaxkt inspect` says about a table of answers."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from jaxkt.data.answers import Answers
+from jaxkt.data.assembly.answer_order import EARLIEST_DATE
+from jaxkt.data.report import ReadReport
+from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.sort import run_starts
+
+_MOST_NAMES = 12
+_CALENDAR_TIMES = (EARLIEST_DATE, 5e9)  # seconds that are surely dates
+
+
+def summarize(data: Answers) -> dict[str, Any]:
+    """Counts, and the account of the reading, as plain values."""
+    report = data.report or ReadReport(rows=len(data))
+    several = (data.bank.combination_skills >= 0).sum(axis=1) > 1
+
+    def figures(part: Responses) -> list[Any]:
+        masks = run_starts([part.student, part.step]), several[part.combination], part.correct != BLANK
+        span = [np.nan] * 2 if part.time is None else [part.time.min(), part.time.max()]
+        return [*map(np.count_nonzero, masks), np.count_nonzero(part.correct > 0), *span]
+
+    *counts, firsts, lasts = np.array(list(data.each(figures))).T
+    steps, multi_skill, known, right = (int(count.sum()) for count in counts)
+    form = data.parts[0]
+    return {
+        "source": report.source,
+        "format": report.format,
+        "students": data.n_students,
+        "items": data.n_items,
+        "skills": data.n_skills,
+        "responses": len(data),
+        "rows": report.rows,
+        "steps": steps,
+        "multi_skill_responses": multi_skill,
+        "share_correct": right / known if known else None,
+        "history_length": {
+            "least": int(data.lengths.min()),
+            "median": float(np.median(data.lengths)),
+            "most": int(data.lengths.max()),
+        },
+        "time": None if form.time is None else {"first": float(firsts.min()), "last": float(lasts.max())},
+        "merged": dict(+report.merged),
+        "dropped": dict(+report.dropped),
+        "flagged": dict(+report.flagged),
+        "roles": report.roles,
+        "side_tables": report.side_tables,
+        "groups": list(data.groups),
+        "columns": list(form.columns),
+        "doubts": report.warnings(),
+        "notes": [*report.doubts, *report.notes],
+    }
+
+
+def describe(data: Answers) -> str:
+    """The summary as text."""
+    facts = summarize(data)
+    lengths = facts["history_length"]
+    counts = {name: f"{facts[name]:,}" for name in ("students", "items", "skills", "responses", "steps")}
+    counts["multi-skill"] = f"{facts['multi_skill_responses']:,} responses"
+    counts["correct"] = "unknown" if facts["share_correct"] is None else f"{facts['share_correct']:.1%}"
+    counts["history"] = f"{lengths['least']:,} to {lengths['most']:,} answers, median {lengths['median']:,g}"
+    counts["time"] = "none" if facts["time"] is None else _span(**facts["time"])
+    by_role: dict[str, list[str]] = {}
+    for column, role in facts["roles"].items():
+        by_role.setdefault(role, []).append(column)
+    fates = [(f"{facts['rows']:,}", "read")]
+    fates += [
+        (f"{n:,}", f"{fate}: {why}") for fate in ("merged", "dropped") for why, n in facts[fate].items()
+    ]
+    sections = {
+        f"{facts['source']} ({facts['format']} format)": list(counts.items()),
+        "Rows": fates,
+        "Kept, but worth knowing": [(f"{count:,}", what) for what, count in facts["flagged"].items()],
+        "Columns": [(role, _some(by_role[role])) for role in sorted(by_role, key="unused".__eq__)],
+        "Side tables": list(facts["side_tables"].items()),
+        "Doubts": [("-", doubt) for doubt in facts["doubts"]],
+        "Notes": [("-", note) for note in facts["notes"] if note not in facts["doubts"]],
+    }
+    return "\n\n".join(_section(title, lines) for title, lines in sections.items() if lines)
+
+
+def _section(title: str, lines: list[tuple[str, str]]) -> str:
+    width = max(len(label) for label, _ in lines)
+    return "\n".join([title, *(f"  {label:<{width}}  {text}" for label, text in lines)])
+
+
+def _some(names: list[str]) -> str:
+    if len(names) <= 2 * _MOST_NAMES:
+        return ", ".join(names)
+    return f"{', '.join(names[:_MOST_NAMES])}, ..., {names[-1]} ({len(names):,} columns)"
+
+
+def _span(first: float, last: float) -> str:
+    if _CALENDAR_TIMES[0] < first and last < _CALENDAR_TIMES[1]:
+        return " to ".join(
+            f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M:%S}" for moment in (first, last)
+        )
+    return f"{first:,.0f} to {last:,.0f} seconds"

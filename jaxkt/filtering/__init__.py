@@ -1,1 +1,0 @@
-"""The `Filter` interface, parameter specs, packing, and the one driver that runs every filter."""

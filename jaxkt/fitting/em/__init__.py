@@ -1,0 +1,1 @@
+"""EM on the marginal likelihood, for static models."""

@@ -1,0 +1,125 @@
+"""Parameter values given under the user's own ids: starting points, anchors and imported banks."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxkt.batching.coding import Coding
+from jaxkt.core.parametric import Parametric
+from jaxkt.core.params.declaration import (
+    PREVIOUS_ITEM,
+    SKILL,
+    Layout,
+    Params,
+    Space,
+    float32,
+    is_nested,
+    natural,
+    parts_of,
+)
+from jaxkt.errors import InputError
+
+SLACK = 1e-3
+
+
+class Given(NamedTuple):
+    """Values by their label, for the ids by their kind. They hold for all ids of the kinds not named."""
+
+    ids: Mapping[str, str]
+    values: Mapping[str, float]
+
+
+def placed(entries: Iterable[Given], coding: Coding) -> tuple[list[np.ndarray], int]:
+    """Each parameter's given values, NaN elsewhere, and the number of entries whose ids are unknown."""
+    layout, sizes = coding.layout, coding.table_sizes
+    homes = {
+        label: (index, at)
+        for index in range(len(layout.specs))
+        for at, label in enumerate(layout.labels(index))
+    }
+    tables = [np.full((sizes[spec.table], np.size(spec.value)), np.nan) for spec in layout.specs]
+    finder, unknown = _RowFinder(coding), 0
+    # The general before the particular, so that an item's value overrides its skill's.
+    for ids, values in sorted(entries, key=lambda entry: len(entry.ids)):
+        declared, missed = coding.model.declared_values(values), False
+        for label, value in declared.items():
+            if label not in homes:
+                known = [name for name in homes if not name.startswith("_")][:12]
+                raise InputError(
+                    f"The model has no parameter {label!r}. Rename it as in the model's own table of "
+                    f"parameters, which has {', '.join(known)}."
+                )
+            index, at = homes[label]
+            table = layout.specs[index].table
+            if ids and not table and abs(tables[index][0, at] - value) > SLACK:
+                raise InputError(f"This model has one {label} for all, but the table gives several.")
+            rows = finder.rows(table, ids, label)
+            missed |= rows is None
+            if rows is not None:
+                tables[index][rows, at] = value
+        unknown += missed
+    return [table.reshape(_shape(layout, index, sizes)) for index, table in enumerate(tables)], unknown
+
+
+def with_values(space: Space, given: Sequence[np.ndarray], hold: Sequence[np.ndarray | bool]) -> Space:
+    """`space`, starting at the `given` values, which stay where `hold` is true. What was held still is."""
+    starts, helds = [], []
+    for index, (spec, start, held, new, stays) in enumerate(
+        space.each(space.start.values, space.held, given, hold)
+    ):
+        taken = ~np.isnan(new) & (np.isnan(held) | stays)
+        wanted = np.where(taken, new, start)
+        held = np.where(taken & stays, spec.constraint.usable(wanted), held)
+        raw = spec.constraint.unconstrain(wanted, held)
+        astray = ~np.isnan(held) & (np.abs(spec.constraint.constrain(raw, held) - wanted) > SLACK)
+        astray |= np.abs(held - wanted) > SLACK
+        if astray.any():
+            labels = " and ".join(space.start.layout.labels(index)[:2])
+            raise InputError(
+                f"The value {wanted[astray][0]:g} for {labels} lies outside the range or bounds. "
+                f"It must satisfy {spec.constraint.description}. Change the value, or the bounds."
+            )
+        # A free value starts clear of the ends of its range, where it could not move.
+        inside = raw if spec.constraint.unbounded else raw.clip(-7, 7)
+        starts.append(np.where(taken | ~np.isnan(new).all(), natural(spec, inside, held), start))
+        helds.append(held)
+    return replace(space, start=space.start.with_values(float32(starts)), held=float32(helds))
+
+
+def with_derived(model: Parametric, params: Params) -> Params:
+    values = dict(zip(params.layout.names, params.values, strict=True))
+    return params.with_values(float32(list((values | dict(model.derived(values))).values())))
+
+
+def _shape(layout: Layout, index: int, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    spec = layout.specs[index]
+    return (*([sizes[spec.table]] if spec.table else []), *np.shape(spec.value))
+
+
+class _RowFinder:
+    def __init__(self, coding: Coding) -> None:
+        self.coding = coding
+        self.cells = {
+            name: {tuple(key): row for row, key in enumerate(cells.tolist())}
+            for name, cells in coding.cells.items()
+        }
+        self.parents = {name: coding.parents(name)[0][:, 0] for name in coding.cells}
+
+    def rows(self, table: str, ids: Mapping[str, str], label: str) -> slice | int | np.ndarray | None:
+        """None if the ids are not in the model."""
+        if not ids or not table:
+            return slice(None)
+        axes, parts = self.coding.axes, parts_of(table)
+        if all(part in ids or part == PREVIOUS_ITEM for part in parts):
+            key = tuple(axes[part].code(ids[part]) if part in ids else len(axes[part]) for part in parts)
+            return self.cells[table].get(key) if is_nested(table) else (key[0] if key[0] >= 0 else None)
+        if is_nested(table) and set(ids) == {SKILL}:
+            skill = axes[SKILL].code(ids[SKILL])
+            own = len(self.cells[table]) + skill
+            return None if skill < 0 else np.append(np.flatnonzero(self.parents[table] == skill), own)
+        raise InputError(
+            f"This model has one {label} for each {' and '.join(parts)}, "
+            f"but a row gives it by {' and '.join(ids)}."
+        )

@@ -1,0 +1,1 @@
+"""Derivatives by the parameters, the information matrix, and standard errors."""

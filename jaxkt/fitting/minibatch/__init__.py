@@ -1,0 +1,1 @@
+"""Stochastic training on short windows of many histories."""

@@ -1,0 +1,1 @@
+"""Students who are followed answer by answer, alone or as a cohort."""

@@ -1,0 +1,1 @@
+"""Item response theory, with one ability or several."""

@@ -1,0 +1,1 @@
+"""Terms and layers that several models use."""
