@@ -181,14 +181,14 @@ def _require_finite_gradients(fitted: FittedModel, data: Responses, when: str) -
         return
     events, coding = fitted.coding.encode(data)
     (batch,) = pack(events)
-    gradient = _gradient(fitted.filter, fitted.params, coding.table, batch.events)
+    gradient = _gradient(fitted.filter, fitted.params, coding.lookup, batch.events)
     for name, values in zip(gradient.layout.names, gradient.values, strict=True):
         assert np.isfinite(values).all(), f"The gradient of {name} is not finite{when}."
 
 
 @compiled()
-def _gradient(model: Any, params: Any, table: Any, events: Any) -> Any:
-    return jax.grad(lambda values: batch_loss(model, values, table, events)[0].sum())(params)
+def _gradient(model: Any, params: Any, lookup: Any, events: Any) -> Any:
+    return jax.grad(lambda values: batch_loss(model, values, lookup, events)[0].sum())(params)
 
 
 def new_values_do_not_recompile(case: Case) -> None:
@@ -225,13 +225,13 @@ def long_histories_stay_right(case: Case) -> None:
     events, coding = fitted.coding.encode(table_of(columns))
     (batch,) = pack(events)
     with jax.enable_x64():
-        start = fitted.params, blank_lanes(fitted.filter, fitted.params, coding.table, batch.events)
+        start = fitted.params, blank_lanes(fitted.filter, fitted.params, coding.lookup, batch.events)
         params, carry = jax.tree.map(
             lambda leaf: leaf.astype(float) if leaf.dtype.kind == "f" else leaf, start
         )
         scan = compiled(static=2)(scan_lanes)
         exact = np.asarray(
-            scan(fitted.filter, emit_probability, params, coding.table, batch.events, carry)[1]
+            scan(fitted.filter, emit_probability, params, coding.lookup, batch.events, carry)[1]
         )
     message = "Over a long history, float32 drifts from float64."
     assert_allclose(

@@ -15,7 +15,7 @@ import paper
 import polars as pl
 
 import jaxkt
-from jaxkt.evaluation.metrics import surprise
+from jaxkt.evaluation.metrics import log_losses
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -66,7 +66,7 @@ def gain_from_text(plain, features, quick):
         scores = jaxkt.compare([], answers, answers, predictions={label: p[answers.source_order]})
         row |= {f"{label}_{name}": scores[name][0] for name in ("auc", "log_loss")}
         _, item = np.unique(answers.item, return_inverse=True)
-        losses.append(np.bincount(item, surprise(answers.correct, p)))
+        losses.append(np.bincount(item, log_losses(answers.correct, p)))
     # What varies from one bank to the next is the items, so the interval resamples those.
     gains, counts = losses[0] - losses[1], np.bincount(item)
     picks = rng.integers(len(gains), size=(2000, len(gains)))

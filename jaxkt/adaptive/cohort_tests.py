@@ -70,7 +70,7 @@ class _Cohort:
 
     def waves(self) -> Iterator[tuple[np.ndarray, Takers]]:
         """Each lane's student, or -1, and the lanes."""
-        model, params, table = self.fitted.filter, self.fitted.device_params, self.coding.device_table
+        model, params, lookup = self.fitted.filter, self.fitted.device_params, self.coding.device_lookup
         new = np.ones(len(self.students), bool)
         if (data := self.earlier) is not None:
             events, student = (
@@ -78,12 +78,12 @@ class _Cohort:
                 self.students.codes(data.students)[data.student],
             )
             new[student] = False
-            for rows, carry in states_after(model, params, table, events, np.append(events.first[1:], True)):
+            for rows, carry in states_after(model, params, lookup, events, np.append(events.first[1:], True)):
                 yield self._wave(np.where(rows >= 0, student[rows], -1), carry, gather(events, rows))
         if new.any():
             blank = self.coding.asking(*np.zeros((2, 1)))
-            lanes = lanes_that_fit(model, params, table, blank, students_at_once(int(new.sum())))
-            carry = blank_lanes(model, params, table, gather(blank, np.zeros((1, lanes), int)))
+            lanes = lanes_that_fit(model, params, lookup, blank, students_at_once(int(new.sum())))
+            carry = blank_lanes(model, params, lookup, gather(blank, np.zeros((1, lanes), int)))
             for who in np.append(np.flatnonzero(new), np.full(-new.sum() % lanes, -1)).reshape(-1, lanes):
                 yield self._wave(who, carry, gather(blank, np.zeros(lanes, int)))
 
@@ -113,7 +113,7 @@ class _Cohort:
             fitted.filter,
             rules,
             fitted.device_params,
-            self.coding.device_table,
+            self.coding.device_lookup,
             jax.device_put(self.items.pool),
         )
         waves = ((who, *inputs(who, takers)) for who, takers in self.waves())
@@ -205,12 +205,12 @@ def simulate_tests(
     )
 
     def inputs(who: np.ndarray, takers: Takers) -> tuple[Any, ...]:
-        luck = rng.random((turns, 2, len(who)), np.float32)
+        uniforms = rng.random((turns, 2, len(who)), np.float32)
         if chances_of is None:
-            return takers, luck, None
+            return takers, uniforms, None
         chances = np.full(takers.unasked.shape, np.nan, np.float32)
         chances[:, : len(cohort.items.codes)] = chances_of(who)
-        return takers._replace(unasked=takers.unasked & ~np.isnan(chances)), luck, chances
+        return takers._replace(unasked=takers.unasked & ~np.isnan(chances)), uniforms, chances
 
     parts = []
     for who, record in cohort.run(administer, inputs):

@@ -53,7 +53,7 @@ class Forecast:
             raise InputError(f"A forecast has no setting {unknown[0]!r}. It takes {', '.join(known)}.")
         return cls(**settings)
 
-    def luck(self, steps: int, items: int) -> np.ndarray:
+    def uniforms(self, steps: int, items: int) -> np.ndarray:
         """Spread evenly over the paths, so that few suffice."""
         if steps > MOST_STEPS or steps * self.paths * items > MOST_PROBES:
             raise InputError(
@@ -64,10 +64,12 @@ class Forecast:
         return qmc.Sobol(steps, seed=self.seed).random_base2((self.paths - 1).bit_length()).astype(np.float32)
 
 
-def _futures(student: Student, carry: Any, plan: Events, luck: np.ndarray, *asked: np.ndarray) -> Any:
+def _futures(student: Student, carry: Any, plan: Events, uniforms: np.ndarray, *asked: np.ndarray) -> Any:
     fitted = student.fitted
     p, values = jax.device_get(
-        futures(fitted.filter, fitted.device_params, student.coding.device_table, carry, plan, luck, *asked)
+        futures(
+            fitted.filter, fitted.device_params, student.coding.device_lookup, carry, plan, uniforms, *asked
+        )
     )
     return p, {name: value.reshape(-1, *value.shape[2:]) for name, value in values.items()}
 
@@ -96,11 +98,14 @@ def plan_table(
     rows[1 : len(items) + 1] = np.arange(len(items))
     planned, shown = gather(planned, rows), slice(len(items) + 1)
     planned.time[0] = student.last.time
-    luck, asked = how.luck(len(rows), len(chosen.items)), map(padded, (chosen.items, chosen.combinations))
-    p, values = _futures(end, student.under(end.coding).carry, planned, luck, *asked)
+    uniforms, asked = (
+        how.uniforms(len(rows), len(chosen.items)),
+        map(padded, (chosen.items, chosen.combinations)),
+    )
+    p, values = _futures(end, student.under(end.coding).carry, planned, uniforms, *asked)
     means = with_chance(chosen.averaged(values), how.mastered_at)
     level, chance = (
-        means.get(name, means["p_correct"] * np.nan).reshape(*luck.shape, -1)[:, shown]
+        means.get(name, means["p_correct"] * np.nan).reshape(*uniforms.shape, -1)[:, shown]
         for name in ("p_correct", "p_mastered")
     )
     step = np.repeat(np.arange(len(items) + 1), len(chosen.skills))
@@ -137,7 +142,7 @@ def practice_table(
 ) -> pl.DataFrame:
     """For the `skills` at those places of `chosen`."""
     places, shares = chosen.rows()
-    luck, rng, rows = how.luck(how.most + 1, places.shape[1]), np.random.default_rng(how.seed), []
+    uniforms, rng, rows = how.uniforms(how.most + 1, places.shape[1]), np.random.default_rng(how.seed), []
     plan = gather(
         jax.tree.map(lambda leaf: np.asarray(leaf)[None], student.last), np.zeros(how.most + 1, int)
     )
@@ -149,14 +154,19 @@ def practice_table(
         if PREVIOUS_ITEM in own.classes:
             own = own._replace(classes={**own.classes, PREVIOUS_ITEM: np.roll(own.item, 1)})
         _, values = _futures(
-            student, student.carry, own, luck, chosen.items[places[skill]], chosen.combinations[places[skill]]
+            student,
+            student.carry,
+            own,
+            uniforms,
+            chosen.items[places[skill]],
+            chosen.combinations[places[skill]],
         )
-        means = with_chance(chosen.by_row(np.full(luck.size, skill), values), how.mastered_at)
+        means = with_chance(chosen.by_row(np.full(uniforms.size, skill), values), how.mastered_at)
         if "p_mastered" not in means:
             raise InputError(
                 "This model holds no belief, so it cannot tell mastery. Use one such as bkt or kalman."
             )
-        chance = means["p_mastered"].reshape(luck.shape)
+        chance = means["p_mastered"].reshape(uniforms.shape)
         reached = chance >= how.confidence
         needed = np.where(reached.any(axis=1), reached.argmax(axis=1), np.inf)
         ends = np.quantile(needed, [0.5, *INTERVAL.values()], method="inverted_cdf")

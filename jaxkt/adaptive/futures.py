@@ -10,30 +10,36 @@ from jaxkt.batching.jit import compiled
 from jaxkt.batching.probes import answered, ask, emit_spread, over_lanes
 from jaxkt.core.driver import Carry, emit_probability
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, SkillTable
-from jaxkt.core.params.declaration import Params
+from jaxkt.core.lookup import Events, Lookup
+from jaxkt.core.params.declaration import FlatParams
 from jaxkt.data.responses import BLANK
 
 
 @compiled()
 def futures(
-    model: Filter, params: Params, table: SkillTable, carry: Carry, plan: Events, luck: Array, *asked: Array
+    model: Filter,
+    params: FlatParams,
+    lookup: Lookup,
+    carry: Carry,
+    plan: Events,
+    uniforms: Array,
+    *asked: Array,
 ) -> tuple[Array, dict[str, Array]]:
     """`[paths, steps]` chances of the planned answers, and `emit_spread` of the `asked` items after each.
 
-    A blank in the `plan` stays blank. `luck` has a uniform number for each path and step.
+    A blank in the `plan` stays blank. `uniforms` has a uniform number for each path and step.
     """
 
     def step(carry: Carry, turn: tuple[Events, Array]) -> tuple[Carry, Any]:
-        event, luck = turn
+        event, uniforms = turn
         p = ask(
-            model, emit_probability, params, table, carry, event, event.item[None], event.combination[None]
+            model, emit_probability, params, lookup, carry, event, event.item[None], event.combination[None]
         )[0]
-        correct = jnp.where(event.correct == BLANK, BLANK, luck < p).astype(jnp.int8)
-        carry = answered(model, params, table, carry, event._replace(correct=correct))
+        correct = jnp.where(event.correct == BLANK, BLANK, uniforms < p).astype(jnp.int8)
+        carry = answered(model, params, lookup, carry, event._replace(correct=correct))
         return carry, (
             p,
-            ask(model, emit_spread, params, table, carry, event._replace(step=carry.step + 1), *asked),
+            ask(model, emit_spread, params, lookup, carry, event._replace(step=carry.step + 1), *asked),
         )
 
-    return over_lanes(model, lambda own: jax.lax.scan(step, carry, (plan, own))[1], luck, len(asked[0]))
+    return over_lanes(model, lambda own: jax.lax.scan(step, carry, (plan, own))[1], uniforms, len(asked[0]))

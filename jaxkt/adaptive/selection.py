@@ -15,8 +15,8 @@ from jaxkt.batching.probes import answered, ask, emit_latent, over_lanes, quanti
 from jaxkt.core.combinators.ensemble import mean_over_draws
 from jaxkt.core.driver import Carry, Moment, emit_probability, probability
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, SkillTable
-from jaxkt.core.params.declaration import Params
+from jaxkt.core.lookup import Events, Lookup
+from jaxkt.core.params.declaration import FlatParams
 from jaxkt.data.responses import BLANK
 from jaxkt.errors import InputError
 
@@ -114,7 +114,7 @@ def _reason(rules: AdaptiveTest, figures: dict[str, Array], length: Array) -> Ar
 
 
 def _choice(
-    rules: AdaptiveTest, pool: Pool, allowed: Array, score: Array, counts: Array, luck: Array
+    rules: AdaptiveTest, pool: Pool, allowed: Array, score: Array, counts: Array, uniforms: Array
 ) -> Array:
     """Among the items of the skills that lag furthest behind their share; -1 if there is none."""
     if len(pool.shares) > 1:
@@ -124,7 +124,7 @@ def _choice(
     if rules.top == 1:
         best = ranked.argmax()
     else:
-        place = (luck * jnp.minimum(allowed.sum(), rules.top)).astype(jnp.int32)
+        place = (uniforms * jnp.minimum(allowed.sum(), rules.top)).astype(jnp.int32)
         best = jax.lax.top_k(ranked, min(rules.top, len(ranked)))[1][place]
     return jnp.where(allowed.any(), best, -1)
 
@@ -137,23 +137,23 @@ def _next_event(rules: AdaptiveTest, takers: Takers) -> Events:
 def _decide(
     model: Filter,
     rules: AdaptiveTest,
-    params: Params,
-    table: SkillTable,
+    params: FlatParams,
+    lookup: Lookup,
     pool: Pool,
     takers: Takers,
     room: Array,
-    luck: Array,
+    uniforms: Array,
 ) -> tuple[Decision, Array]:
     def assessed(lane: tuple[Carry, Events]) -> Any:
-        items = ask(model, partial(_assess, rules), params, table, *lane, pool.items, pool.combinations)
-        latent = ask(model, emit_latent, params, table, *lane, pool.items[:1], pool.combinations[:1])
+        items = ask(model, partial(_assess, rules), params, lookup, *lane, pool.items, pool.combinations)
+        latent = ask(model, emit_latent, params, lookup, *lane, pool.items[:1], pool.combinations[:1])
         return items["score"], items["p"], _figures(rules, pool, items, latent)
 
     score, p, figures = over_lanes(
         model, assessed, (takers.carry, _next_event(rules, takers)), len(pool.items)
     )
     reason = jnp.where(takers.reason > 0, takers.reason, _reason(rules, figures, takers.length))
-    lanes = takers.unasked & (reason == 0)[:, None], score, takers.counts, luck
+    lanes = takers.unasked & (reason == 0)[:, None], score, takers.counts, uniforms
 
     def in_turn(room: Array, lane: tuple[Array, ...]) -> tuple[Array, Array]:
         choice = _choice(rules, pool, lane[0] & (room > 0), *lane[1:])
@@ -175,31 +175,33 @@ decide = compiled(static=2)(_decide)
 def administer(
     model: Filter,
     rules: AdaptiveTest,
-    params: Params,
-    table: SkillTable,
+    params: FlatParams,
+    lookup: Lookup,
     pool: Pool,
     takers: Takers,
     room: Array,
-    luck: Array,
+    uniforms: Array,
     chances: Array | None,
 ) -> tuple[dict[str, Array], Array]:
     """Whole tests: `[turns, lanes]` of each decision and of the answer that followed it.
 
     Args:
-        luck: `[turns, 2, lanes]` uniform numbers, for the choices and for the answers.
+        uniforms: `[turns, 2, lanes]` uniform numbers, for the choices and for the answers.
         chances: `[lanes, items]`, the true ones. Without them, students answer as the model expects.
     """
 
-    def turn(state: tuple[Takers, Array], luck: Array) -> tuple[Any, dict[str, Array]]:
-        takers, lane = state[0], jnp.arange(luck.shape[1])
-        (choice, reason, _, p, figures), room = _decide(model, rules, params, table, pool, *state, luck[0])
+    def turn(state: tuple[Takers, Array], uniforms: Array) -> tuple[Any, dict[str, Array]]:
+        takers, lane = state[0], jnp.arange(uniforms.shape[1])
+        (choice, reason, _, p, figures), room = _decide(
+            model, rules, params, lookup, pool, *state, uniforms[0]
+        )
         going, truth = reason == 0, p if chances is None else chances
-        correct = jnp.where(going, luck[1] < truth[lane, choice], BLANK).astype(jnp.int8)
+        correct = jnp.where(going, uniforms[1] < truth[lane, choice], BLANK).astype(jnp.int8)
         events = _next_event(rules, takers)._replace(
             item=pool.items[choice], combination=pool.combinations[choice], correct=correct
         )
         takers = takers._replace(
-            carry=jax.vmap(partial(answered, model, params, table))(takers.carry, events),
+            carry=jax.vmap(partial(answered, model, params, lookup))(takers.carry, events),
             unasked=takers.unasked.at[lane, choice].set(False),
             counts=takers.counts
             + (pool.areas[choice][..., None] == jnp.arange(len(pool.shares))[None, None]).sum(axis=1),
@@ -215,5 +217,5 @@ def administer(
             **figures,
         }
 
-    (_, room), record = jax.lax.scan(turn, (takers, room), luck)
+    (_, room), record = jax.lax.scan(turn, (takers, room), uniforms)
     return record, room

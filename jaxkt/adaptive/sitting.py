@@ -93,9 +93,16 @@ class Sitting:
 
     @cached_property
     def _decision(self) -> Decision:
-        fitted, table = self.student.fitted, self.student.coding.device_table
-        luck = np.random.default_rng([self.seed, self.student.answers]).random(1, np.float32)
+        fitted, lookup = self.student.fitted, self.student.coding.device_lookup
+        uniforms = np.random.default_rng([self.seed, self.student.answers]).random(1, np.float32)
         decision, _ = decide(
-            fitted.filter, self.rules, fitted.device_params, table, self.items.pool, self._takers, 0, luck
+            fitted.filter,
+            self.rules,
+            fitted.device_params,
+            lookup,
+            self.items.pool,
+            self._takers,
+            0,
+            uniforms,
         )
         return jax.tree.map(lambda leaf: np.asarray(leaf)[0], decision)

@@ -14,8 +14,8 @@ from jaxkt.batching.probes import emit_latent
 from jaxkt.batching.threads import map_batches
 from jaxkt.core.driver import first_query
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, SkillTable, look_up, own_params
-from jaxkt.core.params.declaration import Params
+from jaxkt.core.lookup import Events, Lookup, answer_params, look_up
+from jaxkt.core.params.declaration import FlatParams
 from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
 
@@ -71,17 +71,17 @@ def _at_once(run: Histories) -> Iterator[tuple[np.ndarray, Values]]:
                 rows = np.where(place < lengths[students, None], starts[students, None] + place, -1)
                 yield students, gather(run.events, rows)
 
-    constants = fitted.filter, fitted.device_params, run.coding.device_table
+    constants = fitted.filter, fitted.device_params, run.coding.device_lookup
     return map_batches(lambda batch: (batch[0], _latents(*constants, batch[1])), batches())
 
 
 @compiled()
-def _latents(model: Filter, params: Params, table: SkillTable, events: Events) -> Any:
+def _latents(model: Filter, params: FlatParams, lookup: Lookup, events: Events) -> Any:
     """For `[students, answers]` events."""
 
     def of_student(own: Events) -> Any:
-        inputs = look_up(params, table, own)
-        values, queries = jax.vmap(lambda one: (own_params(params, one), first_query(one)))(inputs)
+        inputs = look_up(params, lookup, own)
+        values, queries = jax.vmap(lambda one: (answer_params(params, one), first_query(one)))(inputs)
         state = model.given_all(values, queries, own.correct.astype(np.float32))
         return model.latent(jax.tree.map(lambda value: value[0], values), state)
 

@@ -83,7 +83,7 @@ class Asker:
     def ask(self, emit: Emit, real: np.ndarray, *lanes_and_questions: Any) -> Values:
         fitted = self.fitted
         emitted = probe(
-            fitted.filter, emit, fitted.device_params, self.coding.device_table, *lanes_and_questions
+            fitted.filter, emit, fitted.device_params, self.coding.device_lookup, *lanes_and_questions
         )
         return {name: value[real] for name, value in jax.device_get(emitted).items()}
 
@@ -151,7 +151,7 @@ class Histories(Asker):
 
         fitted, after = self.fitted, smoothed_after if how.smoothed else states_after
         for rows, carries in after(
-            fitted.filter, fitted.device_params, self.coding.device_table, self.events, wanted
+            fitted.filter, fitted.device_params, self.coding.device_lookup, self.events, wanted
         ):
             contexts = gather(self.events, rows)._replace(step=np.asarray(carries.step) + np.int32(next_step))
             yield rows, carries, how.later(self.coding, contexts)

@@ -12,7 +12,7 @@ from jaxkt.core.params.declaration import ITEM
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
 from jaxkt.fitting.em.marginal import Matrix, population_of
-from jaxkt.fitting.information.jacobians import emission, with_slopes
+from jaxkt.fitting.information.jacobians import emission, with_jacobian
 from jaxkt.live.inputs import as_list
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ def reliability(abilities: "pl.DataFrame") -> Any:
 
 def _logits(fitted: "FittedFilter", coding: Any, questions: Events, points: np.ndarray) -> np.ndarray:
     return np.asarray(
-        with_slopes(fitted.filter, emission, (), fitted.params, coding.table, questions, points)[0]
+        with_jacobian(fitted.filter, emission, (), fitted.params, coding.lookup, questions, points)[0]
     )
 
 

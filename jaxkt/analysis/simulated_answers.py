@@ -48,9 +48,9 @@ def answered_anew(fitted: "FittedFilter", questions: Responses, seed: int) -> Re
     columns = {name: column for name, column in questions.columns.items() if name not in AFTER_THE_ANSWER}
     questions = replace(questions, correct=np.zeros_like(questions.correct), columns=columns, report=None)
     events, coding = fitted.coding.encode(questions)
-    luck = np.random.default_rng([seed, 1]).random(len(questions), np.float32)
-    events = events._replace(classes={**events.classes, LUCK: luck})
-    correct = run(_Answering(fitted.filter), _emit_answer, fitted.device_params, coding.device_table, events)
+    uniforms = np.random.default_rng([seed, 1]).random(len(questions), np.float32)
+    events = events._replace(classes={**events.classes, LUCK: uniforms})
+    correct = run(_Answering(fitted.filter), _emit_answer, fitted.device_params, coding.device_lookup, events)
     return replace(questions, correct=correct.astype(np.int8))
 
 

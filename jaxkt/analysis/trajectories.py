@@ -68,7 +68,7 @@ def _columns(
     """Each `skill` just after its `row`. The rows are sorted."""
     fitted, items, count = run.fitted, chosen.rows()[0], np.bincount(row, minlength=len(run.is_data))
     size = lanes_that_fit(
-        fitted.filter, fitted.device_params, run.coding.device_table, run.events, PAIRS_AT_ONCE, 8
+        fitted.filter, fitted.device_params, run.coding.device_lookup, run.events, PAIRS_AT_ONCE, 8
     )
     first = np.cumsum(count) - count
 

@@ -55,8 +55,8 @@ class FittedFilter(FittedParametric):
     @by_parts("source_row")
     def trace(self, data: Any, history: Any = None) -> "pl.DataFrame":
 
-        def traced(params: Any, table: Any, events: Any, _: Responses) -> Any:
-            return run(self.filter, emit_trace, params, table, events)
+        def traced(params: Any, lookup: Any, events: Any, _: Responses) -> Any:
+            return run(self.filter, emit_trace, params, lookup, events)
 
         interval, explained = self._over(traced, history, data)
         nothing, blank = np.full(len(data), np.nan), data.correct == BLANK
@@ -72,8 +72,8 @@ class FittedFilter(FittedParametric):
         `epistemic` is what knowing the student would remove, and `aleatoric` what would remain.
         """
 
-        def split(params: Any, table: Any, events: Any, _: Responses) -> Any:
-            return run(self.filter, _emit_split, params, table, events)
+        def split(params: Any, lookup: Any, events: Any, _: Responses) -> Any:
+            return run(self.filter, _emit_split, params, lookup, events)
 
         p, parts = self._over(split, history, data)
         if not parts:

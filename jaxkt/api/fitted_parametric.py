@@ -15,7 +15,7 @@ from jaxkt.api.storage.training_students import TrainingStudents
 from jaxkt.api.streams import by_parts
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.runs import probabilities
-from jaxkt.core.params.declaration import ITEM, SKILL, Params, parts_of
+from jaxkt.core.params.declaration import ITEM, SKILL, FlatParams, parts_of
 from jaxkt.data.answers import Answers
 from jaxkt.data.bank_json import bank_to_json
 from jaxkt.data.history import join
@@ -47,7 +47,7 @@ class FittedParametric(FittedModel):
 
     model: "FilterModel"
     coding: Coding
-    params: Params
+    params: FlatParams
     counts: Mapping[str, np.ndarray]
     errors: Mapping[str, np.ndarray]
     item_covariance: np.ndarray
@@ -71,7 +71,7 @@ class FittedParametric(FittedModel):
         return self.coding.bank.skill_text
 
     @cached_property
-    def device_params(self) -> Params:
+    def device_params(self) -> FlatParams:
         return jax.device_put(self.params)
 
     def probabilities(self, history: Responses | None, targets: Responses) -> np.ndarray:
@@ -85,7 +85,7 @@ class FittedParametric(FittedModel):
     def unseen(self, data: Responses) -> dict[str, np.ndarray]:
         """Masks, in the order of `data`, of the answers with an item or a skill that training never met."""
         events, coding = self.coding.encode(data)
-        slots, rows, *_ = coding.table
+        slots, rows, *_ = coding.lookup
         new_skill = ((slots >= 0) & (rows[slots] == coding.sizes[SKILL])).any(axis=1)
         new_item = (events.item >= coding.sizes[ITEM]) & bool(self.values_an_item)
         return {"unseen_item": new_item, "unseen_skill": new_skill[events.combination]}
@@ -159,5 +159,5 @@ class FittedParametric(FittedModel):
             raise InputError("The data holds no answers.")
         both, is_data = join(history, data)
         events, coding = self.coding.encode(both)
-        emitted = function(self.device_params, coding.device_table, events, both)
+        emitted = function(self.device_params, coding.device_lookup, events, both)
         return emitted if both is data else jax.tree.map(lambda values: values[is_data], emitted)

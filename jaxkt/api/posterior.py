@@ -17,7 +17,7 @@ from jaxkt.api.model import FittedModel, Saved
 from jaxkt.batching.runs import run
 from jaxkt.core.combinators.ensemble import Ensemble
 from jaxkt.core.driver import Moment, probability
-from jaxkt.core.params.declaration import SHARED, Params
+from jaxkt.core.params.declaration import SHARED, FlatParams
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import FitError, FitWarning, InputError
 from jaxkt.posteriors.draws import MOST_VALUES, Drawn, Sampling, draw, faults
@@ -110,12 +110,12 @@ class Posterior(FittedFilter):
         return Ensemble(self.point.filter, drawn, len(next(iter(self.draws.values()))))
 
     @cached_property
-    def device_params(self) -> Params:
+    def device_params(self) -> FlatParams:
         return jax.device_put(
             self.with_values({name: np.moveaxis(own, 0, -1) for name, own in self.draws.items()})
         )
 
-    def with_values(self, values: Mapping[str, np.ndarray]) -> Params:
+    def with_values(self, values: Mapping[str, np.ndarray]) -> FlatParams:
         named = zip(self.params.layout.names, self.params.values, strict=True)
         return self.params.with_values([values.get(name, fitted) for name, fitted in named])
 
@@ -141,8 +141,8 @@ class Posterior(FittedFilter):
                 "use trace, which sums up the draws."
             )
 
-        def drawn(params: Any, table: Any, events: Any, _: Responses) -> Any:
-            return run(self.filter, _emit_draws, params, table, events)
+        def drawn(params: Any, lookup: Any, events: Any, _: Responses) -> Any:
+            return run(self.filter, _emit_draws, params, lookup, events)
 
         return self._over(drawn, history, data)[data.source_order].T
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxkt.batching.lanes import SHORT_LANE, Batch, gather, laid_out, round_up, runs, tiers
+from jaxkt.batching.lanes import SHORT_LANE, Packed, gather, laid_out, round_up, runs, tiers
 from jaxkt.core.lookup import Events
 
 BLOCK = 16  # steps
@@ -40,7 +40,7 @@ class Chains(NamedTuple):
     def first_rows(self) -> np.ndarray:
         return self.order[self.starts]
 
-    def batches(self, wanted: np.ndarray | None = None, width: int = 1) -> Iterator[Batch]:
+    def batches(self, wanted: np.ndarray | None = None, width: int = 1) -> Iterator[Packed]:
         """The chains that are `wanted`, with one skill in each `BLOCK` of steps of a lane.
 
         Their shapes do not depend on `wanted`, so that fewer skills reuse the compiled code.
@@ -56,7 +56,7 @@ class Chains(NamedTuple):
             if len(chosen):
                 yield from self._cut(chosen, steps, lanes)
 
-    def _cut(self, chosen: np.ndarray, steps: int, lanes: int) -> Iterator[Batch]:
+    def _cut(self, chosen: np.ndarray, steps: int, lanes: int) -> Iterator[Packed]:
         """Lay the chains on one tape, each skill from the start of a block, and cut it between chains."""
         lengths = self.lengths[chosen]
         before = np.cumsum(lengths) - lengths
@@ -80,4 +80,4 @@ class Chains(NamedTuple):
             first_cells = begins[chains] + np.repeat(steps * np.arange(len(opener)) - origins[opener], count)
             rows = self.order.take(runs(self.starts[chosen[chains]], lengths[chains]))
             rows = laid_out(rows, runs(first_cells, lengths[chains]), steps, lanes)
-            yield Batch(gather(self.events, rows), rows)
+            yield Packed(gather(self.events, rows), rows)

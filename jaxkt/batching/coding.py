@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxkt.batching.lanes import round_up
 from jaxkt.batching.numbered_combinations import renumbered
-from jaxkt.core.lookup import Events, SkillTable, keys_of, rows_of, skill_weights
+from jaxkt.core.lookup import Events, Lookup, keys_of, rows_of, skill_weights
 from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.declaration import (
     ITEM,
@@ -132,7 +132,7 @@ class Coding:
             if parts_of(name) == (ITEM,):
                 cells[name] = np.arange(limits[0], dtype=np.int32)[:, None]
                 continue
-            keys = np.stack(np.broadcast_arrays(*keys_of(name, self.table, events)), axis=-1).reshape(
+            keys = np.stack(np.broadcast_arrays(*keys_of(name, self.lookup, events)), axis=-1).reshape(
                 -1, len(limits)
             )
             keys = np.concatenate([keys, (more or {}).get(name, keys[:0])])
@@ -147,8 +147,8 @@ class Coding:
             return cells[:, [parts.index(SKILL)]], np.ones((len(cells), 1))
         if ITEM not in parts:
             raise InputError(f"A nested parameter's axis must hold {ITEM!r} or {SKILL!r}, not only {parts}.")
-        slots = self.table.slots[self.trained_bank.item_combination[cells[:, parts.index(ITEM)]]]
-        return self.table.rows[slots], skill_weights(slots)
+        slots = self.lookup.slots[self.trained_bank.item_combination[cells[:, parts.index(ITEM)]]]
+        return self.lookup.rows[slots], skill_weights(slots)
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -174,11 +174,11 @@ class Coding:
         return (self.item_rows[:-1] < self.sizes[ITEM]) & named
 
     @cached_property
-    def table(self) -> SkillTable:
+    def lookup(self) -> Lookup:
         members, rows = self.bank.combination_skills, self.rows(SKILL, self.bank.skills)
         slots = np.pad(members, ((0, round_up(len(members), 32) - len(members)), (0, 0)), mode="edge")
         rows = np.pad(rows, (0, round_up(len(rows), 32) - len(rows)), mode="edge")
-        return SkillTable(slots, rows, dict(self.cells), self._feature_rows())
+        return Lookup(slots, rows, dict(self.cells), self._feature_rows())
 
     def _feature_rows(self) -> np.ndarray | None:
         """The trained items', then zeros for an unseen item without any, then those of all that have some."""
@@ -189,8 +189,8 @@ class Coding:
         return values[np.pad(rows, (0, round_up(len(rows), 32) - len(rows)), constant_values=-1)]
 
     @cached_property
-    def device_table(self) -> SkillTable:
-        return jax.device_put(self.table)
+    def device_lookup(self) -> Lookup:
+        return jax.device_put(self.lookup)
 
     def row(self, axis: str, value: Any) -> np.int32:
         code = self.axes[axis].code(value)
@@ -263,7 +263,7 @@ class Coding:
             keys += events.correct
             return np.bincount(keys.ravel(), minlength=2 * size).reshape(-1, 2)[:size]
 
-        (slots, rows, *_), sizes = self.table, self.table_sizes
+        (slots, rows, *_), sizes = self.lookup, self.table_sizes
         counts = {
             axis: tally(codes, sizes[axis]) for axis, codes in {ITEM: events.item, **events.classes}.items()
         }
@@ -278,7 +278,7 @@ class Coding:
             own = (
                 counts[ITEM]
                 if parts_of(name) == (ITEM,)
-                else tally(rows_of(name, self.table, events), len(cells))
+                else tally(rows_of(name, self.lookup, events), len(cells))
             )
             counts[name] = np.concatenate([own[: len(cells)], counts[SKILL]])
         return counts

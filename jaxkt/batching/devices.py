@@ -58,13 +58,13 @@ class Devices:
         return self._put(tree, PartitionSpec())
 
     def split(self, tree: Any, lanes: int) -> Any:
-        """The first `lanes` of each array, and as many more as `evened` adds to a batch."""
+        """The first `lanes` of each array, and as many more as `padded` adds to a batch."""
         wanted = range(lanes + -lanes % len(self.members))
         return self._put(
             jax.tree.map(lambda own: own.take(wanted, axis=0, mode="clip"), tree), PartitionSpec(AXIS)
         )
 
-    def evened(self, events: Events) -> Events:
+    def padded(self, events: Events) -> Events:
         """`[steps, lanes]` events, followed by as many blank lanes as give each device the same number."""
         lanes = events.item.shape[1]
         if not (more := -lanes % len(self.members)):
@@ -74,7 +74,7 @@ class Devices:
         return wider
 
     def spread(self, events: Events) -> Events:
-        return self._put(self.evened(events), PartitionSpec(None, AXIS))
+        return self._put(self.padded(events), PartitionSpec(None, AXIS))
 
     def abreast(self, batches: Iterable[Events]) -> Iterator[Events]:
         """Batches of one shape side by side, a whole one for each device, with blank ones to fill up.
@@ -177,7 +177,7 @@ def fetched(tree: Any) -> Any:
     return jax.tree.map(whole, tree)
 
 
-def own_sum(split: jax.Array) -> np.ndarray:
+def local_sum(split: jax.Array) -> np.ndarray:
     """The float64 sum over the first axis of what this process's devices hold."""
     return np.concatenate([shard.data for shard in split.addressable_shards]).sum(axis=0, dtype=np.float64)
 

@@ -16,7 +16,7 @@ WIDE_ENOUGH = 128  # lanes; more of them stop paying on a CPU
 SHORT_LANE = 2048  # histories up to this long always share one shape
 
 
-class Batch(NamedTuple):
+class Packed(NamedTuple):
     """`[steps, lanes]` events, and the row of the table that each came from; -1 marks padding."""
 
     events: Events
@@ -51,7 +51,7 @@ def pack(
     most_lanes: int | None = None,
     fewest_steps: int = 64,
     width: int = 1,
-) -> Iterator[Batch]:
+) -> Iterator[Packed]:
     """Batches of about `cells` cells that hold each of the flat `events` once, and each history whole.
 
     With `width`, they are so many times wider.
@@ -67,10 +67,10 @@ def pack(
         )
         size = cells if most_lanes is None else min(cells, most_lanes * steps)
         for rows in batches_of_rows(starts[tier], lengths[tier], steps, size):
-            yield Batch(gather(events, rows), rows)
+            yield Packed(gather(events, rows), rows)
 
 
-def ring_windows(events: Events, lanes: int, steps: int, seed: int) -> Iterator[Batch]:
+def ring_windows(events: Events, lanes: int, steps: int, seed: int) -> Iterator[Packed]:
     """Endless `[steps, lanes]` windows, each going on where the last one stopped, with no padding.
 
     The shuffled histories form one ring, which the lanes travel evenly spaced. So every window has the same
@@ -82,18 +82,18 @@ def ring_windows(events: Events, lanes: int, steps: int, seed: int) -> Iterator[
     cells = np.arange(steps)[:, None] + np.arange(lanes) * count // lanes
     for offset in itertools.count(0, steps):
         rows = ring[(cells + offset) % count]
-        yield Batch(gather(events, rows), rows)
+        yield Packed(gather(events, rows), rows)
 
 
 def cut_short(
-    windows: Iterator[Batch], events: Events, length: int, doubling: float, first: int = 0
-) -> Iterator[Batch]:
+    windows: Iterator[Packed], events: Events, length: int, doubling: float, first: int = 0
+) -> Iterator[Packed]:
     """Histories begin afresh every `length` answers, and that doubles every `doubling` windows."""
     starts = np.flatnonzero(events.first)
     for count, (window, rows) in enumerate(windows, first):
         position = rows - starts[np.searchsorted(starts, rows, side="right") - 1]
         limit = min(length << min(int(count / doubling), 32), len(events.first))
-        yield Batch(window._replace(first=(position % limit == 0) & (rows >= 0)), rows)
+        yield Packed(window._replace(first=(position % limit == 0) & (rows >= 0)), rows)
 
 
 def gather(events: Events, rows: np.ndarray) -> Events:

@@ -13,8 +13,8 @@ from jaxkt.batching.devices import Devices
 from jaxkt.batching.jit import compiled
 from jaxkt.core.driver import FIXED_SEED, Carry, Emit, Moment, advance, emit_probability, probability
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, SkillTable, look_up
-from jaxkt.core.params.declaration import Params
+from jaxkt.core.lookup import Events, Lookup, look_up
+from jaxkt.core.params.declaration import FlatParams
 from jaxkt.data.responses import BLANK
 
 INTERVAL = {"lower": 0.05, "upper": 0.95}
@@ -22,16 +22,16 @@ DEVIATES = np.linspace(-2.4, 2.4, 7)
 PROBES_AT_ONCE = 4096
 
 
-def answered(model: Filter, params: Params, table: SkillTable, carry: Carry, event: Events) -> Carry:
+def answered(model: Filter, params: FlatParams, lookup: Lookup, carry: Carry, event: Events) -> Carry:
     """One lane after one more answer."""
-    return advance(model, params, FIXED_SEED, carry, look_up(params, table, event))[0]
+    return advance(model, params, FIXED_SEED, carry, look_up(params, lookup, event))[0]
 
 
 def ask(
     model: Filter,
     emit: Emit,
-    params: Params,
-    table: SkillTable,
+    params: FlatParams,
+    lookup: Lookup,
     carry: Carry,
     context: Events,
     *questions: Any,
@@ -41,7 +41,7 @@ def ask(
     def one(question: tuple[Array, Array]) -> Any:
         item, combination = question
         event = context._replace(first=np.False_, item=item, combination=combination, correct=np.int8(BLANK))
-        return emit(model, advance(model, params, FIXED_SEED, carry, look_up(params, table, event))[1])
+        return emit(model, advance(model, params, FIXED_SEED, carry, look_up(params, lookup, event))[1])
 
     if model.copies == 1:
         return jax.vmap(one)(questions)
@@ -57,8 +57,8 @@ def over_lanes(model: Filter, function: Callable[[Any], Any], lanes: Any, items:
 def probe(
     model: Filter,
     emit: Emit,
-    params: Params,
-    table: SkillTable,
+    params: FlatParams,
+    lookup: Lookup,
     carries: Carry,
     contexts: Events,
     items: Array,
@@ -71,7 +71,7 @@ def probe(
     own, common = ((items, combinations), ()) if items.ndim == 2 else ((), (items, combinations))
     return over_lanes(
         model,
-        lambda lane: ask(model, emit, params, table, *lane, *common),
+        lambda lane: ask(model, emit, params, lookup, *lane, *common),
         (carries, contexts, *own),
         items.shape[-1],
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxkt.batching.devices import Devices
 from jaxkt.batching.jit import compiled
-from jaxkt.batching.lanes import CELLS_A_BATCH, Batch, gather, pack, round_up
+from jaxkt.batching.lanes import CELLS_A_BATCH, Packed, gather, pack, round_up
 from jaxkt.batching.threads import map_batches
 from jaxkt.core.driver import (
     Carry,
@@ -22,8 +22,8 @@ from jaxkt.core.driver import (
     scan_lanes,
 )
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, SkillTable
-from jaxkt.core.params.declaration import Params
+from jaxkt.core.lookup import Events, Lookup
+from jaxkt.core.params.declaration import FlatParams
 from jaxkt.core.sequences import SequenceModel, lane_logits
 from jaxkt.data.responses import Responses
 
@@ -33,27 +33,27 @@ COPIES_AT_ONCE = 1 << 12  # of an ensemble's state, over all lanes
 
 
 @compiled(static=2)
-def _emitted(model: Filter, emit: Emit, params: Params, table: SkillTable, events: Events) -> Any:
-    return scan_lanes(model, emit, params, table, events)[1]
+def _emitted(model: Filter, emit: Emit, params: FlatParams, lookup: Lookup, events: Events) -> Any:
+    return scan_lanes(model, emit, params, lookup, events)[1]
 
 
 @compiled()
-def _looked_back(model: SequenceModel, params: Params, table: SkillTable, events: Events) -> Any:
-    return probability(lane_logits(model, params, table, events))
+def _looked_back(model: SequenceModel, params: FlatParams, lookup: Lookup, events: Events) -> Any:
+    return probability(lane_logits(model, params, lookup, events))
 
 
 @compiled()
-def carried(model: Filter, params: Params, table: SkillTable, events: Events, carry: Carry) -> Carry:
-    return scan_lanes(model, _nothing, params, table, events, carry)[0]
+def carried(model: Filter, params: FlatParams, lookup: Lookup, events: Events, carry: Carry) -> Carry:
+    return scan_lanes(model, _nothing, params, lookup, events, carry)[0]
 
 
 def _nothing(model: Filter, moment: Moment) -> tuple[()]:
     return ()
 
 
-def cells_a_batch(model: Filter, params: Params, table: SkillTable, events: Events) -> int:
+def cells_a_batch(model: Filter, params: FlatParams, lookup: Lookup, events: Events) -> int:
     """Fewer for a large state, of which a gradient keeps one copy for each cell."""
-    shared = blank_lanes(model, params, table, gather(events, np.zeros((1, 1), int))).shared
+    shared = blank_lanes(model, params, lookup, gather(events, np.zeros((1, 1), int))).shared
     return min(
         CELLS_A_BATCH, STATE_VALUES_A_BATCH // (1 + sum(leaf.size for leaf in jax.tree.leaves(shared)))
     )
@@ -65,41 +65,43 @@ def students_at_once(students: int) -> int:
 
 
 def lanes_that_fit(
-    model: Filter, params: Params, table: SkillTable, events: Events, wanted: int, kept: int = 1
+    model: Filter, params: FlatParams, lookup: Lookup, events: Events, wanted: int, kept: int = 1
 ) -> int:
     """At most `wanted`, and so few that `kept` carries of each take little memory. A power of two."""
-    room = 4 * STATE_VALUES_A_BATCH // (kept * lane_size(model, params, table, events))
+    room = 4 * STATE_VALUES_A_BATCH // (kept * lane_size(model, params, lookup, events))
     return 1 << max(min(round_up(wanted), room), 1).bit_length() - 1
 
 
-def run(model: Filter, emit: Emit, params: Params, table: SkillTable, events: Events) -> Any:
+def run(model: Filter, emit: Emit, params: FlatParams, lookup: Lookup, events: Events) -> Any:
     """What `emit` makes of each of the flat `events`, of which there is at least one."""
 
-    width = 1 if table.features is None else table.features.shape[1]
+    width = 1 if lookup.features is None else lookup.features.shape[1]
     devices, count = Devices.local(), len(events.first)
     wanted = CELLS_A_BATCH if model.copies == 1 else COPIES_AT_ONCE // model.copies
-    lanes = lanes_that_fit(model, params, table, events, wanted * devices.width) * len(devices.members)
+    lanes = lanes_that_fit(model, params, lookup, events, wanted * devices.width) * len(devices.members)
     cells = min(CELLS_A_BATCH, STATE_VALUES_A_BATCH // (width * devices.width))
     batches = pack(events, cells, lanes, width=devices.width * len(devices.members))
-    return _by_row(partial(_emitted, model, emit), params, table, batches, count)
+    return _by_row(partial(_emitted, model, emit), params, lookup, batches, count)
 
 
 def probabilities(
-    model: Filter | SequenceModel, params: Params, table: SkillTable, events: Events, data: Responses
+    model: Filter | SequenceModel, params: FlatParams, lookup: Lookup, events: Events, data: Responses
 ) -> np.ndarray:
     """P(correct) for each of the flat `events`, which stand for `data`."""
     if isinstance(model, Filter):
-        return run(model, emit_probability, params, table, events)
-    return _by_row(partial(_looked_back, model), params, table, model.batches(data, events, table), len(data))
+        return run(model, emit_probability, params, lookup, events)
+    return _by_row(
+        partial(_looked_back, model), params, lookup, model.batches(data, events, lookup), len(data)
+    )
 
 
 def _by_row(
-    function: Callable[..., Any], params: Params, table: SkillTable, batches: Iterable[Batch], count: int
+    function: Callable[..., Any], params: FlatParams, lookup: Lookup, batches: Iterable[Packed], count: int
 ) -> Any:
     devices, results = Devices.local(), None
-    constants = devices.copied((params, table))
+    constants = devices.copied((params, lookup))
 
-    def numbered(batch: Batch) -> Any:
+    def numbered(batch: Packed) -> Any:
         return batch.rows, function(*constants, devices.spread(batch.events))
 
     for rows, emitted in map_batches(numbered, batches):
@@ -112,16 +114,16 @@ def _by_row(
 
 
 def states_after(
-    model: Filter, params: Params, table: SkillTable, events: Events, wanted: np.ndarray
+    model: Filter, params: FlatParams, lookup: Lookup, events: Events, wanted: np.ndarray
 ) -> Iterator[tuple[np.ndarray, Carry]]:
     """The carries just after the `wanted` flat `events`: a row for each lane, or -1, and the lanes."""
-    lanes = lanes_that_fit(model, params, table, events, students_at_once(int(events.first.sum())))
+    lanes = lanes_that_fit(model, params, lookup, events, students_at_once(int(events.first.sum())))
     only_ends = not (wanted[:-1] & ~events.first[1:]).any()
-    empty = blank_lanes(model, params, table, gather(events, np.zeros((1, lanes), int)))
+    empty = blank_lanes(model, params, lookup, gather(events, np.zeros((1, lanes), int)))
     for group in side_by_side(events, lanes, STRIDE if only_ends else 1):
         carry = empty
         for piece, rows in enumerate(group, 1):
-            carry = carried(model, params, table, gather(events, rows), carry)
+            carry = carried(model, params, lookup, gather(events, rows), carry)
             # Padding leaves a state as it is, so a group's final states are all there at its end.
             latest = group.max(axis=(0, 1)) if only_ends and piece == len(group) else rows.max(axis=0)
             latest[~wanted[latest]] = -1

@@ -69,7 +69,7 @@ def skill_items(
     """A skill's trained items, or an unseen one if it has none. Of many, a sample spread over difficulty."""
     bank, unseen = coding.bank, coding.sizes[ITEM]
     item, combination = coding.questions(np.flatnonzero(coding.item_rows[:-1] < unseen))
-    alike = fitted.filter.combines_skills and not fitted.values_an_item and coding.table.features is None
+    alike = fitted.filter.combines_skills and not fitted.values_an_item and coding.lookup.features is None
     ease = 0 * item if alike else fitted.point.start().ask(emit_probability, item, combination)
     every = np.arange(len(bank.combinations), dtype=np.int32)
     item, combination = np.append(item, np.full_like(every, unseen)), np.append(combination, every)

@@ -17,35 +17,35 @@ from jaxkt.batching.lanes import gather
 from jaxkt.batching.runs import carried, lanes_that_fit, run, side_by_side, students_at_once
 from jaxkt.core.driver import PRESET, Carry, Moment, blank_lanes, emit_logit, lane_size, scan_lanes
 from jaxkt.core.interface import Filter, SkillState, is_belief, log_loss
-from jaxkt.core.lookup import Events, SkillTable
-from jaxkt.core.params.declaration import Params
+from jaxkt.core.lookup import Events, Lookup
+from jaxkt.core.params.declaration import FlatParams
 from jaxkt.errors import InputError
 
 MOST_KEPT = 1_000_000_000  # numbers, in the states of one history
 
 
 def smoothed_after(
-    model: Filter, params: Params, table: SkillTable, events: Events, wanted: np.ndarray
+    model: Filter, params: FlatParams, lookup: Lookup, events: Events, wanted: np.ndarray
 ) -> Iterator[tuple[np.ndarray, Carry]]:
     """As `states_after`, with each belief conditioned on the student's whole history."""
     starts = np.flatnonzero(events.first)
     longest = int(np.diff(starts, append=len(events.first)).max())
-    if longest * lane_size(model, params, table, events) > MOST_KEPT:
+    if longest * lane_size(model, params, lookup, events) > MOST_KEPT:
         raise InputError(f"A history of {longest:,} answers is too long to smooth with this model. Cut it.")
-    lanes = lanes_that_fit(model, params, table, events, students_at_once(len(starts)), longest)
-    empty = blank_lanes(model, params, table, gather(events, np.zeros((1, lanes), int)))
+    lanes = lanes_that_fit(model, params, lookup, events, students_at_once(len(starts)), longest)
+    empty = blank_lanes(model, params, lookup, gather(events, np.zeros((1, lanes), int)))
     _require_beliefs(model, _state(empty))
-    priors = run(model, _emit_prior_row, params, table, events) if empty.skill_clock.size else None
+    priors = run(model, _emit_prior_row, params, lookup, events) if empty.skill_clock.size else None
     for group in side_by_side(events, lanes, 1):
-        carries = [empty if priors is None else _preset(empty, priors, table, events, group[:, 0])]
+        carries = [empty if priors is None else _preset(empty, priors, lookup, events, group[:, 0])]
         for rows in group:
-            carries.append(carried(model, params, table, gather(events, rows), carries[-1]))
+            carries.append(carried(model, params, lookup, gather(events, rows), carries[-1]))
         slopes = _state(empty)
         for rows in group[::-1]:
             after, latest = carries.pop(), np.where(wanted[rows[0]], rows[0], -1)
             if latest.max() >= 0:
                 yield latest, _smoothed(model, after, slopes)
-            slopes = _earlier_slopes(model, params, table, gather(events, rows), carries[-1], slopes)
+            slopes = _earlier_slopes(model, params, lookup, gather(events, rows), carries[-1], slopes)
 
 
 def _require_beliefs(model: Filter, state: Any) -> None:
@@ -72,9 +72,9 @@ def _emit_prior_row(model: Filter, moment: Moment) -> Any:
     return jax.tree.map(jnp.asarray, model.prior(moment.params, moment.query.classes).skills)
 
 
-def _preset(empty: Carry, priors: Any, table: SkillTable, events: Events, rows: np.ndarray) -> Carry:
+def _preset(empty: Carry, priors: Any, lookup: Lookup, events: Events, rows: np.ndarray) -> Carry:
     """Each skill's prior is written out in advance, so that later answers can bear on it too."""
-    slots = np.asarray(table.slots)[events.combination[rows]]
+    slots = np.asarray(lookup.slots)[events.combination[rows]]
     step, lane, place = np.nonzero((slots >= 0) & ((rows >= 0) & (events.correct[rows] >= 0))[..., None])
     _, first = np.unique(slots[step, lane, place].astype(np.int64) * rows.shape[1] + lane, return_index=True)
     cells, source = (lane[first], slots[step, lane, place][first]), rows[step, lane][first]
@@ -89,12 +89,12 @@ def _preset(empty: Carry, priors: Any, table: SkillTable, events: Events, rows: 
 
 @compiled()
 def _earlier_slopes(
-    model: Filter, params: Params, table: SkillTable, events: Events, carry: Carry, slopes: Any
+    model: Filter, params: FlatParams, lookup: Lookup, events: Events, carry: Carry, slopes: Any
 ) -> Any:
     """From the slopes by the state after `events` to those by the state before."""
 
     def later_likelihood(state: Any) -> Any:
-        after, logits = scan_lanes(model, emit_logit, params, table, events, _with_state(carry, state))
+        after, logits = scan_lanes(model, emit_logit, params, lookup, events, _with_state(carry, state))
         linear = jax.tree.map(lambda leaf, slope: (leaf * slope).sum(), _state(after), slopes)
         own = jnp.where(events.correct >= 0, log_loss(logits, events.correct), 0).sum()
         return sum(jax.tree.leaves(linear)) - own

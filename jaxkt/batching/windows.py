@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxkt.batching.lanes import Batch, batches_of_rows, gather, runs
+from jaxkt.batching.lanes import Packed, batches_of_rows, gather, runs
 from jaxkt.core.lookup import Events
 from jaxkt.data.responses import BLANK
 from jaxkt.data.sort import latest, occurrence, run_starts
@@ -46,7 +46,7 @@ class Sight(NamedTuple):
         return self.position[:, None] - self.position[None]
 
 
-def overlapping_windows(events: Events, length: int) -> Iterator[Batch]:
+def overlapping_windows(events: Events, length: int) -> Iterator[Packed]:
     """Windows of `length` answers, half that apart. Each answer is scored where it has the most before it."""
     known, stride = events.correct != BLANK, length // 2
     absorbed = np.cumsum(known) - known
@@ -73,10 +73,10 @@ def overlapping_windows(events: Events, length: int) -> Iterator[Batch]:
     )
     steps = length if known.all() else 2 * length
     for places in _packed(cells, steps, max(PAIRS_A_BATCH // steps**2, 1)):
-        yield Batch(gather(cells, places), np.where((places >= 0) & counts[places], rows[places], -1))
+        yield Packed(gather(cells, places), np.where((places >= 0) & counts[places], rows[places], -1))
 
 
-def shuffled_pieces(events: Events, lanes: int, length: int, seed: int) -> Iterator[Batch]:
+def shuffled_pieces(events: Events, lanes: int, length: int, seed: int) -> Iterator[Packed]:
     """Endless batches for training. Pieces of histories do not overlap, and are cut anew in each epoch."""
     rng, student = np.random.default_rng(seed), np.cumsum(events.first) - 1
     position = np.arange(len(student)) - latest(events.first)
@@ -94,7 +94,7 @@ def shuffled_pieces(events: Events, lanes: int, length: int, seed: int) -> Itera
     stream = filled_lanes()
     while True:
         rows, step = (np.stack(part, axis=1) for part in zip(*itertools.islice(stream, lanes), strict=True))
-        yield Batch(gather(events, rows)._replace(first=step == 0, step=step.astype(np.int32)), rows)
+        yield Packed(gather(events, rows)._replace(first=step == 0, step=step.astype(np.int32)), rows)
 
 
 def _packed(cells: Events, steps: int, lanes: int) -> Iterator[np.ndarray]:

@@ -19,8 +19,8 @@ import numpy as np
 from jax import Array
 
 from jaxkt.core.interface import Filter, Query, SkillState
-from jaxkt.core.lookup import Events, Inputs, SkillTable, look_up, own_params, skill_weights
-from jaxkt.core.params.declaration import Params
+from jaxkt.core.lookup import Events, Inputs, Lookup, answer_params, look_up, skill_weights
+from jaxkt.core.params.declaration import FlatParams
 from jaxkt.core.skill_rows import read_rows, write_rows
 from jaxkt.errors import InputError
 
@@ -42,7 +42,7 @@ class Carry(NamedTuple):
     skill_clock: Any
     skill_time: Any
 
-    def tables(self) -> dict[str, Any]:
+    def skill_arrays(self) -> dict[str, Any]:
         """The fields that have a row for each skill."""
         return {"skills": self.skills, "skill_clock": self.skill_clock, "skill_time": self.skill_time}
 
@@ -62,19 +62,19 @@ Emit = Callable[[Filter, Moment], Any]
 
 
 @partial(jax.jit, static_argnums=0)
-def _carry_shapes(model: Filter, params: Params, table: SkillTable, event: Events) -> Carry:
+def _carry_shapes(model: Filter, params: FlatParams, lookup: Lookup, event: Events) -> Carry:
     """A state has the widest types that it ever takes, or a first state of `0` would round every update."""
-    inputs = look_up(params, table, event)
-    state = _parts(model.prior(own_params(params, inputs), event.classes))
+    inputs = look_up(params, lookup, event)
+    state = _parts(model.prior(answer_params(params, inputs), event.classes))
     while not all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(state)):
         with _refusing_rounded_writes():
-            moment = advance(model, params, FIXED_SEED, _empty_carry(state, table, event), inputs)[1]
+            moment = advance(model, params, FIXED_SEED, _empty_carry(state, lookup, event), inputs)[1]
         after = _parts(moment.after)
         wider = jax.tree.map(lambda old, new: old.astype(_widened(old, new)), state, after)
         if all(jax.tree.leaves(jax.tree.map(lambda old, new: old.dtype == new.dtype, state, wider))):
             break
         state = wider
-    return _empty_carry(state, table, event)
+    return _empty_carry(state, lookup, event)
 
 
 @contextmanager
@@ -95,9 +95,9 @@ def _widened(old: Array, new: Array) -> Any:
     return old.dtype if jnp.issubdtype(old.dtype, jnp.floating) else jnp.result_type(old, new)
 
 
-def _empty_carry(state: SkillState, table: SkillTable, event: Events) -> Carry:
+def _empty_carry(state: SkillState, lookup: Lookup, event: Events) -> Carry:
     # Each place in a combination has a spare row for writes that must not count, so that no two collide.
-    rows = len(table.rows) + table.slots.shape[1] if jax.tree.leaves(state.skills) else 0
+    rows = len(lookup.rows) + lookup.slots.shape[1] if jax.tree.leaves(state.skills) else 0
     skills = jax.tree.map(lambda row: jnp.zeros((rows, *row.shape), row.dtype), state.skills)
     count = jnp.zeros((), jnp.int32)
     stamps = jnp.zeros(rows, jnp.int32), jnp.zeros((rows, *event.time.shape), jnp.float32)
@@ -124,13 +124,13 @@ def first_query(inputs: Inputs, seed: Any = FIXED_SEED) -> Query:
 
 
 def advance(
-    model: Filter, params: Params, seed: Any, carry: Carry, inputs: Inputs, stored: Any = None
+    model: Filter, params: FlatParams, seed: Any, carry: Carry, inputs: Inputs, stored: Any = None
 ) -> tuple[Carry, Moment]:
     """Take one lane through one answer. It touches only the rows of that answer's skills.
 
     `stored` has those rows of the carry's tables, if they have been read already.
     """
-    event, own = inputs.event, own_params(params, inputs)
+    event, own = inputs.event, answer_params(params, inputs)
     absorbed = event.correct >= 0
     position = jnp.where(event.first, 0, carry.position)
     born = jnp.where(event.first, carry.clock, carry.born)
@@ -151,7 +151,7 @@ def advance(
     if has_rows:
         spare = len(carry.skill_clock) - 1 - jnp.arange(len(inputs.slots))
         slots = jnp.where(absorbed & (inputs.slots >= 0), inputs.slots, spare)
-        stored = stored or read_rows(carry.tables(), inputs.slots)
+        stored = stored or read_rows(carry.skill_arrays(), inputs.slots)
         stamp, stamp_time = stored["skill_clock"], stored["skill_time"]
         practised = (stamp > born) & (inputs.slots >= 0)
         query = query._replace(
@@ -172,7 +172,7 @@ def advance(
     moved = (_parts(after).shared, clock, event.step, event.item, event.time)
     kept = (carry.shared, carry.clock, carry.step, carry.item, carry.time)
     shared, clock, step, item, time = jax.tree.map(_typed_like, _select(absorbed, moved, kept), kept)
-    tables = carry.tables()
+    tables = carry.skill_arrays()
     if has_rows:
         new = {"skills": _parts(after).skills, "skill_clock": clock, "skill_time": event.time[None]}
         tables = write_rows(tables, slots, stored, new)
@@ -180,27 +180,27 @@ def advance(
     return carry, Moment(own, query, correct, before, after, opens_step)
 
 
-def blank_lanes(model: Filter, params: Params, table: SkillTable, events: Events, xp: Any = np) -> Carry:
+def blank_lanes(model: Filter, params: FlatParams, lookup: Lookup, events: Events, xp: Any = np) -> Carry:
     """An empty carry for each lane of `[steps, lanes]` events, as arrays of the module `xp`."""
     event = jax.tree.map(lambda column: jax.ShapeDtypeStruct(column.shape[2:], column.dtype), events)
     lanes = events.item.shape[1]
-    shapes = _carry_shapes.eval_shape(model, params, table, event)
+    shapes = _carry_shapes.eval_shape(model, params, lookup, event)
     return jax.tree.map(lambda leaf: xp.zeros((lanes, *leaf.shape), leaf.dtype), shapes)
 
 
-def lane_size(model: Filter, params: Params, table: SkillTable, events: Events) -> int:
+def lane_size(model: Filter, params: FlatParams, lookup: Lookup, events: Events) -> int:
     """How many numbers one lane's carry holds. `events` may have any shape."""
     event = jax.tree.map(
         lambda column: jax.ShapeDtypeStruct(column.shape[events.item.ndim :], column.dtype), events
     )
-    return sum(leaf.size for leaf in jax.tree.leaves(_carry_shapes.eval_shape(model, params, table, event)))
+    return sum(leaf.size for leaf in jax.tree.leaves(_carry_shapes.eval_shape(model, params, lookup, event)))
 
 
 def scan_lanes(
     model: Filter,
     emit: Emit,
-    params: Params,
-    table: SkillTable,
+    params: FlatParams,
+    lookup: Lookup,
     events: Events,
     carry: Carry | None = None,
     seeds: Array | None = None,
@@ -216,19 +216,19 @@ def scan_lanes(
     # Each step reads the next one's rows after its own write. Were a step to read and then write, XLA would
     # copy the tables of all skills to keep the two apart.
     def with_rows(carry: Carry, slots: Array) -> tuple[Carry, Any]:
-        return carry, read_rows(carry.tables(), slots) if len(carry.skill_clock) else None
+        return carry, read_rows(carry.skill_arrays(), slots) if len(carry.skill_clock) else None
 
     def step(seed: Any, lane: tuple[Carry, Any], turn: tuple[Inputs, Array]) -> tuple[Any, Any]:
         (carry, stored), (inputs, next_slots) = lane, turn
         if model.copies > 1:  # the values of a whole batch would not fit in memory
-            inputs = look_up(params, table, inputs.event)
+            inputs = look_up(params, lookup, inputs.event)
         if shift is not None:
             inputs = inputs._replace(values=tuple(map(jnp.add, inputs.values, shift)))
         carry, moment = advance(model, params, seed, carry, inputs, stored)
         return with_rows(carry, next_slots), emit(model, moment)
 
-    carry = blank_lanes(model, params, table, events, jnp) if carry is None else carry
-    inputs = look_up(params, table, events) if inputs is None else inputs
+    carry = blank_lanes(model, params, lookup, events, jnp) if carry is None else carry
+    inputs = look_up(params, lookup, events) if inputs is None else inputs
     lanes = jax.vmap(step, in_axes=(None if seeds is None else 0, 0, 0))
     (carry, _), emitted = jax.lax.scan(
         partial(lanes, FIXED_SEED if seeds is None else seeds),

@@ -213,7 +213,7 @@ def undelegated(model: Filter) -> Filter:
     return undelegated(model.inner) if isinstance(model, Delegate) else model
 
 
-def has_own_loss(model: Any) -> bool:
+def has_custom_loss(model: Any) -> bool:
     """Whether it trains on something other than the log-loss. Wrappers pass on their filter's method."""
     return isinstance(model, Filter) and getattr(model.loss, "__func__", None) is not Filter.loss
 

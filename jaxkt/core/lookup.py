@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxkt.core.params.declaration import ITEM, SKILL, Params, is_nested, parts_of
+from jaxkt.core.params.declaration import ITEM, SKILL, FlatParams, is_nested, parts_of
 
 
 class Events(NamedTuple):
@@ -30,7 +30,7 @@ class Events(NamedTuple):
     classes: Mapping[str, Any]
 
 
-class SkillTable(NamedTuple):
+class Lookup(NamedTuple):
     """Where a combination's skills are: `slots` in the state (-1 pads), and each slot's row of parameters.
 
     They differ for unseen skills, which share the fallback parameters but each have a state of their own.
@@ -54,23 +54,23 @@ class Inputs(NamedTuple):
     features: Any
 
 
-def keys_of(name: str, table: SkillTable, events: Events) -> list[Any]:
+def keys_of(name: str, lookup: Lookup, events: Events) -> list[Any]:
     """The ids that pick a row of the table `name`, each `[..., skills]` or `[..., 1]`."""
     plain = {ITEM: events.item, **events.classes}
     return [
-        table.rows[table.slots[events.combination]] if part == SKILL else plain[part][..., None]
+        lookup.rows[lookup.slots[events.combination]] if part == SKILL else plain[part][..., None]
         for part in parts_of(name)
     ]
 
 
-def rows_of(name: str, table: SkillTable, events: Events) -> Any:
+def rows_of(name: str, lookup: Lookup, events: Events) -> Any:
     """Each event's rows in the table `name`: `[..., skills]`, or `[..., 1]` where skills play no part."""
     if not is_nested(name):
-        return keys_of(name, table, events)[0]
+        return keys_of(name, lookup, events)[0]
     if name in events.classes:
         return events.classes[name]
-    cells, keys = table.cells[name], keys_of(name, table, events)
-    fallback = len(cells) + table.rows[table.slots[events.combination]]
+    cells, keys = lookup.cells[name], keys_of(name, lookup, events)
+    fallback = len(cells) + lookup.rows[lookup.slots[events.combination]]
     if not len(cells):
         return fallback
     xp = fallback.__array_namespace__()
@@ -95,22 +95,22 @@ def skill_weights(slots: Any) -> Any:
     return real / real.sum(axis=-1, keepdims=True)
 
 
-def skill_matrix(table: SkillTable, events: Events, skills: int) -> Any:
+def skill_matrix(lookup: Lookup, events: Events, skills: int) -> Any:
     """A sparse `[answers, skills + 1]` array of the flat events' weights on their skills' rows."""
     from scipy.sparse import csr_array
 
-    combination, place = (table.slots >= 0).nonzero()
-    cells = combination, table.rows[table.slots[combination, place]]
-    weights = skill_weights(table.slots)[combination, place]
-    return csr_array((weights, cells), (len(table.slots), skills + 1))[events.combination]
+    combination, place = (lookup.slots >= 0).nonzero()
+    cells = combination, lookup.rows[lookup.slots[combination, place]]
+    weights = skill_weights(lookup.slots)[combination, place]
+    return csr_array((weights, cells), (len(lookup.slots), skills + 1))[events.combination]
 
 
-def look_up(params: Params, table: SkillTable, events: Events) -> Inputs:
+def look_up(params: FlatParams, lookup: Lookup, events: Events) -> Inputs:
     """Fetch each event's rows of the parameters. Inside the scan, its gradient would sweep whole tables."""
-    slots = table.slots[events.combination]
-    rows = {name: rows_of(name, table, events) for name in params.layout.tables if name}
-    features = events.controls[..., :0] if table.features is None else table.features[events.item]
-    if table.features is not None and ITEM in rows:
+    slots = lookup.slots[events.combination]
+    rows = {name: rows_of(name, lookup, events) for name in params.layout.tables if name}
+    features = events.controls[..., :0] if lookup.features is None else lookup.features[events.item]
+    if lookup.features is not None and ITEM in rows:
         rows[ITEM] = jnp.minimum(rows[ITEM], _rows_in(params, ITEM) - 1)
     values: list[Any] = []
     for spec, value in zip(params.layout.specs, params.values, strict=True):
@@ -123,15 +123,15 @@ def look_up(params: Params, table: SkillTable, events: Events) -> Inputs:
         else:
             weights = jnp.expand_dims(skill_weights(slots), range(slots.ndim, slots.ndim + value.ndim - 1))
             values.append((weights * value[rows[spec.table]]).sum(axis=slots.ndim - 1))
-    return Inputs(events, slots, table.rows[slots], tuple(values), features)
+    return Inputs(events, slots, lookup.rows[slots], tuple(values), features)
 
 
-def _rows_in(params: Params, table: str) -> int:
+def _rows_in(params: FlatParams, table: str) -> int:
     pairs = zip(params.layout.specs, params.values, strict=True)
     return next(len(value) for spec, value in pairs if spec.table == table)
 
 
-def own_params(params: Params, inputs: Inputs) -> Any:
+def answer_params(params: FlatParams, inputs: Inputs) -> Any:
     """The pytree that the filter declared, holding the values for one answer."""
     pairs = zip(params.values, inputs.values, strict=True)
     return jax.tree.unflatten(params.layout.tree, [whole if row is None else row for whole, row in pairs])

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 from jax import Array
 
-from jaxkt.batching.lanes import Batch
-from jaxkt.core.lookup import Events, Inputs, SkillTable, look_up, own_params
+from jaxkt.batching.lanes import Packed
+from jaxkt.core.lookup import Events, Inputs, Lookup, answer_params, look_up
 from jaxkt.core.parametric import Parametric
-from jaxkt.core.params.declaration import Params
+from jaxkt.core.params.declaration import FlatParams
 from jaxkt.data.responses import Responses
 
 
@@ -18,7 +18,7 @@ class SequenceModel(Parametric):
     """Predicts all the answers of a lane at once. It shares the filters' parameters, fitters and storage."""
 
     @abstractmethod
-    def batches(self, data: Responses, events: Events, table: SkillTable) -> Iterator[Batch]:
+    def batches(self, data: Responses, events: Events, lookup: Lookup) -> Iterator[Packed]:
         """Lanes from which to predict. Each of the flat `events` is among the batches' `rows` once."""
 
     @abstractmethod
@@ -30,13 +30,13 @@ class SequenceModel(Parametric):
 
 
 def lane_logits(
-    model: SequenceModel, params: Params, table: SkillTable, events: Events, seeds: Array | None = None
+    model: SequenceModel, params: FlatParams, lookup: Lookup, events: Events, seeds: Array | None = None
 ) -> Array:
     """For `[steps, lanes]` events."""
 
     def one(lane: Events, seed: Array | None) -> Array:
-        inputs = look_up(params, table, lane)
+        inputs = look_up(params, lookup, lane)
         key = None if seed is None else jax.random.wrap_key_data(seed, impl="threefry2x32")
-        return model.logits(own_params(params, inputs), inputs, key)
+        return model.logits(answer_params(params, inputs), inputs, key)
 
     return jax.vmap(one)(jax.tree.map(lambda column: column.swapaxes(0, 1), events), seeds).T

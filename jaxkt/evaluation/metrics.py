@@ -23,7 +23,7 @@ def auc(correct: np.ndarray, p: np.ndarray) -> float:
     return float(beaten / (2 * len(right) * len(wrong)))
 
 
-def surprise(correct: np.ndarray, p: np.ndarray) -> np.ndarray:
+def log_losses(correct: np.ndarray, p: np.ndarray) -> np.ndarray:
     """Each answer's log-loss."""
     return -np.log(np.clip(np.where(correct > 0, p, 1 - p), EPSILON, 1))
 
@@ -112,7 +112,7 @@ class Tally:
         else:
             self._ranks.add(right, p)
         sums = [
-            *map(bootstrap.sums, (None, surprise(correct, p), (p - right) ** 2, (p >= 0.5) == right)),
+            *map(bootstrap.sums, (None, log_losses(correct, p), (p - right) ** 2, (p >= 0.5) == right)),
             bootstrap.sums(p - right, equal_bins(p, CALIBRATION_BINS), CALIBRATION_BINS),
             bootstrap.sums(None, 2 * self._edges.searchsorted(p) + correct, 2 * len(self._edges) + 2),
         ]

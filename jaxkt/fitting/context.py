@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxkt.batching.devices import Devices, own_sum
+from jaxkt.batching.devices import Devices, local_sum
 from jaxkt.batching.threads import map_batches
 from jaxkt.core.lookup import Events
 from jaxkt.data.answers import Answers
@@ -38,6 +38,6 @@ class Context(NamedTuple):
 
         The devices exchange nothing until the pass is over.
         """
-        parts = map_batches(sums_of, batches, lambda sums: list(map(own_sum, jax.tree.leaves(sums))))
+        parts = map_batches(sums_of, batches, lambda sums: list(map(local_sum, jax.tree.leaves(sums))))
         totals = reduce(partial(jax.tree.map, np.add), parts)
         return [self.devices.added_up(np.ravel(own)).reshape(np.shape(own)) for own in totals]

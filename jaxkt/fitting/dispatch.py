@@ -10,13 +10,13 @@ import numpy as np
 
 from jaxkt.batching.chains import Chains
 from jaxkt.batching.coding import Coding
-from jaxkt.batching.lanes import Batch, pack
+from jaxkt.batching.lanes import Packed, pack
 from jaxkt.batching.runs import cells_a_batch
 from jaxkt.core.combinators.per_skill import chain_of
-from jaxkt.core.interface import Filter, has_own_loss, undelegated
+from jaxkt.core.interface import Filter, has_custom_loss, undelegated
 from jaxkt.core.lookup import Events, rows_of, skill_matrix
 from jaxkt.core.parametric import Parametric
-from jaxkt.core.params.declaration import ITEM, SKILL, Params, Space, float32, is_nested
+from jaxkt.core.params.declaration import ITEM, SKILL, FlatParams, Space, float32, is_nested
 from jaxkt.core.sequences import SequenceModel
 from jaxkt.data.responses import Responses
 from jaxkt.data.sort import stable_order
@@ -29,7 +29,7 @@ from jaxkt.fitting.feature_effects import shared_out
 from jaxkt.fitting.fisher_scoring import RESTART_JITTER, fit_by_scoring
 from jaxkt.fitting.given_values import Given, placed, with_derived, with_values
 from jaxkt.fitting.priors import Priors
-from jaxkt.fitting.result import Outcome
+from jaxkt.fitting.result import FitResult
 
 MOST_SCORED_PARAMETERS = 12  # a skill; the information matrix grows with the square
 
@@ -55,9 +55,9 @@ class FitOptions:
 
 class Fit(NamedTuple):
     coding: Coding
-    params: Params
+    params: FlatParams
     counts: dict[str, np.ndarray]
-    outcome: Outcome
+    outcome: FitResult
     notes: list[str]
     priors: Priors
 
@@ -76,7 +76,7 @@ def fit_filter(context: Context, model: Parametric, valid: Responses | None, opt
     job = _Job(context, coding, events, options)
     space, outcome = job.space(), None
     if not space.specs:
-        outcome = Outcome((), "none", 0, True)
+        outcome = FitResult((), "none", 0, True)
     elif model.minibatches is not None:
         from jaxkt.fitting.minibatch.early_stopping import fit_with_early_stopping
 
@@ -91,8 +91,8 @@ def fit_filter(context: Context, model: Parametric, valid: Responses | None, opt
     if outcome is None:
         outcome, space = job.fit_skills_then_cells(space)
     params = space.fitted(outcome.raw)
-    if coding.table.features is not None:
-        params = shared_out(params, space, coding.table.features)
+    if coding.lookup.features is not None:
+        params = shared_out(params, space, coding.lookup.features)
     if isinstance(model, Filter) and model.is_exchangeable:
         job.notes += unlinked_groups(coding, events, job.anchored_items)
     return Fit(
@@ -158,7 +158,7 @@ class _Job:
         if type(undelegated(coding.model)).counted is not Parametric.counted:
             sample = self.events[0]
             tables = coding.model.counted(
-                skill_matrix(coding.table, sample, coding.sizes[SKILL]), sample.first
+                skill_matrix(coding.lookup, sample, coding.sizes[SKILL]), sample.first
             )
             values = [
                 tables.get(name, start * np.nan)
@@ -177,7 +177,7 @@ class _Job:
             space = with_values(space, values, [True] * len(values))
         return space
 
-    def fit_skills_then_cells(self, space: Space) -> tuple[Outcome, Space]:
+    def fit_skills_then_cells(self, space: Space) -> tuple[FitResult, Space]:
         """Nested parameters are first fitted for whole skills, which then centre their cells' priors."""
         passes = 0
         if any(len(cells) for cells in self.coding.cells.values()):
@@ -210,20 +210,20 @@ class _Job:
 
     def _fit(
         self, coding: Coding, space: Space, counts: dict[str, np.ndarray], last: bool = False
-    ) -> Outcome:
+    ) -> FitResult:
         has_cells = any(len(cells) for cells in coding.cells.values())
         few = sum(np.size(spec.value) for spec in space.specs) <= MOST_SCORED_PARAMETERS
         context, seed = self.context, self.context.seed
-        if self.chain is not None and few and not has_cells and not has_own_loss(self.chain):
+        if self.chain is not None and few and not has_cells and not has_custom_loss(self.chain):
 
             def batches_of(skills: np.ndarray, one_in: int) -> Iterator[Events]:
                 # The sample goes by the students' codes, so that it is the same however they are stored.
                 for chains, student in self.chains:
-                    wanted = skills[coding.table.rows][chains.combinations] & (student % one_in == 0)
+                    wanted = skills[coding.lookup.rows][chains.combinations] & (student % one_in == 0)
                     yield from (batch.events for batch in chains.batches(wanted, context.devices.width))
 
-            return fit_by_scoring(context, self.chain, space, coding.table, batches_of, counts[SKILL])
-        from jaxkt.fitting.lbfgs import fit_quasi_newton
+            return fit_by_scoring(context, self.chain, space, coding.lookup, batches_of, counts[SKILL])
+        from jaxkt.fitting.lbfgs import fit_by_lbfgs
 
         model = self.chain or coding.model
         batches = context.kept(batch.events for batch in self._batches(model, coding, space))
@@ -232,7 +232,7 @@ class _Job:
             space.first_point(seed + 1 + n, RESTART_JITTER) for n in range(0 if has_cells else model.restarts)
         ]
         tries = [
-            fit_quasi_newton(context, model, space, coding.table, batches, counts, start) for start in starts
+            fit_by_lbfgs(context, model, space, coding.lookup, batches, counts, start) for start in starts
         ]
         best = min(tries, key=lambda outcome: outcome.loss)
         if last and self.options.standard_errors:
@@ -242,11 +242,11 @@ class _Job:
             best = best._replace(covariances=errors)
         return best
 
-    def _batches(self, model: Any, coding: Coding, space: Space) -> Iterator[Batch]:
+    def _batches(self, model: Any, coding: Coding, space: Space) -> Iterator[Packed]:
         width = self.context.devices.width
 
         def with_rows(events: Events) -> Events:
-            found = {name: rows_of(name, coding.table, events) for name in coding.cells}
+            found = {name: rows_of(name, coding.lookup, events) for name in coding.cells}
             return events._replace(classes={**events.classes, **found})
 
         if self.chain is not None:
@@ -255,6 +255,6 @@ class _Job:
             return
         for part, events in zip(self.context.train.parts, map(with_rows, self.events), strict=True):
             if isinstance(model, SequenceModel):
-                yield from model.batches(part, events, coding.table)
+                yield from model.batches(part, events, coding.lookup)
             else:
-                yield from pack(events, cells_a_batch(model, space.start, coding.table, events), width=width)
+                yield from pack(events, cells_a_batch(model, space.start, coding.lookup, events), width=width)

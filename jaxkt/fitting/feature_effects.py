@@ -6,12 +6,12 @@ and gradient steps follow them too slowly. So it is solved afterwards, which cha
 
 import numpy as np
 
-from jaxkt.core.params.declaration import Params, Space, float32
+from jaxkt.core.params.declaration import FlatParams, Space, float32
 
 PENALTIES = np.geomspace(1e-2, 1e4, 49)  # relative to features of length 1
 
 
-def shared_out(params: Params, space: Space, features: np.ndarray) -> Params:
+def shared_out(params: FlatParams, space: Space, features: np.ndarray) -> FlatParams:
     """`features` has a row for each trained item, and may have more after those."""
     values, names = list(params.values), params.layout.names
     for index, spec in enumerate(params.layout.specs):

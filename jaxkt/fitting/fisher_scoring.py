@@ -15,11 +15,11 @@ from jaxkt.batching.jit import compiled
 from jaxkt.batching.threads import in_background
 from jaxkt.core.driver import emit_logit, scan_lanes
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, SkillTable
-from jaxkt.core.params.declaration import Params, Space
+from jaxkt.core.lookup import Events, Lookup
+from jaxkt.core.params.declaration import FlatParams, Space
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.information.blocks import Block, with_prior
-from jaxkt.fitting.result import Outcome, require_finite
+from jaxkt.fitting.result import FitResult, require_finite
 
 MAX_PASSES = 200
 LONGEST_STEP = 1.5
@@ -48,18 +48,18 @@ class Solution(NamedTuple):
 
 
 @compiled()
-def skill_sums(chain: Filter, params: Params, table: SkillTable, events: Events) -> Any:
+def skill_sums(chain: Filter, params: FlatParams, lookup: Lookup, events: Events) -> Any:
     """By device and skill, the loss and `[size, size + 1]`: the Fisher information, then the gradient."""
-    return on_each_device(partial(_own_sums, chain), (params, table), events, ())
+    return on_each_device(partial(_own_sums, chain), (params, lookup), events, ())
 
 
 def _own_sums(chain: Filter, common: Any, events: Events, _: Any) -> Any:
-    (params, table), block = common, _everything(common[0])
+    (params, lookup), block = common, _everything(common[0])
 
     def logits(shift: Any) -> Any:
         # A history has one skill, so one shift of all skills gives each answer its own skill's derivative.
         shifts = list(block.split(shift).values())
-        return scan_lanes(chain, emit_logit, params, table, events, shift=shifts)[1]
+        return scan_lanes(chain, emit_logit, params, lookup, events, shift=shifts)[1]
 
     def along(direction: Any) -> Any:
         return jax.jvp(logits, (np.zeros(block.size, np.float32),), (direction,))
@@ -75,7 +75,7 @@ def _own_sums(chain: Filter, common: Any, events: Events, _: Any) -> Any:
         return values.reshape(-1, BLOCK, *values.shape[1:])
 
     products = by_block(slopes[:, :, None] * right[:, None]).sum(axis=1)
-    skill = by_block(jnp.where(events.correct >= 0, table.rows[events.combination], -1)).max(axis=1)
+    skill = by_block(jnp.where(events.correct >= 0, lookup.rows[events.combination], -1)).max(axis=1)
     total = partial(jax.ops.segment_sum, segment_ids=skill.ravel(), num_segments=len(params.values[0]))
     products = products.transpose(0, 3, 1, 2).reshape(skill.size, block.size, -1)
     return total(by_block(real * surprise).sum(axis=1).ravel())[None], total(products)[None]
@@ -85,23 +85,23 @@ def fit_by_scoring(
     context: Context,
     chain: Filter,
     space: Space,
-    table: SkillTable,
+    lookup: Lookup,
     batches_of: BatchesOf,
     answers: np.ndarray,
-) -> Outcome:
+) -> FitResult:
     """Every parameter has one row a skill, and `answers` counts each skill's."""
     block, passes, devices = _everything(space.start), 0, context.devices
-    table = devices.copied(table)
+    lookup = devices.copied(lookup)
 
     def report(loss: float) -> None:
         nonlocal passes
         passes += 1
         context.progress(passes, loss)
 
-    def sums_at(params: Params, batches: Iterable[Events]) -> Sequence[np.ndarray]:
-        return context.total(partial(skill_sums, chain, devices.copied(params), table), batches)
+    def sums_at(params: FlatParams, batches: Iterable[Events]) -> Sequence[np.ndarray]:
+        return context.total(partial(skill_sums, chain, devices.copied(params), lookup), batches)
 
-    def passed(params: Params, batches: Iterable[Events]) -> Sequence[np.ndarray]:
+    def passed(params: FlatParams, batches: Iterable[Events]) -> Sequence[np.ndarray]:
         return context.journal.passed(block.stack(params.values), partial(sums_at, params, batches))
 
     def packed(skills: np.ndarray, one_in: int = 1) -> Sequence[Events]:
@@ -111,7 +111,7 @@ def fit_by_scoring(
     batches = batches_of(np.ones(len(answers), bool), 1)
     first = next(batches)
     (like,) = devices.abreast([first])
-    compiling = in_background(skill_sums, chain, devices.copied(space.start), table, devices.spread(like))
+    compiling = in_background(skill_sums, chain, devices.copied(space.start), lookup, devices.spread(like))
     everything = context.kept(itertools.chain([first], batches))
     sampled = np.where(answers >= SAMPLE_ONE_IN * LEAST_SAMPLE, answers / SAMPLE_ONE_IN, 0)
     worth_it = answers.sum() >= SAMPLED_FROM and sampled.sum() > answers.sum() / (2 * SAMPLE_ONE_IN)
@@ -133,16 +133,16 @@ def fit_by_scoring(
     covariance = block.covariance(space, best.point, np.linalg.inv(best.information))
     raw = block.into(space.centre, best.point)
     totals = float(best.loss.sum()), -float(best.surprise.sum())
-    return Outcome(raw, "Fisher scoring", passes, bool(best.done.all()), *totals, [(block, covariance)])
+    return FitResult(raw, "Fisher scoring", passes, bool(best.done.all()), *totals, [(block, covariance)])
 
 
-def _everything(params: Params) -> Block:
+def _everything(params: FlatParams) -> Block:
     return Block(params.layout, tuple(range(len(params.values))))
 
 
 def _descend(
     space: Space,
-    passed: Callable[[Params, Iterable[Events]], Sequence[np.ndarray]],
+    passed: Callable[[FlatParams, Iterable[Events]], Sequence[np.ndarray]],
     repacked: Callable[[np.ndarray], Sequence[Events]] | None,
     report: Callable[[float], None],
     batches: Sequence[Events],
@@ -170,7 +170,7 @@ def _descend(
         new_surprise, sums = passed(params, batches)
         if number == 0:
             require_finite(new_surprise + sums.sum(axis=(1, 2)), "the loss or its gradient", "at the start")
-        rule = block.chain_rule(space, trial)
+        rule = block.jacobian(space, trial)
         new_loss = new_surprise + 0.5 * (precision * (trial - centre) ** 2).sum(axis=1)
         new_gradient = (rule @ sums[..., -1:])[..., 0] + precision * (trial - centre)
         information = with_prior(rule @ sums[..., :-1] @ rule.mT, precision)

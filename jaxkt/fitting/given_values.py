@@ -11,8 +11,8 @@ from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.declaration import (
     PREVIOUS_ITEM,
     SKILL,
+    FlatParams,
     Layout,
-    Params,
     Space,
     float32,
     is_nested,
@@ -88,7 +88,7 @@ def with_values(space: Space, given: Sequence[np.ndarray], hold: Sequence[np.nda
     return replace(space, start=space.start.with_values(float32(starts)), held=float32(helds))
 
 
-def with_derived(model: Parametric, params: Params) -> Params:
+def with_derived(model: Parametric, params: FlatParams) -> FlatParams:
     values = dict(zip(params.layout.names, params.values, strict=True))
     return params.with_values(float32(list((values | dict(model.derived(values))).values())))
 

@@ -11,12 +11,12 @@ from scipy.optimize import minimize
 
 from jaxkt.batching.devices import on_each_device
 from jaxkt.batching.jit import compiled
-from jaxkt.core.interface import Filter, has_own_loss
-from jaxkt.core.lookup import Events, SkillTable
+from jaxkt.core.interface import Filter, has_custom_loss
+from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.losses import batch_loss
 from jaxkt.core.params.declaration import SHARED, Space
 from jaxkt.fitting.context import Context
-from jaxkt.fitting.result import Outcome, require_finite
+from jaxkt.fitting.result import FitResult, require_finite
 
 MAX_PASSES = 500
 # The fit has converged once WINDOW iterations together gain less than these, in nats. A parameter with no
@@ -26,34 +26,34 @@ INFORMATION_AN_ANSWER = 0.1
 
 
 @compiled()
-def loss_and_gradient(model: Filter, space: Space, table: SkillTable, raw: Any, events: Events) -> Any:
+def loss_and_gradient(model: Filter, space: Space, lookup: Lookup, raw: Any, events: Events) -> Any:
     """A batch's loss by lane, and by device the gradient of their sum."""
 
     def on_one(common: Any, own: Events, _: Any) -> Any:
-        space, table, raw = common
+        space, lookup, raw = common
 
         def total(raw: Any) -> tuple[Any, Any]:
-            losses, _ = batch_loss(model, space.params(raw), table, own)
+            losses, _ = batch_loss(model, space.params(raw), lookup, own)
             return losses.sum(), losses
 
         gradient, losses = jax.grad(total, has_aux=True)(raw)
         return losses, jnp.concatenate([part.ravel() for part in gradient])[None]
 
-    return on_each_device(on_one, (space, table, raw), events, ())
+    return on_each_device(on_one, (space, lookup, raw), events, ())
 
 
-def fit_quasi_newton(
+def fit_by_lbfgs(
     context: Context,
     model: Filter,
     space: Space,
-    table: SkillTable,
+    lookup: Lookup,
     batches: Iterable[Events],
     counts: Mapping[str, np.ndarray],
     start: tuple[np.ndarray, ...],
-) -> Outcome:
+) -> FitResult:
     """`counts` has the answers to each row of each table."""
     answers, passes, best = float(counts[SHARED][0]), 0, (np.inf, np.inf)
-    constants = context.devices.copied((space, table))
+    constants = context.devices.copied((space, lookup))
 
     centre, precision = _flat(space.centre), _flat(space.precision)
 
@@ -76,7 +76,7 @@ def fit_quasi_newton(
     without_prior = np.count_nonzero(precision == 0)
     tolerance = max(TOLERANCE_AN_ANSWER * answers, TOLERANCE_A_PARAMETER * without_prior)
     raw, converged = _descend(objective, start, _flat(_standard_errors(space, counts)), tolerance)
-    return Outcome(raw, "L-BFGS", passes, converged, best[0], None if has_own_loss(model) else -best[1])
+    return FitResult(raw, "L-BFGS", passes, converged, best[0], None if has_custom_loss(model) else -best[1])
 
 
 def _descend(

@@ -13,7 +13,7 @@ Progress = Callable[[int, float], None]
 """Called after each pass over the data, with its number and the loss for each answer."""
 
 
-class Outcome(NamedTuple):
+class FitResult(NamedTuple):
     """The end of a fit.
 
     Attributes:

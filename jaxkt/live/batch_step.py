@@ -17,8 +17,8 @@ from jaxkt.batching.jit import compiled
 from jaxkt.batching.lanes import runs
 from jaxkt.core.driver import emit_probability
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, SkillTable
-from jaxkt.core.params.declaration import Params
+from jaxkt.core.lookup import Events, Lookup
+from jaxkt.core.params.declaration import FlatParams
 from jaxkt.live.single_step import Forms, Rows, stepped
 
 ANSWERS_A_CALL, WORDS_A_CALL, TURNS_A_FULL_CALL = 1 << 14, 1 << 19, 64
@@ -28,8 +28,8 @@ MANY_ROUNDS, NARROW_LANES = 2000, 4
 def absorb_all(
     model: Filter,
     forms: Forms,
-    params: Params,
-    table: SkillTable,
+    params: FlatParams,
+    lookup: Lookup,
     events: Events,
     rows: Rows,
     sources: Rows,
@@ -70,7 +70,7 @@ def absorb_all(
         edges[: len(firsts)] = firsts
         asked = jax.tree.map(lambda column: padded(column[own]), events)
         return own, _turns(
-            model, forms, params, table, asked, Rows(*starting), Rows(*local), edges, len(firsts)
+            model, forms, params, lookup, asked, Rows(*starting), Rows(*local), edges, len(firsts)
         )
 
     def finish(own: slice, results: Any) -> np.ndarray:
@@ -88,8 +88,8 @@ def absorb_all(
 def _turns(
     model: Filter,
     forms: Forms,
-    params: Params,
-    table: SkillTable,
+    params: FlatParams,
+    lookup: Lookup,
     events: Events,
     rows: Rows,
     sources: Rows,
@@ -106,7 +106,7 @@ def _turns(
         return Rows(*(words.reshape(-1, words.shape[-1])[source] for words, source in pairs))
 
     def one(event: Events, stored: Rows) -> Any:
-        after, moment = stepped(model, forms, params, table, event, stored)
+        after, moment = stepped(model, forms, params, lookup, event, stored)
         return *after, emit_probability(model, moment)
 
     # As in the driver, each turn reads the next one's rows after its own write, or XLA would copy them all.

@@ -138,7 +138,7 @@ class Cohort:
         )
         blank = coding.asking(*np.zeros((2, 1)))
         lanes = lanes_that_fit(
-            fitted.filter, fitted.device_params, coding.table, blank, students_at_once(len(codes))
+            fitted.filter, fitted.device_params, coding.lookup, blank, students_at_once(len(codes))
         )
 
         def states() -> Iterator[Any]:

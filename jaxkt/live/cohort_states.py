@@ -89,11 +89,11 @@ class States:
         student = student.take(order)
         state = self.own["state"].take(student, axis=0)
         events = self._completed(batch, student, self.forms.student.unpack(state), order)
-        slots = batch.coding.table.slots[:, : None if self.fitted.stepper.skill_rows else 0]
+        slots = batch.coding.lookup.slots[:, : None if self.fitted.stepper.skill_rows else 0]
         keys = pair_keys(student[:, None], slots.take(events.combination, axis=0).view(np.uint32))
         places = self.skills.claim(keys) if keep else np.arange(keys.size).reshape(keys.shape)
         rows = Rows(state, self.skills.rows.take(places, axis=0) if keep else self.skills.get(keys))
-        program = self.fitted.filter, self.forms, self.fitted.device_params, batch.coding.device_table
+        program = self.fitted.filter, self.forms, self.fitted.device_params, batch.coding.device_lookup
         finish = absorb_all(*program, events, rows, Rows(earlier, _earlier(places)), rounds)
         if keep:
             self._note(batch, order, student, events)  # while the device works

@@ -89,7 +89,7 @@ class Student:
             history = history.take(history.correct != BLANK)
             events, coding = coding.encode(history)
             ends = np.arange(len(history)) == len(history) - 1
-            ((_, lanes),) = states_after(model, fitted.device_params, coding.device_table, events, ends)
+            ((_, lanes),) = states_after(model, fitted.device_params, coding.device_lookup, events, ends)
             carry = jax.tree.map(lambda leaf: np.asarray(leaf)[0], lanes)
             items = np.unique(coding.bank.items.codes(history.bank.items)[history.item]).tolist()
             last = jax.tree.map(lambda column: column[-1], events)._replace(first=np.False_)
@@ -288,15 +288,15 @@ class Student:
         lane = jax.tree.map(
             lambda leaf: np.asarray(leaf)[None], (self.carry, context or self._context(None, None, {}))
         )
-        model, params, table = self.fitted.filter, self.fitted.device_params, self.coding.device_table
-        emitted = probe(model, emit, params, table, *lane, padded(rows), padded(combinations))
+        model, params, lookup = self.fitted.filter, self.fitted.device_params, self.coding.device_lookup
+        emitted = probe(model, emit, params, lookup, *lane, padded(rows), padded(combinations))
         return jax.tree.map(lambda values: np.asarray(values)[0, : len(rows)], emitted)
 
     def would_say(self, emit: Emit) -> Any:
         """The shapes of what `emit` says, which take no compiling."""
-        model, params, table = self.fitted.filter, self.fitted.device_params, self.coding.device_table
+        model, params, lookup = self.fitted.filter, self.fitted.device_params, self.coding.device_lookup
         lane, question = (self.carry, self.last), np.zeros((2, 1), np.int32)
-        return jax.eval_shape(partial(ask, model, emit), params, table, *lane, *question)
+        return jax.eval_shape(partial(ask, model, emit), params, lookup, *lane, *question)
 
     def _not_earlier(self, time: float) -> float:
         if time < self.time - 1e-3:

@@ -27,7 +27,7 @@ STUDENT_FORMAT = "jaxkt student"
 def save_student(student: Student, path: str | os.PathLike[str]) -> None:
     carry, bank = student.carry, student.coding.bank
     practised = np.flatnonzero(carry.skill_clock[: len(bank.skills)] > carry.born)
-    compact = carry._replace(**jax.tree.map(lambda table: table[practised], carry.tables()))
+    compact = carry._replace(**jax.tree.map(lambda table: table[practised], carry.skill_arrays()))
     content = origin(student.fitted, student.coding) | {
         "practised": practised.tolist(),
         "state": {name: array.tolist() for name, array in by_name(compact).items()},
@@ -49,7 +49,9 @@ def restore_student(fitted: "FittedFilter", path: str | os.PathLike[str]) -> Stu
             fitted.stepper_for(coding_of(fitted, stored, path)),
             np.array(stored["practised"], int),
         )
-        like = stepper.empty._replace(**jax.tree.map(lambda table: table[practised], stepper.empty.tables()))
+        like = stepper.empty._replace(
+            **jax.tree.map(lambda table: table[practised], stepper.empty.skill_arrays())
+        )
         carry = stepper.with_skill_rows(from_names(stored["state"], like), practised)
         last = from_names(stored["last"], stepper.coding.blank_event())
         # Version 1 has only the time that the model itself keeps.

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxkt.batching.coding import Coding
 from jaxkt.core.lookup import Events
-from jaxkt.core.params.declaration import Params
+from jaxkt.core.params.declaration import FlatParams
 from jaxkt.errors import InputError
 from jaxkt.fitting.priors import Priors
 from jaxkt.fitting.result import Progress
@@ -71,7 +71,7 @@ class Drawn(NamedTuple):
 
 
 def draw(
-    coding: Coding, fit: Params, priors: Priors, events: Events, how: Sampling, progress: Progress
+    coding: Coding, fit: FlatParams, priors: Priors, events: Events, how: Sampling, progress: Progress
 ) -> Drawn:
     unknowns = Unknowns.of(fit, priors, how.parameters, how.priors)
     centre, free = unknowns.fitted_point(), len(unknowns.free)

@@ -11,7 +11,7 @@ from jaxkt.batching.coding import Coding
 from jaxkt.batching.runs import STATE_VALUES_A_BATCH
 from jaxkt.core.lookup import Events
 from jaxkt.core.params.declaration import float32
-from jaxkt.fitting.information.standard_errors import answer_slopes, history_scores
+from jaxkt.fitting.information.standard_errors import answer_gradients, history_scores
 from jaxkt.fitting.result import require_finite
 from jaxkt.posteriors.likelihood import histories
 from jaxkt.posteriors.unknowns import MOST_IN_A_ROW, Unknowns
@@ -43,7 +43,7 @@ def laplace(coding: Coding, events: Events, unknowns: Unknowns, centre: np.ndarr
     space, blocks, points = unknowns.space, unknowns.blocks, unknowns.tables(centre)
     params = space.start.with_values(float32(unknowns.params(centre).values))
     tables = [coding.layout.specs[block.members[0]].table for block in blocks]
-    rules = [block.chain_rule(space, point) for block, point in zip(blocks, points, strict=True)]
+    rules = [block.jacobian(space, point) for block, point in zip(blocks, points, strict=True)]
     shared = blocks[tables.index("")].members if "" in tables else ()
     cells = 2 * STATE_VALUES_A_BATCH // sum(block.size for block in blocks)
     model, batches = histories(coding, params, events, cells)
@@ -57,9 +57,9 @@ def laplace(coding: Coding, events: Events, unknowns: Unknowns, centre: np.ndarr
     for batch, _ in batches:
         for _ in range(probes):
             signs = rng.choice(np.array([-1, 1], np.float32), batch.item.shape)
-            slopes = jax.device_get(answer_slopes(model, shared, params, coding.table, batch, signs))
+            slopes = jax.device_get(answer_gradients(model, shared, params, coding.lookup, batch, signs))
             scores = [
-                history_scores(*own, slopes, coding.table, batch)
+                history_scores(*own, slopes, coding.lookup, batch)
                 for own in zip(tables, blocks, rules, strict=True)
             ]
             found = [_joint_products(scores)] if joint else map(_block_products, scores, sizes)

@@ -12,25 +12,25 @@ from jax import Array
 
 from jaxkt.batching.chains import Chains
 from jaxkt.batching.coding import Coding
-from jaxkt.batching.lanes import CELLS_A_BATCH, Batch, gather, pack
+from jaxkt.batching.lanes import CELLS_A_BATCH, Packed, gather, pack
 from jaxkt.batching.runs import cells_a_batch
 from jaxkt.core.combinators.per_skill import chain_of
 from jaxkt.core.driver import emit_logit, first_query, scan_lanes
 from jaxkt.core.interface import Filter, log_loss
-from jaxkt.core.lookup import Events, Inputs, SkillTable, look_up, own_params
-from jaxkt.core.params.declaration import Params
+from jaxkt.core.lookup import Events, Inputs, Lookup, answer_params, look_up
+from jaxkt.core.params.declaration import FlatParams
 from jaxkt.fitting.em.marginal import Matrix, population_of
 
 
 def histories(
-    coding: Coding, params: Params, events: Events, most_cells: int = CELLS_A_BATCH
-) -> tuple[Filter, list[Batch]]:
+    coding: Coding, params: FlatParams, events: Events, most_cells: int = CELLS_A_BATCH
+) -> tuple[Filter, list[Packed]]:
     """The filter to scan and its batches. Where skills are independent, each is a history of its own."""
     model = chain_of(coding.model) or coding.model
     if model is not coding.model:
         chains = Chains.of(events)
         events = gather(chains.events, chains.order)
-    cells = min(cells_a_batch(model, params, coding.table, events), most_cells)
+    cells = min(cells_a_batch(model, params, coding.lookup, events), most_cells)
     # These are scanned thousands of times, so a tight fit counts for more than reusing compiled code.
     return model, list(pack(events, cells, fewest_steps=1))
 
@@ -43,25 +43,25 @@ class Likelihood:
     """
 
     model: Filter = field(metadata={"static": True})
-    table: SkillTable
+    lookup: Lookup
     stacks: list[Any]
     questions: Events | None = None
 
     @classmethod
-    def of(cls, coding: Coding, params: Params, events: Events) -> "Likelihood":
+    def of(cls, coding: Coding, params: FlatParams, events: Events) -> "Likelihood":
         if coding.model.is_static:
             matrix = Matrix.of(coding, [events], len(population_of(coding.model, params, coarse=True)[0]))
             if isinstance(matrix.sheets[0].right, np.ndarray):
                 return cls(
                     coding.model,
-                    coding.table,
+                    coding.lookup,
                     _stacked(sheet[:2] for sheet in matrix.sheets),
                     matrix.questions,
                 )
         model, batches = histories(coding, params, events)
-        return cls(model, coding.table, _stacked(batch.events for batch in batches))
+        return cls(model, coding.lookup, _stacked(batch.events for batch in batches))
 
-    def surprises(self, params: Params) -> Array:
+    def surprises(self, params: FlatParams) -> Array:
         """The negative log-likelihood in many parts, as float32 would round their sum too coarsely."""
         of_batch = self._scanned(params) if self.questions is None else self._marginal(params)
         return jnp.concatenate(
@@ -73,21 +73,21 @@ class Likelihood:
             ]
         )
 
-    def _scanned(self, params: Params) -> Any:
+    def _scanned(self, params: FlatParams) -> Any:
         def of_batch(events: Events) -> Array:
-            logits = scan_lanes(self.model, emit_logit, params, self.table, events)[1]
+            logits = scan_lanes(self.model, emit_logit, params, self.lookup, events)[1]
             return jnp.where(events.correct >= 0, log_loss(logits, events.correct), 0).sum(axis=0)
 
         return of_batch
 
-    def _marginal(self, params: Params) -> Any:
+    def _marginal(self, params: FlatParams) -> Any:
         points, log_prior = self.model.population(jax.tree.unflatten(params.layout.tree, params.values), True)
 
         def emitted(inputs: Inputs) -> Array:
-            return self.model.emission(own_params(params, inputs), points, first_query(inputs))
+            return self.model.emission(answer_params(params, inputs), points, first_query(inputs))
 
         assert self.questions is not None
-        logits = jax.vmap(emitted)(look_up(params, self.table, self.questions))
+        logits = jax.vmap(emitted)(look_up(params, self.lookup, self.questions))
         log_wrong, log_prior = -jax.nn.softplus(logits), jax.nn.log_softmax(log_prior)
 
         def of_sheet(sheet: tuple[Array, Array | None]) -> Array:

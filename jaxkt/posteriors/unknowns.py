@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxkt.core.params.declaration import Layout, Params, Space, float32, natural
+from jaxkt.core.params.declaration import FlatParams, Layout, Space, float32, natural
 from jaxkt.errors import InputError
 from jaxkt.fitting.information.blocks import Block
 from jaxkt.fitting.priors import Priors
@@ -33,7 +33,7 @@ class Unknowns:
 
     @classmethod
     def of(
-        cls, fit: Params, priors: Priors, names: Sequence[str] | None, overrides: Mapping[str, Any]
+        cls, fit: FlatParams, priors: Priors, names: Sequence[str] | None, overrides: Mapping[str, Any]
     ) -> "Unknowns":
         layout = fit.layout
         centres, precisions = ([part[name].copy() for name in layout.names] for part in priors)
@@ -90,7 +90,7 @@ class Unknowns:
                 values[index] = natural(self.space.specs[index], raw, xp.broadcast_to(held, raw.shape))
         return values
 
-    def params(self, point: Any) -> Params:
+    def params(self, point: Any) -> FlatParams:
         drawn, fit = self.values(point), self.space.start
         return fit.with_values([drawn.get(index, value) for index, value in enumerate(fit.values)])
 

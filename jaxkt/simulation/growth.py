@@ -51,7 +51,7 @@ class GrowthStudents:
         difficulty = rng.normal(0, 1.5 if self.adaptive else 1, self.items)
         discrimination, ability = np.exp(rng.normal(0, 0.3, self.items)), self._abilities(rng)
         shape = self.students, self.steps, self.answers_a_step
-        item, luck, p_correct = rng.integers(self.items, size=shape), rng.random(shape), np.empty(shape)
+        item, uniforms, p_correct = rng.integers(self.items, size=shape), rng.random(shape), np.empty(shape)
         everyone, score = np.arange(self.students), np.full(self.students, -1.0)
         for step, place in np.ndindex(shape[1:]):
             if self.adaptive:
@@ -61,9 +61,9 @@ class GrowthStudents:
             asked = item[:, step, place]
             logit = discrimination[asked] * (ability[everyone, step, item_skill[asked]] - difficulty[asked])
             p_correct[:, step, place] = p = 1 / (1 + np.exp(-logit))
-            score += ((luck[:, step, place] < p) - 0.5) * 4 / (place + 4)
+            score += ((uniforms[:, step, place] < p) - 0.5) * 4 / (place + 4)
         student, steps, _ = np.indices(shape, np.int32).reshape(3, -1)
-        item, correct = item.ravel(), (luck < p_correct).ravel()
+        item, correct = item.ravel(), (uniforms < p_correct).ravel()
         data = from_arrays(student=student, item=item, skill=item_skill[item], correct=correct, step=steps)
         first = slice(None, None, self.answers_a_step)
         states = {f"ability_{skill}": ability[..., skill].ravel() for skill in range(self.skills)}

@@ -69,7 +69,7 @@ def test_a_table_saved_another_way_is_the_same(tmp_path):
 
 
 def test_the_features_share_is_a_bayesian_regression_of_the_sums(fitted):
-    values, features = raw_parameters(fitted), fitted.coding.table.features[:60].astype(float)
+    values, features = raw_parameters(fitted), fitted.coding.lookup.features[:60].astype(float)
     sums = values["item_offset"][:60] + features @ values["feature_offset"]
     peer = BayesianRidge(lambda_1=0, lambda_2=0, alpha_1=0, alpha_2=0).fit(features, sums)
     np.testing.assert_allclose(values["feature_offset"], peer.coef_, atol=0.01)

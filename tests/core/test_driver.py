@@ -57,7 +57,7 @@ def test_a_filter_is_told_of_steps_and_gaps_to_a_fraction_of_a_second():
     fitted = fit(Tally(), data)
     events, coding = fitted.coding.encode(data)
     forecasts, skill, elapsed, steps, skill_elapsed = run(
-        Tally(), emit_everything, fitted.params, coding.table, events
+        Tally(), emit_everything, fitted.params, coding.lookup, events
     )
     assert forecasts.tolist() == [0, 0, 1, 2, 2, 0]
     assert skill.tolist() == [0, 1, 0, 102, 101, 0]
@@ -74,7 +74,7 @@ def elo():
 def loss_and_gradient(fitted, data):
     events, coding = fitted.coding.encode(data)
     (batch,) = pack(events)
-    return summed_loss(fitted.params, fitted.filter, coding.table, batch.events)
+    return summed_loss(fitted.params, fitted.filter, coding.lookup, batch.events)
 
 
 summed_loss = jax.jit(
@@ -108,14 +108,14 @@ def test_the_compiled_scan_and_its_gradient_touch_the_table_of_all_skills_only_b
     data = table([(number % 50, skill, skill, 1) for number, skill in enumerate(skills)])
     events, coding = Coding.learn(model, data).encode(data)
     (batch,), space = pack(events), coding.with_cells_of(events).space()
-    arguments = space, coding.table, space.first_point(0), batch.events
+    arguments = space, coding.lookup, space.first_point(0), batch.events
     program = (
         jitted(lbfgs.loss_and_gradient.__wrapped__, static_argnums=0)
         .lower(model, *arguments)
         .compile()
         .as_text()
     )
-    rows = len(coding.table.rows) + coding.table.slots.shape[1]
+    rows = len(coding.lookup.rows) + coding.lookup.slots.shape[1]
     inside = program[: program.index("ENTRY")]
     operations = set(re.findall(rf"= \w+\[\d+,{rows}\b\S* ([\w-]+)\(", inside))
     assert "get-tuple-element" in operations and not operations & {"copy", "add", "multiply"}

@@ -112,7 +112,7 @@ def total_loss(fitted, data, **settings):
     loss = jax.jit(batch_loss, static_argnums=0)
     model = jaxkt.LENS(**settings)
     return sum(
-        float(loss(model, fitted.params, coding.table, batch.events)[0].sum()) for batch in pack(events)
+        float(loss(model, fitted.params, coding.lookup, batch.events)[0].sum()) for batch in pack(events)
     )
 
 

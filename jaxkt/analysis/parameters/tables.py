@@ -9,12 +9,12 @@ import numpy as np
 from jaxkt.api.model import number_series
 from jaxkt.batching.coding import Coding
 from jaxkt.core.params.constraints import Constraint, Real
-from jaxkt.core.params.declaration import ITEM, SHARED, SKILL, Params, is_nested, parts_of
+from jaxkt.core.params.declaration import ITEM, SHARED, SKILL, FlatParams, is_nested, parts_of
 from jaxkt.data.bank import SKILL_SEPARATOR, ItemBank
 from jaxkt.data.tables.skill_names import SKILL_NAME
 from jaxkt.errors import InputError
 from jaxkt.fitting.information.blocks import Block
-from jaxkt.fitting.information.jacobians import item_values, with_slopes
+from jaxkt.fitting.information.jacobians import item_values, with_jacobian
 
 if TYPE_CHECKING:
     import polars as pl
@@ -58,7 +58,7 @@ def row_ids(coding: Coding, table: str) -> dict[str, np.ndarray]:
     }
 
 
-def _columns(params: Params, errors: Mapping[str, np.ndarray], table: str) -> dict[str, _Column]:
+def _columns(params: FlatParams, errors: Mapping[str, np.ndarray], table: str) -> dict[str, _Column]:
     layout = params.layout
     columns: dict[str, _Column] = {}
     for index in Block.of(layout, table).members:
@@ -77,7 +77,7 @@ def _columns(params: Params, errors: Mapping[str, np.ndarray], table: str) -> di
 
 
 def _flags(
-    coding: Coding, params: Params, counts: Mapping[str, np.ndarray], table: str
+    coding: Coding, params: FlatParams, counts: Mapping[str, np.ndarray], table: str
 ) -> dict[str, np.ndarray]:
     wrong, right = counts[table][:-1].T
     answers, ids = wrong + right, row_ids(coding, table)
@@ -90,7 +90,7 @@ def _flags(
     }
 
 
-def notes(coding: Coding, params: Params, counts: Mapping[str, np.ndarray]) -> list[str]:
+def notes(coding: Coding, params: FlatParams, counts: Mapping[str, np.ndarray]) -> list[str]:
     """The flagged skills by name, and the flagged items that have answers enough for it to matter."""
     flagged: dict[tuple[str, str], dict[int, None]] = {}
     for table in filter(None, coding.layout.tables):
@@ -231,7 +231,7 @@ def _with_derived(fitted: "FittedParametric", table: str, columns: dict[str, _Co
     members = own.members + shared if fitted.item_covariance.size else own.members[:1]
     questions = coding.asking(np.arange(count), coding.trained_bank.item_combination)
     derived, slopes = jax.device_get(
-        with_slopes(fitted.filter, item_values, members, fitted.params, coding.table, questions)
+        with_jacobian(fitted.filter, item_values, members, fitted.params, coding.lookup, questions)
     )
     rows, added = len(fitted.counts[table]) - 1, {}
     for label, values in derived.items():
@@ -250,7 +250,9 @@ def _with_derived(fitted: "FittedParametric", table: str, columns: dict[str, _Co
     return columns | added
 
 
-def standard_errors(covariances: Any, params: Params, items: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def standard_errors(
+    covariances: Any, params: FlatParams, items: int
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Errors by parameter, NaN for what was held, and the items' own covariances."""
     errors: dict[str, np.ndarray] = {}
     of_items = np.zeros((0, 0, 0), np.float32)

@@ -10,7 +10,7 @@ from jaxkt.analysis.parameters.pybkt import CLASS, from_pybkt
 from jaxkt.analysis.parameters.tables import BOOKKEEPING, ITEM_SKILLS
 from jaxkt.batching.coding import Coding, model_bank
 from jaxkt.core.parametric import Parametric
-from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM, SKILL, Params, is_nested, parts_of
+from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM, SKILL, FlatParams, is_nested, parts_of
 from jaxkt.data.bank import NO_SKILL
 from jaxkt.data.building import from_arrays
 from jaxkt.data.vocabulary import Vocabulary, id_order
@@ -112,7 +112,7 @@ def _owner(ids: Mapping[str, str]) -> str:
     return " and ".join(f"the {kind} {id!r}" for kind, id in ids.items()) or "all items"
 
 
-def imported(model: Parametric, entries: Sequence[Given]) -> tuple[Coding, Params]:
+def imported(model: Parametric, entries: Sequence[Given]) -> tuple[Coding, FlatParams]:
     coding = _coding_of(model, entries)
     space, (values, _) = coding.space(), placed(entries, coding)
     own = placed([Given(*entry) for entry in model.anchors(coding.trained_bank)], coding)[0]

@@ -9,7 +9,7 @@ from jaxkt.api.comparison.runs import Split
 from jaxkt.api.model import Model
 from jaxkt.api.registry import build
 from jaxkt.errors import FitError, InputError
-from jaxkt.evaluation.metrics import surprise
+from jaxkt.evaluation.metrics import log_losses
 
 VALIDATION_SHARE = 0.2
 
@@ -33,7 +33,7 @@ def tuned(model: Model, split: Split, trials: int, seed: int) -> tuple[Model, di
 
     def loss(settings: dict[str, Any]) -> float:
         p = inner.run(build(_with_settings(definition, settings)), seed).p
-        return float(surprise(valid.correct, p)[inner.scored].mean())
+        return float(log_losses(valid.correct, p)[inner.scored].mean())
 
     losses = {tuple(given.values()): loss({})}
     verbosity = optuna.logging.get_verbosity()

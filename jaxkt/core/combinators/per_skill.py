@@ -15,7 +15,7 @@ from jaxkt.core.interface import (
     Query,
     Scalar,
     SkillState,
-    has_own_loss,
+    has_custom_loss,
     require_filter,
     undelegated,
 )
@@ -67,7 +67,7 @@ class PerSkill(Filter):
 
     @property
     def loss(self) -> Any:  # type: ignore[override]
-        return self._loss_of_chain if has_own_loss(self.chain) else super().loss
+        return self._loss_of_chain if has_custom_loss(self.chain) else super().loss
 
     def _loss_of_chain(self, params: Any, beliefs: Beliefs, query: Query, correct: Scalar) -> Scalar:
         (before, asked), (after, _) = _in_chain(beliefs.before, query), _in_chain(beliefs.after, query)

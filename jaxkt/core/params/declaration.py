@@ -92,7 +92,7 @@ class Layout(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Params:
+class FlatParams:
     """Values in natural units.
 
     One with an axis has a row for each id, then if nested one for each skill, and a last one for unseen ids.
@@ -115,7 +115,7 @@ class Space:
         centre, precision: of the Gaussian prior.
     """
 
-    start: Params
+    start: FlatParams
     held: tuple[Any, ...]
     centre: tuple[Any, ...]
     precision: tuple[Any, ...]
@@ -132,7 +132,7 @@ class Space:
             precision.append(np.full(shape, _precision(spec.prior_sd)))
             if spec.nested:
                 precision[-1][: -skills - 1] = _precision(spec.nested_sd)
-        return cls(Params(float32(values), layout), float32(held), float32(centre), float32(precision))
+        return cls(FlatParams(float32(values), layout), float32(held), float32(centre), float32(precision))
 
     @property
     def specs(self) -> tuple[Param, ...]:
@@ -150,7 +150,7 @@ class Space:
             raw[-1] = raw[-1] + (rng.normal(0, noise, value.shape) if noise else 0)
         return float32(raw)
 
-    def params(self, raw: Sequence[Any]) -> Params:
+    def params(self, raw: Sequence[Any]) -> FlatParams:
         return self.start.with_values([natural(*parts) for parts in self.each(raw, self.held)])
 
     def penalty(self, raw: Sequence[Any]) -> Any:
@@ -162,7 +162,7 @@ class Space:
         )
         return sum(terms, 0.0)
 
-    def fitted(self, raw: Sequence[Any]) -> Params:
+    def fitted(self, raw: Sequence[Any]) -> FlatParams:
         """The final parameters, in which unseen ids get the mean of the fitted ones."""
         values = float32(self.params([np.asarray(point) for point in raw]).values)
         for spec, value in self.each(values):

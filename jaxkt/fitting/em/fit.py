@@ -21,8 +21,8 @@ from jaxkt.fitting.em.marginal import Matrix, population_of
 from jaxkt.fitting.em.marginal_errors import covariances
 from jaxkt.fitting.em.miskeyed import miskeyed_items
 from jaxkt.fitting.information.blocks import Block, with_prior
-from jaxkt.fitting.information.jacobians import emission, with_slopes
-from jaxkt.fitting.result import Outcome, require_finite
+from jaxkt.fitting.information.jacobians import emission, with_jacobian
+from jaxkt.fitting.result import FitResult, require_finite
 
 ITEMS = Param(0.0, axis=ITEM, nested=True).table
 MAX_PASSES = 1000
@@ -52,7 +52,7 @@ def suits_em(coding: Coding, space: Space) -> bool:
 
 def fit_by_em(
     context: Context, coding: Coding, space: Space, events: Sequence[Events], answers: np.ndarray
-) -> tuple[Outcome, Space]:
+) -> tuple[FitResult, Space]:
     """`answers` counts each item's. Also gives the space, as EM sets the population and the items' prior."""
     points = len(population_of(coding.model, space.start, coarse=True)[0])
     em = _EM(coding, space, Matrix.of(coding, events, points, context.train.keep), answers)
@@ -78,7 +78,7 @@ def fit_by_em(
             *(piece.reshape(part.shape) for piece, part in zip(np.split(mixed, edges), state, strict=True))
         )
     errors, miskeyed = em.diagnostics(state, variances)
-    outcome = Outcome(em.raw(state), "EM", passes, bool(converged), -log_likelihood, log_likelihood, errors)
+    outcome = FitResult(em.raw(state), "EM", passes, bool(converged), -log_likelihood, log_likelihood, errors)
     return outcome._replace(on_host=True, miskeyed=miskeyed), em.final_space(state)
 
 
@@ -117,7 +117,7 @@ class _EM:
         # EM moves the population itself, whether or not other fitters may.
         freed = np.full(self.population.stack(space.held).shape, np.nan)
         self.space = replace(space, held=self.population.into(space.held, freed))
-        self.constants = jax.device_put((self.coding.table, self.matrix.questions))
+        self.constants = jax.device_put((self.coding.lookup, self.matrix.questions))
 
     def raw(self, state: State) -> tuple[np.ndarray, ...]:
         raw = self.space.centre
@@ -127,7 +127,7 @@ class _EM:
 
     def curves(self, params: Any, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         members = self.items.members + self.shared.members
-        logits, slopes = with_slopes(self.coding.model, emission, members, params, *self.constants, points)
+        logits, slopes = with_jacobian(self.coding.model, emission, members, params, *self.constants, points)
         return np.asarray(logits), np.asarray(slopes)
 
     def step(self, state: State) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
@@ -156,7 +156,7 @@ class _EM:
         centre, precision = self.shared.stack(space.centre), self.shared.stack(space.precision)
         totals = gradient[None, :, size:].sum(axis=1), information[None, :, size:, size:].sum(axis=1)
         shared, curvature = _newton(
-            self.shared.chain_rule(space, state.shared), state.shared, *totals, centre, precision
+            self.shared.jacobian(space, state.shared), state.shared, *totals, centre, precision
         )
 
         names, raw = self.coding.layout.names, list(self.raw(state))
@@ -189,7 +189,7 @@ class _EM:
     ) -> tuple[np.ndarray, ...]:
         current, skills = np.split(state.items, [self.count])
         centre, precision = self.to_skills.T @ skills, self.precision(state)
-        rule = self.items.chain_rule(self.space, state.items)[: self.count]
+        rule = self.items.jacobian(self.space, state.items)[: self.count]
         items, curvature = _newton(rule, current, gradient, information, centre, precision)
         free = self.free[: self.count]
         items = np.where(free, items.clip(-self.farthest, self.farthest), current)

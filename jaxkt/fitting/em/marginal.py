@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from jaxkt.batching.coding import Coding
 from jaxkt.core.interface import Filter
 from jaxkt.core.lookup import Events
-from jaxkt.core.params.declaration import Params
+from jaxkt.core.params.declaration import FlatParams
 
 DENSE_ABOVE = 0.08  # the share of filled cells from which dense products are quicker
 WEIGHTS_A_SHEET = 1 << 16, 1 << 21  # dense sheets fit the cache; sparse ones repay their wide results
@@ -130,7 +130,7 @@ def _sheet(correct: np.ndarray, column: np.ndarray, bounds: np.ndarray, width: i
     return Sheet(right.toarray(), None if (asked == 1).all() else asked, rows)
 
 
-def population_of(model: Filter, params: Params, coarse: bool) -> tuple[np.ndarray, np.ndarray]:
+def population_of(model: Filter, params: FlatParams, coarse: bool) -> tuple[np.ndarray, np.ndarray]:
     """It depends on shared parameters alone."""
     points, log_prior = model.population(jax.tree.unflatten(params.layout.tree, params.values), coarse)
     return np.asarray(points), np.asarray(log_prior, np.float32)

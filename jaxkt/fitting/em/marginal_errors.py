@@ -38,8 +38,8 @@ def covariances(
     total = count * size + shared.size
     if total <= min(MOST_PARAMETERS, matrix.students / STUDENTS_A_PARAMETER) and len(logits) == count:
         item_rule, shared_rule = (
-            items.chain_rule(space, item_point)[:count],
-            shared.chain_rule(space, shared_point),
+            items.jacobian(space, item_point)[:count],
+            shared.jacobian(space, shared_point),
         )
         raw_slopes = np.concatenate([item_rule @ slopes[:, :size], shared_rule @ slopes[:, size:]], axis=1)
         information = _cross_products(matrix, logits, raw_slopes.astype(np.float32), log_prior, size)

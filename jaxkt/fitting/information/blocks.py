@@ -66,7 +66,7 @@ class Block:
         ]
         return np.concatenate([value.reshape(*points.shape[:-1], -1) for value in values], axis=-1)
 
-    def chain_rule(self, space: Space, points: np.ndarray) -> np.ndarray:
+    def jacobian(self, space: Space, points: np.ndarray) -> np.ndarray:
         """`[rows, raw, natural]` derivatives, zero for what is held.
 
         Differences in float64 keep the constraints out of compiled code, which shortens a first call.
@@ -77,7 +77,7 @@ class Block:
 
     def covariance(self, space: Space, points: np.ndarray, raw_covariance: np.ndarray) -> np.ndarray:
         """From the unconstrained scale to natural units."""
-        rule = self.chain_rule(space, points)
+        rule = self.jacobian(space, points)
         return rule.mT @ raw_covariance @ rule
 
 

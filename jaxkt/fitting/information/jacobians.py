@@ -10,18 +10,18 @@ import numpy as np
 from jaxkt.batching.jit import compiled
 from jaxkt.core.driver import first_query
 from jaxkt.core.interface import Filter, Query
-from jaxkt.core.lookup import Events, Inputs, SkillTable, look_up, own_params
-from jaxkt.core.params.declaration import Params
+from jaxkt.core.lookup import Events, Inputs, Lookup, answer_params, look_up
+from jaxkt.core.params.declaration import FlatParams
 from jaxkt.fitting.information.blocks import Block
 
 
 @compiled(static=3)
-def with_slopes(
+def with_jacobian(
     model: Filter,
     function: Callable[[Filter, Any, Query, Any], Any],
     members: tuple[int, ...],
-    params: Params,
-    table: SkillTable,
+    params: FlatParams,
+    lookup: Lookup,
     questions: Events,
     argument: Any = None,
 ) -> Any:
@@ -35,7 +35,7 @@ def with_slopes(
                 (whole if own is None else own) + shifts.get(index, 0) for index, (whole, own) in pairs
             )
             return function(
-                model, own_params(params, inputs._replace(values=values)), first_query(inputs), argument
+                model, answer_params(params, inputs._replace(values=values)), first_query(inputs), argument
             )
 
         def along(direction: Any) -> Any:
@@ -43,7 +43,7 @@ def with_slopes(
 
         return jax.vmap(along, out_axes=(None, 0))(np.eye(block.size, dtype=np.float32))
 
-    return jax.vmap(one)(look_up(params, table, questions))
+    return jax.vmap(one)(look_up(params, lookup, questions))
 
 
 def emission(model: Filter, params: Any, query: Query, points: Any) -> Any:

@@ -14,8 +14,8 @@ from jaxkt.batching.devices import fetched
 from jaxkt.batching.jit import compiled
 from jaxkt.core.driver import emit_logit, scan_lanes
 from jaxkt.core.interface import Filter, log_loss
-from jaxkt.core.lookup import Events, SkillTable, look_up, rows_of, skill_weights
-from jaxkt.core.params.declaration import SHARED, Params, Space
+from jaxkt.core.lookup import Events, Lookup, look_up, rows_of, skill_weights
+from jaxkt.core.params.declaration import SHARED, FlatParams, Space
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.information.blocks import Block, with_prior
 
@@ -24,11 +24,11 @@ MOST_JOINT = 3000  # parameters inverted together; beyond it, each row is invert
 
 
 @compiled(static=2)
-def answer_slopes(
+def answer_gradients(
     model: Filter,
     shared: tuple[int, ...],
-    params: Params,
-    table: SkillTable,
+    params: FlatParams,
+    lookup: Lookup,
     events: Events,
     signs: Any = None,
 ) -> Any:
@@ -37,7 +37,7 @@ def answer_slopes(
     With random `signs`, each residual is its standard deviation times its sign. The expected outer product
     of the gradient is then the Fisher information.
     """
-    inputs = look_up(params, table, events)
+    inputs = look_up(params, lookup, events)
     values = list(inputs.values)
     for index in shared:
         values[index] = jnp.broadcast_to(
@@ -46,7 +46,7 @@ def answer_slopes(
 
     def loss(values: list[Any]) -> Any:
         logits = scan_lanes(
-            model, emit_logit, params, table, events, inputs=inputs._replace(values=tuple(values))
+            model, emit_logit, params, lookup, events, inputs=inputs._replace(values=tuple(values))
         )[1]
         if signs is None:
             return jnp.where(events.correct >= 0, log_loss(logits, events.correct), 0).sum()
@@ -68,14 +68,14 @@ def history_covariances(
     blocks = {name: Block.of(coding.layout, name) for name in coding.layout.tables}
     blocks = {name: block for name, block in blocks.items() if name or block.size <= MOST_SHARED}
     points = {name: block.stack(raw) for name, block in blocks.items()}
-    rules = {name: blocks[name].chain_rule(space, point) for name, point in points.items()}
+    rules = {name: blocks[name].jacobian(space, point) for name, point in points.items()}
     shared, params = blocks[SHARED].members if SHARED in blocks else (), space.params(raw)
-    constants = context.devices.copied((params, coding.table))
+    constants = context.devices.copied((params, coding.lookup))
 
     def scores_of(batch: Events) -> Any:
-        slopes, events = fetched((answer_slopes(model, shared, *constants, batch), batch))
+        slopes, events = fetched((answer_gradients(model, shared, *constants, batch), batch))
         own = (
-            history_scores(name, blocks[name], rules[name], slopes, coding.table, events) for name in blocks
+            history_scores(name, blocks[name], rules[name], slopes, coding.lookup, events) for name in blocks
         )
         scores = sparse.hstack(list(own)).tocsc()
         scores.eliminate_zeros()
@@ -97,19 +97,19 @@ def history_covariances(
 
 
 def history_scores(
-    name: str, block: Block, rule: np.ndarray, slopes: Any, table: SkillTable, events: Events
+    name: str, block: Block, rule: np.ndarray, slopes: Any, lookup: Lookup, events: Events
 ) -> Any:
     """`[histories, rows * size]` gradients on the unconstrained scale, stored as one block a row."""
     real = events.correct >= 0
     history = (np.cumsum(events.first.T).reshape(real.T.shape).T - 1)[real]
-    rows = rows_of(name, table, events)[real] if name else np.zeros((len(history), 1), int)
+    rows = rows_of(name, lookup, events)[real] if name else np.zeros((len(history), 1), int)
     shares = (
-        skill_weights(table.slots[events.combination[real]]) if rows.shape[1] > 1 else np.ones(rows.shape)
+        skill_weights(lookup.slots[events.combination[real]]) if rows.shape[1] > 1 else np.ones(rows.shape)
     )
     columns = []
     for index in block.members:
         separate = block.layout.specs[index].separate
-        slope = slopes[index][real].reshape(len(history), table.slots.shape[1] if separate else 1, -1)
+        slope = slopes[index][real].reshape(len(history), lookup.slots.shape[1] if separate else 1, -1)
         if separate and rows.shape[1] == 1:
             slope = slope.sum(axis=1, keepdims=True)
         columns.append(slope if separate else shares[..., None] * slope)

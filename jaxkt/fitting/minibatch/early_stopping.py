@@ -8,14 +8,14 @@ import numpy as np
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.runs import probabilities
 from jaxkt.core.lookup import Events
-from jaxkt.core.params.declaration import ITEM, Params, Space, parts_of
+from jaxkt.core.params.declaration import ITEM, FlatParams, Space, parts_of
 from jaxkt.data.answers import Answers
 from jaxkt.data.responses import Responses
-from jaxkt.evaluation.metrics import surprise
+from jaxkt.evaluation.metrics import log_losses
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.minibatch.feed import Feed
 from jaxkt.fitting.minibatch.train import fit_by_minibatches
-from jaxkt.fitting.result import Outcome
+from jaxkt.fitting.result import FitResult
 
 VALIDATION_SHARE, MOST_VALIDATION_ANSWERS = 0.1, 50_000
 WORTH_REFITTING = 0.03  # the share of held-out answers above which a second run, on all, pays
@@ -25,15 +25,15 @@ USUAL_ANSWERS, MOST_PLANNED_EPOCHS = 250_000, 30
 
 def fit_with_early_stopping(
     context: Context, coding: Coding, space: Space, events: Sequence[Events], valid: Responses | None
-) -> Outcome:
+) -> FitResult:
     """Without `valid`, some of the training students serve for it, unless the epochs are planned."""
     settings, train, seed = coding.model.minibatches, context.train, context.seed
 
-    def train_on(data: Answers, valid: Responses | None, epochs: float) -> tuple[Outcome, float]:
+    def train_on(data: Answers, valid: Responses | None, epochs: float) -> tuple[FitResult, float]:
         parts = events if data is train else data.each(lambda part: coding.encode(part).events)
         feed = Feed(coding.model, settings, parts, data.part_sizes, seed, context.devices.width)
         validate = None if valid is None else _validation_loss(coding, valid)
-        return fit_by_minibatches(context, feed, space, coding.table, validate, epochs)
+        return fit_by_minibatches(context, feed, space, coding.lookup, validate, epochs)
 
     if valid is not None:
         return train_on(train, valid, settings.max_epochs)[0]
@@ -58,8 +58,8 @@ def fit_with_early_stopping(
 def _validation_loss(coding: Coding, valid: Responses) -> Any:
     events, covering = coding.encode(valid)
 
-    def loss(params: Params) -> float:
-        p = probabilities(coding.model, params, covering.table, events, valid).astype(np.float64)
-        return float(surprise(valid.correct, p).mean())
+    def loss(params: FlatParams) -> float:
+        p = probabilities(coding.model, params, covering.lookup, events, valid).astype(np.float64)
+        return float(log_losses(valid.correct, p).mean())
 
     return loss

@@ -13,13 +13,13 @@ from jaxkt.batching.jit import compiled
 from jaxkt.batching.lanes import gather
 from jaxkt.core.driver import Carry, blank_lanes
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, SkillTable
+from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.losses import batch_loss
-from jaxkt.core.params.declaration import Params, Space
+from jaxkt.core.params.declaration import FlatParams, Space
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.minibatch import learned_priors
 from jaxkt.fitting.minibatch.feed import Feed
-from jaxkt.fitting.result import Outcome, require_finite
+from jaxkt.fitting.result import FitResult, require_finite
 
 PATIENCE_SHARE = 0.25  # of all updates; a long run waits at least so long for a gain
 _DIRECTION = optax.chain(optax.clip_by_global_norm(0.3), optax.scale_by_adam(b2=0.99))
@@ -51,7 +51,7 @@ class _Run(NamedTuple):
 
 @compiled(donate_argnums=3)
 def train_step(
-    model: Any, space: Space, table: SkillTable, trainer: Trainer, events: Events, scalars: Any, seed: Any
+    model: Any, space: Space, lookup: Lookup, trainer: Trainer, events: Events, scalars: Any, seed: Any
 ) -> tuple[Trainer, Any]:
     answers, cells, learning_rate = scalars
     updates = trainer.updates + 1
@@ -59,16 +59,16 @@ def train_step(
     seeds = jax.random.key_data(jax.random.split(key, events.item.shape[1]))
 
     def own_share(common: Any, own: Events, by_lane: Any) -> Any:
-        point, space, table, cells = common
+        point, space, lookup, cells = common
 
         def objective(raw: Any) -> tuple[Any, Carry | None]:
-            losses, carry = batch_loss(model, space.params(raw), table, own, *by_lane)
+            losses, carry = batch_loss(model, space.params(raw), lookup, own, *by_lane)
             return losses.sum() / cells, carry
 
         (loss, carry), gradient = jax.value_and_grad(objective, has_aux=True)(point)
         return jax.tree.map(lambda share: share[None], (loss, gradient)), carry
 
-    common = learned_priors.drawn(trainer.priors, trainer.raw, key), space, table, cells
+    common = learned_priors.drawn(trainer.priors, trainer.raw, key), space, lookup, cells
     shares, carry = on_each_device(own_share, common, events, (trainer.carry, seeds))
     loss, gradient = jax.tree.map(lambda share: share.sum(axis=0), shares)
     priors = learned_priors.updated(
@@ -87,19 +87,19 @@ def fit_by_minibatches(
     context: Context,
     feed: Feed,
     space: Space,
-    table: SkillTable,
-    validate: Callable[[Params], float] | None,
+    lookup: Lookup,
+    validate: Callable[[FlatParams], float] | None,
     epochs: float,
-) -> tuple[Outcome, float]:
+) -> tuple[FitResult, float]:
     """Train for `epochs`, or until `validate` stops falling. Also gives the epochs that the best took."""
     model, settings, devices, an_epoch = feed.model, feed.settings, context.devices, feed.updates_an_epoch
     interval, last = int(np.clip(an_epoch / 2, 10, 200)), max(round(epochs * an_epoch), 1)
-    run = context.journal.begin(_fresh(context, feed, space, table))
+    run = context.journal.begin(_fresh(context, feed, space, lookup))
     trainer = devices.copied(run.trainer._replace(carry=None))._replace(
         carry=devices.split(run.trainer.carry, feed.lanes)
     )
     scalars = np.array([feed.answers, feed.cells, settings.learning_rate], np.float32)
-    constants, steering = devices.copied(((space, table), (scalars, np.array([0, context.seed], np.uint32))))
+    constants, steering = devices.copied(((space, lookup), (scalars, np.array([0, context.seed], np.uint32))))
     updates = range(0) if run.over else range(int(run.update) + 1, last + 1)
     # Between checks nothing comes back from the devices, so the host queues updates ahead of them.
     for update, events in zip(updates, feed.windows(int(run.update)), strict=False):
@@ -126,17 +126,17 @@ def fit_by_minibatches(
             break
     widths = {space.start.layout.names[index]: float(own) ** 0.5 for index, own in run.best_variances.items()}
     passes, converged = int(np.ceil(run.update / an_epoch)), validate is None or bool(run.over)
-    return Outcome(run.best, "Adam", passes, converged, prior_sds=widths), float(run.best_at / an_epoch)
+    return FitResult(run.best, "Adam", passes, converged, prior_sds=widths), float(run.best_at / an_epoch)
 
 
-def _fresh(context: Context, feed: Feed, space: Space, table: SkillTable) -> _Run:
+def _fresh(context: Context, feed: Feed, space: Space, lookup: Lookup) -> _Run:
     raw, priors, carry = space.first_point(context.seed), learned_priors.declared(space), None
     optimiser = jax.tree.map(
         lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(_DIRECTION.init, raw)
     )
     if isinstance(feed.model, Filter):
         lanes = gather(feed.parts[0], np.zeros((1, feed.lanes), int))
-        carry = blank_lanes(feed.model, space.start, table, lanes)
+        carry = blank_lanes(feed.model, space.start, lookup, lanes)
     trainer = Trainer(raw, jax.tree.map(np.copy, raw), optimiser, carry, np.int32(0), priors)
     # While histories are cut shorter than the gradients reach, the loss on whole ones says little.
     doublings = np.log2(max(2 * feed.settings.window / (feed.settings.curriculum or np.inf), 1))

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxkt.batching.lanes import Batch, gather, round_up
+from jaxkt.batching.lanes import Packed, gather, round_up
 from jaxkt.core.interface import DAY
-from jaxkt.core.lookup import Events, Inputs, SkillTable
+from jaxkt.core.lookup import Events, Inputs, Lookup
 from jaxkt.core.params.declaration import Param
 from jaxkt.core.sequences import SequenceModel
 from jaxkt.data.bank import ItemBank
@@ -48,9 +48,9 @@ class _Counted(SequenceModel):
             "item_easiness": Param(0.0, prior_sd=self.item_sd, axis="item"),
         }
 
-    def batches(self, data: Responses, events: Events, table: SkillTable) -> Iterator[Batch]:
+    def batches(self, data: Responses, events: Events, lookup: Lookup) -> Iterator[Packed]:
         """The features travel as controls: the shared ones, and then those of each of the item's skills."""
-        slots, ones = np.asarray(table.slots)[events.combination], np.ones((len(data), 1), np.float32)
+        slots, ones = np.asarray(lookup.slots)[events.combination], np.ones((len(data), 1), np.float32)
         answer, place = (slots >= 0).nonzero()
         times = times_of(data)
         time = None if times is None else times[answer]
@@ -66,7 +66,7 @@ class _Counted(SequenceModel):
         for start in range(0, len(data), size):
             rows = np.arange(start, start + size)[:, None]
             rows[rows >= len(data)] = -1
-            yield Batch(gather(events, rows), rows)
+            yield Packed(gather(events, rows), rows)
 
     def logits(self, params: Any, lane: Inputs, key: Array | None) -> Array:
         shared, by_skill = jnp.split(lane.event.controls, [len(params["shared"])], axis=1)

@@ -11,9 +11,9 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from jaxkt.batching.lanes import Batch
+from jaxkt.batching.lanes import Packed
 from jaxkt.batching.windows import Sight, overlapping_windows
-from jaxkt.core.lookup import Events, Inputs, SkillTable
+from jaxkt.core.lookup import Events, Inputs, Lookup
 from jaxkt.core.parametric import Minibatches
 from jaxkt.core.sequences import SequenceModel
 from jaxkt.data.responses import Responses
@@ -51,7 +51,7 @@ class Attentive(Neural, SequenceModel):
     def minibatches(self) -> Minibatches:
         return replace(super().minibatches, window=self.window)
 
-    def batches(self, data: Responses, events: Events, table: SkillTable) -> Iterator[Batch]:
+    def batches(self, data: Responses, events: Events, lookup: Lookup) -> Iterator[Packed]:
         return overlapping_windows(events, self.window)
 
     def logits(self, params: Any, lane: Inputs, key: Array | None) -> Array:
