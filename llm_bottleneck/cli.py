@@ -7,6 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from jaxkt.cli.app import run
+from jaxkt.cli.commands.scores import build_all
+from jaxkt.cli.counts import print_own_counts
 from jaxkt.cli.data_options import Reader, with_data_options
 from jaxkt.cli.model_options import (
     Data,
@@ -19,8 +21,6 @@ from jaxkt.cli.model_options import (
     require_table_path,
     write,
 )
-from jaxkt.cli.printing import print_own_counts
-from jaxkt.cli.scoring_commands import build_all
 from jaxkt.errors import InputError
 from llm_bottleneck.training import commands as training
 

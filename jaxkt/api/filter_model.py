@@ -18,10 +18,9 @@ from jaxkt.batching.numbered_combinations import may_be_numbered
 from jaxkt.core.interface import Filter
 from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM
-from jaxkt.data.answers import Answers
 from jaxkt.data.bank_json import bank_from_json
 from jaxkt.data.features import ItemFeatures
-from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.responses import BLANK, Answers, Responses
 from jaxkt.data.vocabulary import Vocabulary
 from jaxkt.documents import digest
 from jaxkt.errors import InputError

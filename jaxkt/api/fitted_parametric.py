@@ -16,11 +16,10 @@ from jaxkt.api.streams import by_parts
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.runs import probabilities
 from jaxkt.core.params.declaration import ITEM, SKILL, FlatParams, parts_of
-from jaxkt.data.answers import Answers
 from jaxkt.data.bank_json import bank_to_json
 from jaxkt.data.history import join
 from jaxkt.data.report import warn
-from jaxkt.data.responses import Responses
+from jaxkt.data.responses import Answers, Responses
 from jaxkt.errors import InputError
 from jaxkt.fitting.priors import Priors
 

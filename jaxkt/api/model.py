@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxkt.api.streams import added, by_parts, one_array, one_table
-from jaxkt.data.answers import Answers
 from jaxkt.data.leaks import require_shared_students
 from jaxkt.data.report import warn
-from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.responses import BLANK, Answers, Responses
 from jaxkt.data.stream.parts import beside
 from jaxkt.data.tables.skill_names import with_skill_names
 from jaxkt.errors import InputError

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxkt.data.answers import Answers
-from jaxkt.data.responses import Responses
+from jaxkt.data.responses import Answers, Responses
 from jaxkt.data.stream.parts import Stream, beside
 
 

@@ -22,11 +22,9 @@ from jaxkt.core.params.declaration import (
     is_nested,
     parts_of,
 )
-from jaxkt.data.answers import Answers
 from jaxkt.data.assembly.item_bank import set_name
 from jaxkt.data.bank import NO_ITEM, NO_SKILL, SKILL_SEPARATOR, ItemBank, skills_in
-from jaxkt.data.leaks import times_of
-from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.responses import BLANK, Answers, Responses, times_of
 from jaxkt.data.sort import stable_order
 from jaxkt.data.vocabulary import UNSEEN, Categories, Vocabulary, id_text, tidy_id
 from jaxkt.errors import InputError

@@ -10,33 +10,23 @@ import typer
 from platformdirs import user_cache_path
 
 import jaxkt
-from jaxkt.cli import (
-    adaptive_commands,
-    benchmark_commands,
-    data_commands,
-    model_commands,
-    psychometric_commands,
-    report_commands,
-    scoring_commands,
-    simulation_commands,
-    uncertainty_commands,
+from jaxkt.cli.commands import (
+    adaptive,
+    benchmark,
+    data,
+    models,
+    psychometrics,
+    reports,
+    scores,
+    simulation,
+    uncertainty,
 )
 from jaxkt.data.report import DataWarning
 from jaxkt.errors import FitError, FitWarning, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (
-    data_commands,
-    model_commands,
-    psychometric_commands,
-    scoring_commands,
-    uncertainty_commands,
-    adaptive_commands,
-    report_commands,
-    simulation_commands,
-    benchmark_commands,
-):
-    commands.register(app)
+for group in (data, models, psychometrics, scores, uncertainty, adaptive, reports, simulation, benchmark):
+    group.register(app)
 
 
 def _show_version(asked: bool) -> None:

@@ -10,12 +10,12 @@ from jaxkt.data.assembly.codes import compact, encode
 from jaxkt.data.assembly.copies import drop_copies, drop_second_copy
 from jaxkt.data.assembly.item_bank import build_bank
 from jaxkt.data.assembly.multi_skill_rows import merge_repeats
-from jaxkt.data.assembly.rows import Rows, SkillSets, per_key, texts_by_id
+from jaxkt.data.assembly.rows import SkillSets, SourceRows, per_key, texts_by_id
 from jaxkt.data.bank import NO_SKILL
 from jaxkt.data.report import BLANK_OUTCOMES, TIES
-from jaxkt.data.responses import BLANK, Column, Responses
+from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.sort import is_sorted, run_starts
-from jaxkt.data.vocabulary import Categories, id_text, rounded_floats
+from jaxkt.data.vocabulary import Categories, Column, id_text, rounded_floats
 from jaxkt.errors import InputError
 
 
@@ -51,7 +51,7 @@ def from_arrays(
     for name, values in ("student", student), ("item", item):
         if isinstance(values, np.ndarray) and rounded_floats(values).any():
             raise InputError(f"{name} holds floats too large to tell ids apart. Give integers or text.")
-    rows = Rows(
+    rows = SourceRows(
         student=encode(student),
         correct=outcome_codes(correct),
         item=None if item is None else encode(item),
@@ -74,7 +74,7 @@ def from_arrays(
     return assemble(rows, merge=False)
 
 
-def assemble(rows: Rows, merge: bool = True) -> Responses:
+def assemble(rows: SourceRows, merge: bool = True) -> Responses:
     """Order the rows, merge repeats and build the bank. `rows` is used up."""
     report = rows.report
     if not len(rows):
@@ -123,7 +123,7 @@ def assemble(rows: Rows, merge: bool = True) -> Responses:
     )
 
 
-def _order(rows: Rows) -> np.ndarray | None:
+def _order(rows: SourceRows) -> np.ndarray | None:
     """Numbered steps, and serial numbers that rise, also tell which of two tables came first."""
     if rows.order is not None:
         return rows.order

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxkt.data.leaks import require_earlier, times_of
-from jaxkt.data.responses import Column, Responses
-from jaxkt.data.vocabulary import UNSEEN, Categories
+from jaxkt.data.leaks import require_earlier
+from jaxkt.data.responses import Responses, times_of
+from jaxkt.data.vocabulary import UNSEEN, Categories, Column
 
 
 def join(history: Responses | None, later: Responses, everyone: bool = False) -> tuple[Responses, np.ndarray]:

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxkt.data.answers import Answers
-from jaxkt.data.assembly.answer_order import EARLIEST_DATE
+from jaxkt.data.clock import tells_seconds
 from jaxkt.data.readers.options import option
-from jaxkt.data.responses import Responses
+from jaxkt.data.responses import Answers, Responses, times_of
 from jaxkt.data.sort import run_starts
 from jaxkt.errors import InputError
 
@@ -15,7 +14,6 @@ MOST_STUDENTS = 0.9
 COPIED_ON_ONE_DATE, COPIED_WITHOUT_TIMES = 4, 50  # answers
 SHORTEST_OVERLAP, TELLING_OVERLAP = 3, 8  # answers of one student
 _BASE = np.uint64(0x9E3779B97F4A7C15)
-HOUR = 3_600
 
 
 def require_shared_students(history: Answers, data: Answers) -> None:
@@ -29,19 +27,6 @@ def require_shared_students(history: Answers, data: Answers) -> None:
             f"No student of the history is in the data: its ids begin {theirs}, and the data's {ours}. "
             "Use the same ids in both, or leave the history out."
         )
-
-
-def times_of(data: Responses) -> np.ndarray | None:
-    """Its times, or else the one date that all of its answers have."""
-    constant = data.report.constant_time if data.report else None
-    if data.time is None and constant is not None and constant >= EARLIEST_DATE:
-        return np.full(len(data), constant)
-    return data.time
-
-
-def tells_seconds(times: np.ndarray) -> bool:
-    """Whether times are finer than dates, and no small count of occasions."""
-    return bool(((times > HOUR) & (times % HOUR > 0)).any())
 
 
 def are_copies(

@@ -106,3 +106,11 @@ class Categories:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Categories":
         return Categories(self.codes[rows], self.vocabulary)
+
+
+Column = np.ndarray | Categories
+
+
+def comparable(column: Column) -> np.ndarray:
+    """Numbers that are equal where the cells of `column` are."""
+    return column.codes if isinstance(column, Categories) else column

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from jaxkt.data.answers import Answers
 from jaxkt.data.history import join
-from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.responses import BLANK, Answers, Responses
 from jaxkt.errors import InputError
 
 NAMES = ("next", "next-step", "holdout")

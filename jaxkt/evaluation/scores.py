@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxkt.data.answers import Answers
-from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.responses import BLANK, Answers, Responses
 from jaxkt.errors import InputError
 from jaxkt.evaluation.metrics import METRICS, Bootstrap, Resamples, Tally, with_interval
 from jaxkt.evaluation.protocols import Protocol

@@ -10,7 +10,7 @@ import numpy as np
 from jaxkt.batching.devices import Devices, local_sum
 from jaxkt.batching.threads import map_batches
 from jaxkt.core.lookup import Events
-from jaxkt.data.answers import Answers
+from jaxkt.data.responses import Answers
 from jaxkt.data.stream.parts import Stream
 from jaxkt.data.stream.spill import spilled
 from jaxkt.fitting.checkpoints import Journal

@@ -12,8 +12,7 @@ from jaxkt.core.lookup import Events
 from jaxkt.core.params.declaration import PREVIOUS_ITEM
 from jaxkt.data.assembly.codes import encode
 from jaxkt.data.building import outcome_codes
-from jaxkt.data.leaks import times_of
-from jaxkt.data.responses import Responses
+from jaxkt.data.responses import Responses, times_of
 from jaxkt.errors import InputError
 from jaxkt.live.inputs import as_list, outcome, question
 

@@ -21,8 +21,7 @@ from jaxkt.core.driver import Carry, Emit, emit_probability
 from jaxkt.core.lookup import Events
 from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM
 from jaxkt.data.bank import SKILL_SEPARATOR
-from jaxkt.data.leaks import times_of
-from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.responses import BLANK, Responses, times_of
 from jaxkt.data.vocabulary import UNSEEN, id_text
 from jaxkt.documents import Revisions
 from jaxkt.errors import InputError

@@ -14,9 +14,8 @@ from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.model import FittedModel
 from jaxkt.api.registry import display_name
 from jaxkt.batching.skill_items import FEW_ITEMS_A_SKILL
-from jaxkt.data.answers import PERSON
 from jaxkt.data.bank import NO_SKILL, SKILL_SEPARATOR
-from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.responses import BLANK, PERSON, Responses
 from jaxkt.data.tables.skill_names import SKILL_NAME
 from jaxkt.data.vocabulary import id_text
 from jaxkt.errors import InputError

@@ -5,7 +5,7 @@ import typer
 from typer.testing import CliRunner
 
 from jaxkt import InputError, read
-from jaxkt.cli.data_commands import register
+from jaxkt.cli.commands.data import register
 
 LOG = "kid,item,skill,correct,time,school\n" + "".join(
     f"s{student},q,{skill},1,{student},n\n" for student in range(5) for skill in "AB"

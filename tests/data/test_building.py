@@ -46,7 +46,7 @@ def test_bad_arrays_are_refused(changed, cause):
     [
         ("jaxkt.data.building", {"polars", "jax"}),
         ("jaxkt.data.readers.read", {"jax", "pandas"}),
-        ("jaxkt.cli.data_commands", {"polars", "jax", "numpy"}),
+        ("jaxkt.cli.commands.data", {"polars", "jax", "numpy"}),
     ],
 )
 def test_imports_stay_light(module, absent):

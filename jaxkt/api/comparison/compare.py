@@ -16,8 +16,7 @@ from jaxkt.api.comparison.tuning import tuned
 from jaxkt.api.model import FittedModel, Model
 from jaxkt.api.registry import build, display_name
 from jaxkt.api.streams import added
-from jaxkt.data.answers import Answers
-from jaxkt.data.responses import Responses
+from jaxkt.data.responses import Answers, Responses
 from jaxkt.data.stream.parts import beside
 from jaxkt.errors import FitError, FitWarning, InputError
 from jaxkt.evaluation.protocols import Predictor, Protocol

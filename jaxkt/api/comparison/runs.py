@@ -17,8 +17,7 @@ from jaxkt.api.model import Model
 from jaxkt.api.registry import display_name
 from jaxkt.api.storage.fingerprints import data_print, model_print
 from jaxkt.atomic import atomic_path
-from jaxkt.data.answers import Answers
-from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.responses import BLANK, Answers, Responses
 from jaxkt.documents import digest
 from jaxkt.evaluation.protocols import Protocol
 from jaxkt.evaluation.scores import require_probabilities

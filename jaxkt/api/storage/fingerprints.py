@@ -6,9 +6,8 @@ import jaxkt
 from jaxkt.api.model import Model
 from jaxkt.api.registry import class_path, settings_of
 from jaxkt.api.storage.code_hash import code_print
-from jaxkt.data.answers import Answers
 from jaxkt.data.bank_json import bank_to_json
-from jaxkt.data.responses import Responses
+from jaxkt.data.responses import Answers, Responses
 from jaxkt.data.vocabulary import Categories
 from jaxkt.documents import digest
 

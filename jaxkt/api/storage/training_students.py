@@ -15,8 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxkt.data.answers import Answers
-from jaxkt.data.responses import Responses
+from jaxkt.data.responses import Answers, Responses
 
 SECRET_VARIABLE = "JAXKT_SECRET"
 

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from jaxkt.data.assembly.rows import Rows, comparable
+from jaxkt.data.assembly.rows import SourceRows
 from jaxkt.data.readers.options import option
 from jaxkt.data.report import SORTED
 from jaxkt.data.sort import first_equal, is_sorted, latest, run_starts, stable_order
+from jaxkt.data.vocabulary import comparable
 
-EARLIEST_DATE = 6e8  # seconds; smaller times count from some other start than 1970
 FEWEST_TO_TELL_A_DIRECTION = 3
 
 
-def put_in_order(rows: Rows) -> None:
+def put_in_order(rows: SourceRows) -> None:
     """Sort by student, then time, then the order and step columns. Ties keep the source's order."""
     student = rows.student.codes
     if rows.time is not None:
@@ -41,7 +41,7 @@ def put_in_order(rows: Rows) -> None:
             _reverse_ties_if_newest_first(rows, rows.time, moved)
 
 
-def _reverse_ties_if_newest_first(rows: Rows, time: np.ndarray, moved: np.ndarray) -> None:
+def _reverse_ties_if_newest_first(rows: SourceRows, time: np.ndarray, moved: np.ndarray) -> None:
     """In a file that runs backwards throughout, so do the rows of one moment."""
     new_moment = run_starts([rows.student.codes, time])
     advances = new_moment[1:] & ~run_starts([rows.student.codes])[1:]
@@ -54,7 +54,7 @@ def _reverse_ties_if_newest_first(rows: Rows, time: np.ndarray, moved: np.ndarra
     )
 
 
-def number_steps(rows: Rows) -> np.ndarray:
+def number_steps(rows: SourceRows) -> np.ndarray:
     """Each answer's step, from 0 within its student. The rows must be in order."""
     new_student = run_starts([rows.student.codes])
     if rows.step is None:
@@ -74,14 +74,14 @@ def count_within(new_student: np.ndarray, marked: np.ndarray) -> np.ndarray:
     return np.cumsum(count, out=count)
 
 
-def _order_restarts(rows: Rows) -> bool:
+def _order_restarts(rows: SourceRows) -> bool:
     """Whether the order column counts within steps, rather than through a student's whole history."""
     assert rows.order is not None and rows.step is not None
     step = np.nan_to_num(comparable(rows.step), nan=-1)
     return bool((step[first_equal([rows.student.codes, rows.order])] != step).any())
 
 
-def _completed(rows: Rows, values: np.ndarray | None, name: str) -> np.ndarray | None:
+def _completed(rows: SourceRows, values: np.ndarray | None, name: str) -> np.ndarray | None:
     """Blanks take the value of the student's previous row, or else next row. A constant column is none."""
     if values is None:
         return None

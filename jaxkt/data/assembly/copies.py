@@ -6,7 +6,7 @@ Left in, each copy would be predicted from its original, as if it were a retry.
 import numpy as np
 
 from jaxkt.data.assembly.multi_skill_rows import ENOUGH_TIES, LEAST_AGREEMENT
-from jaxkt.data.assembly.rows import Rows, sort_keys
+from jaxkt.data.assembly.rows import SourceRows, sort_keys
 from jaxkt.data.readers.options import option
 from jaxkt.data.sort import first_equal, run_starts
 from jaxkt.errors import InputError
@@ -15,7 +15,7 @@ COPY = "a copy of another row"
 DOUBLED_FROM = 0.25  # the share of rows from which a column that keeps them apart must be decided on
 
 
-def drop_second_copy(rows: Rows) -> None:
+def drop_second_copy(rows: SourceRows) -> None:
     """Halve a file that holds everything twice: one whole after the other, or row by row."""
     half, odd = divmod(len(rows), 2)
     if odd or half < ENOUGH_TIES:
@@ -33,14 +33,14 @@ def drop_second_copy(rows: Rows) -> None:
             return
 
 
-def drop_same_serials(rows: Rows) -> None:
+def drop_same_serials(rows: SourceRows) -> None:
     if rows.serial is not None:
         every, first = np.arange(len(rows)), first_equal([rows.serial, *_question(rows)])
         if (first != every).any():
             _drop(rows, every, first)
 
 
-def drop_copies(rows: Rows) -> None:
+def drop_copies(rows: SourceRows) -> None:
     """Drop the rows that repeat a question at the same time. The rows must be in order.
 
     Such rows are retries after all if their outcomes differ too often, or if times are coarse and few tie.
@@ -68,12 +68,12 @@ def drop_copies(rows: Rows) -> None:
         rows.report.flagged["retries with the same time and outcome as an earlier row"] += int(agree.sum())
 
 
-def _question(rows: Rows) -> list[np.ndarray]:
+def _question(rows: SourceRows) -> list[np.ndarray]:
     skills = None if rows.skills is None else rows.skills.codes
     return sort_keys(rows.student, rows.time, rows.item, skills, rows.step, rows.order, rows.attempt)
 
 
-def _drop(rows: Rows, places: np.ndarray, first: np.ndarray) -> None:
+def _drop(rows: SourceRows, places: np.ndarray, first: np.ndarray) -> None:
     """Drop each of `places` that is not its own `first`, unless another column tells the two apart."""
     involved = np.isin(first, first[first != places])
     places, first = places[involved], first[involved]

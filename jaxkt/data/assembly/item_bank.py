@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from jaxkt.data.assembly.codes import compact, look_up, recode, sorted_vocabulary
-from jaxkt.data.assembly.rows import QMatrix, Rows, SkillSet, SkillSets
+from jaxkt.data.assembly.rows import QMatrix, SkillSet, SkillSets, SourceRows
 from jaxkt.data.bank import NO_ITEM, NO_SKILL, SKILL_SEPARATOR, ItemBank
 from jaxkt.data.sort import run_starts
 from jaxkt.data.vocabulary import Categories, Vocabulary, id_order
 
 
-def build_bank(rows: Rows) -> tuple[ItemBank, np.ndarray, np.ndarray]:
+def build_bank(rows: SourceRows) -> tuple[ItemBank, np.ndarray, np.ndarray]:
     """The bank, and each row's item and combination in it."""
     cells = rows.skills or SkillSets(np.zeros(len(rows), np.int8), [frozenset()])
     item = None if rows.item is None else compact(_with_stand_ins(rows.item, cells))
@@ -70,7 +70,7 @@ def _with_stand_ins(item: Categories, cells: SkillSets) -> Categories:
 
 
 def _under_q_matrix(
-    rows: Rows, item: Categories, cells: SkillSets, q_matrix: QMatrix
+    rows: SourceRows, item: Categories, cells: SkillSets, q_matrix: QMatrix
 ) -> tuple[Categories, np.ndarray, SkillSets]:
     """All items, answered or listed; the codes of the listed ones; and the cells of rows and listed items."""
     ids = q_matrix.items.texts

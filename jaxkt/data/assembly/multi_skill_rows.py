@@ -5,7 +5,7 @@ Left apart, the second row would be predicted from the first, which holds the sa
 
 import numpy as np
 
-from jaxkt.data.assembly.rows import Rows, SkillSets, sort_keys
+from jaxkt.data.assembly.rows import SkillSets, SourceRows, sort_keys
 from jaxkt.data.readers.options import option
 from jaxkt.data.report import PER_SKILL
 from jaxkt.data.sort import first_equal, is_sorted, occurrence, run_starts, stable_order
@@ -17,7 +17,7 @@ LEAST_AGREEMENT = 0.95
 FEWEST_DISAGREEMENTS = 3  # fewer may be retries
 
 
-def merge_repeats(rows: Rows) -> None:
+def merge_repeats(rows: SourceRows) -> None:
     """Join repeated rows into their first, which gets all their skills. The rows must be in order."""
     if rows.attempt is not None:
         _merge_attempts(rows, rows.attempt)
@@ -29,7 +29,7 @@ def merge_repeats(rows: Rows) -> None:
             _join(rows, *found)
 
 
-def _merge_attempts(rows: Rows, attempt: np.ndarray) -> None:
+def _merge_attempts(rows: SourceRows, attempt: np.ndarray) -> None:
     """Rows with one attempt id are one answer, unless so many disagree that the ids mean something else."""
     keys = [rows.student.codes, attempt]
     if is_sorted(keys) and run_starts(keys).all():
@@ -48,7 +48,7 @@ def _merge_attempts(rows: Rows, attempt: np.ndarray) -> None:
         rows.attempt = None
 
 
-def _skill_repeats(rows: Rows, skills: SkillSets) -> tuple[np.ndarray, np.ndarray] | None:
+def _skill_repeats(rows: SourceRows, skills: SkillSets) -> tuple[np.ndarray, np.ndarray] | None:
     """The rows that may be repeats, and for each the first row of its answer."""
     assert rows.item is not None
     item, skill = rows.item.codes, skills.codes
@@ -83,7 +83,7 @@ def _skill_repeats(rows: Rows, skills: SkillSets) -> tuple[np.ndarray, np.ndarra
     return places, _pair_up(places, same, skill)
 
 
-def _often_disagree(rows: Rows, places: np.ndarray, same: list[np.ndarray], skill: np.ndarray) -> bool:
+def _often_disagree(rows: SourceRows, places: np.ndarray, same: list[np.ndarray], skill: np.ndarray) -> bool:
     """If so they are no copies, and to merge those that happen to agree would lose answers."""
     first = _pair_up(places, same, skill) if len(places) else places
     differ = (rows.correct[places] != rows.correct[first])[first != places]
@@ -105,7 +105,7 @@ def _complete_copies(
     return (places, first) if complete.all() else None
 
 
-def _tied_skills(rows: Rows, skills: SkillSets) -> tuple[np.ndarray, np.ndarray] | None:
+def _tied_skills(rows: SourceRows, skills: SkillSets) -> tuple[np.ndarray, np.ndarray] | None:
     """Without items, rows of one second are one answer if such rows never differ in outcome."""
     moments = sort_keys(rows.time, rows.order)
     if not moments or (rows.order is None and not rows.to_the_second):
@@ -124,7 +124,7 @@ def _pair_up(places: np.ndarray, same: list[np.ndarray], skill: np.ndarray) -> n
     return places[first_equal([equal, occurrence([equal, skill[places]])])]
 
 
-def _join(rows: Rows, places: np.ndarray, first: np.ndarray) -> None:
+def _join(rows: SourceRows, places: np.ndarray, first: np.ndarray) -> None:
     repeats = places[first != places]
     if not len(repeats):
         return

@@ -1,4 +1,4 @@
-"""`Rows`: coded answers as a source holds them, before they are ordered and merged."""
+"""`SourceRows`: coded answers as a source holds them, before they are ordered and merged."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +10,7 @@ import numpy as np
 from jaxkt.data.assembly.codes import look_up, narrowest
 from jaxkt.data.bank import NO_SKILL, SKILL_SEPARATOR
 from jaxkt.data.report import ReadReport
-from jaxkt.data.responses import Column
-from jaxkt.data.vocabulary import Categories, Vocabulary
+from jaxkt.data.vocabulary import Categories, Column, Vocabulary, comparable
 
 SkillSet = frozenset[Any]
 
@@ -67,7 +66,7 @@ class QMatrix:
 
 
 @dataclass(eq=False)
-class Rows:
+class SourceRows:
     """Columns of equal length, in the source's order. Codes may be as narrow as int8: widen before adding.
 
     Attributes:
@@ -125,10 +124,6 @@ class Rows:
                 job.result()
         if self.source_row is None:
             self.source_row = places
-
-
-def comparable(column: Column) -> np.ndarray:
-    return column.codes if isinstance(column, Categories) else column
 
 
 def sort_keys(*columns: Column | None) -> list[np.ndarray]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from jaxkt.data.assembly.rows import Rows
+from jaxkt.data.assembly.rows import SourceRows
 from jaxkt.data.readers import names
 from jaxkt.data.readers.formats import ednet, sequences, wide
 from jaxkt.data.readers.formats.layouts import LAYOUTS, LONG
@@ -21,7 +21,7 @@ from jaxkt.errors import InputError
 _LAYOUTS = {layout.name: layout for layout in (LONG, *LAYOUTS)}
 FORMATS = (*_LAYOUTS, "wide", *sequences.LINES, "pykt", "ednet")
 MOST_UNSTREAMED_BYTES = 20 * 10**9
-Found = Rows | Iterator[Rows]
+Found = SourceRows | Iterator[SourceRows]
 
 
 def read_files(files: list[Any], folder: Path | None, options: ReadOptions) -> Found:
@@ -55,7 +55,7 @@ def read_rows(source: Any, options: ReadOptions) -> Found:
     return _read_only_sheet(opened, replace(options, stream=False))
 
 
-def _read_only_sheet(sheets: list[Source], options: ReadOptions) -> Rows:
+def _read_only_sheet(sheets: list[Source], options: ReadOptions) -> SourceRows:
     """The one sheet of a workbook that holds answers."""
     found: list[Any] = []
     errors = []

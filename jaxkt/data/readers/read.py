@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxkt.background import ahead
-from jaxkt.data import preparation
-from jaxkt.data.answers import Answers
-from jaxkt.data.assembly.rows import Rows
+from jaxkt.data.assembly import pauses
+from jaxkt.data.assembly.rows import SourceRows
 from jaxkt.data.building import assemble
 from jaxkt.data.readers.detect import FORMATS, read_files, read_rows
 from jaxkt.data.readers.formats import ednet
@@ -18,7 +17,7 @@ from jaxkt.data.readers.sources.folders import files_in, named_files
 from jaxkt.data.readers.sources.open import as_path
 from jaxkt.data.readers.sources.table import listing
 from jaxkt.data.report import ReadReport, warn
-from jaxkt.data.responses import Responses
+from jaxkt.data.responses import Answers, Responses
 from jaxkt.data.stream.parts import Stream
 from jaxkt.data.stream.shared_ids import united
 from jaxkt.errors import InputError
@@ -85,7 +84,7 @@ def _read_answers(source: Any, options: ReadOptions) -> Responses | Stream:
     else:
         found = read_rows(source, options)
 
-    def assembled(rows: Rows) -> Responses:
+    def assembled(rows: SourceRows) -> Responses:
         attach_side_tables(rows, path, options)
         if unread := [file for file in others if str(file) not in rows.report.side_tables.values()]:
             rows.report.doubts.append(
@@ -93,7 +92,7 @@ def _read_answers(source: Any, options: ReadOptions) -> Responses | Stream:
             )
         return assemble(rows, options.merge)
 
-    if isinstance(found, Rows):
+    if isinstance(found, SourceRows):
         return _prepared(assembled(found), options)
     return united(_prepared(assembled(rows), options) for rows in ahead(found))
 
@@ -106,5 +105,5 @@ def _inputs(source: Any, options: ReadOptions, report: ReadReport) -> list[Path]
 
 def _prepared(data: Responses, options: ReadOptions) -> Responses:
     if (options.sitting_gap, options.min_duration, options.min_answers) != (None, None, None):
-        data = preparation.sittings(data, options.sitting_gap, options.min_duration, options.min_answers)
-    return data if options.step_gap is None else preparation.steps_from_gaps(data, options.step_gap)
+        data = pauses.sittings(data, options.sitting_gap, options.min_duration, options.min_answers)
+    return data if options.step_gap is None else pauses.steps_from_gaps(data, options.step_gap)

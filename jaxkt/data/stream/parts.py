@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from jaxkt.data.answers import Answers
 from jaxkt.data.leaks import require_shared_students
-from jaxkt.data.responses import Responses
+from jaxkt.data.responses import Answers, Responses
 from jaxkt.data.sort import stable_order
 from jaxkt.data.stream.spill import Lazy, dealt, spilled
 from jaxkt.errors import InputError
@@ -93,9 +92,8 @@ class Stream(Answers):
     def to_polars(self) -> "pl.LazyFrame":
         """One row an answer, under the user's own ids, part after part."""
         from jaxkt.data.stream.lazy_tables import on_disk
-        from jaxkt.data.tables.write import to_frames
 
-        return on_disk(to_frames(self))
+        return on_disk(self._tables())
 
     def histories(self, history: Answers) -> Sequence[Responses]:
         """For each part, the `history` of its students."""

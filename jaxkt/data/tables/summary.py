@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxkt.data.answers import Answers
-from jaxkt.data.assembly.answer_order import EARLIEST_DATE
+from jaxkt.data.clock import EARLIEST_DATE
 from jaxkt.data.report import ReadReport
-from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.responses import BLANK, Answers, Responses
 from jaxkt.data.sort import run_starts
 
 _MOST_NAMES = 12

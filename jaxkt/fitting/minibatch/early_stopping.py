@@ -9,8 +9,7 @@ from jaxkt.batching.coding import Coding
 from jaxkt.batching.runs import probabilities
 from jaxkt.core.lookup import Events
 from jaxkt.core.params.declaration import ITEM, FlatParams, Space, parts_of
-from jaxkt.data.answers import Answers
-from jaxkt.data.responses import Responses
+from jaxkt.data.responses import Answers, Responses
 from jaxkt.evaluation.metrics import log_losses
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.minibatch.feed import Feed

@@ -15,8 +15,8 @@ from jaxkt.core.lookup import Events, Inputs, Lookup
 from jaxkt.core.params.declaration import Param
 from jaxkt.core.sequences import SequenceModel
 from jaxkt.data.bank import ItemBank
-from jaxkt.data.leaks import HOUR, times_of
-from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.clock import HOUR
+from jaxkt.data.responses import BLANK, Responses, times_of
 from jaxkt.data.sort import latest, run_starts, stable_order
 from jaxkt.settings import require_positive
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from jaxkt.data.assembly.rows import Rows
+from jaxkt.data.assembly.rows import SourceRows
 from jaxkt.data.readers.formats.layouts import LONG
 from jaxkt.data.readers.formats.long import read_long_in_parts
 from jaxkt.data.readers.options import ReadOptions, option
@@ -26,7 +26,7 @@ _STUDENT_FILES = "[!.]*.[cC][sS][vV]"
 _QUESTION_TABLES = ("questions.csv", "contents/questions.csv", "EdNet-Contents/contents/questions.csv")
 
 
-def read_ednet(path: Path, options: ReadOptions) -> Rows | Iterator[Rows]:
+def read_ednet(path: Path, options: ReadOptions) -> SourceRows | Iterator[SourceRows]:
     """Read the folder at `path`, or one student's file. The questions of one bundle are one step."""
     path = path / "KT1" if (path / "KT1").is_dir() else path
     folder, files = (path, _student_files(path)) if path.is_dir() else (path.parent, [path])
@@ -54,7 +54,7 @@ def read_ednet(path: Path, options: ReadOptions) -> Rows | Iterator[Rows]:
     layout = replace(LONG, name="ednet", duration_unit=1e-3)
     tags = keys.select("question_id", pl.col("tags").replace("-1", None))
 
-    def tagged(rows: Rows) -> Rows:
+    def tagged(rows: SourceRows) -> SourceRows:
         rows.q_matrix = read_q_matrix(tags, replace(options, skill_separator=";"), rows)
         rows.report.side_tables["q_matrix"] = name = str(as_path(questions) or "the question table")
         if rows.item is not None and (unlisted := set(rows.item.vocabulary.texts) - set(keys["question_id"])):
@@ -65,7 +65,7 @@ def read_ednet(path: Path, options: ReadOptions) -> Rows | Iterator[Rows]:
         return rows
 
     found_rows = read_long_in_parts(table, layout, replace(options, time_unit=unit))
-    return tagged(found_rows) if isinstance(found_rows, Rows) else map(tagged, found_rows)
+    return tagged(found_rows) if isinstance(found_rows, SourceRows) else map(tagged, found_rows)
 
 
 def is_ednet(folder: Path, options: ReadOptions) -> bool:

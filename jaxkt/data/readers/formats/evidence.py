@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 
 from jaxkt.data.assembly.multi_skill_rows import LEAST_AGREEMENT
-from jaxkt.data.assembly.rows import Rows, per_key, sort_keys
+from jaxkt.data.assembly.rows import SourceRows, per_key, sort_keys
 from jaxkt.data.readers import names
-from jaxkt.data.readers.formats.layouts import Layout, missing_column
+from jaxkt.data.readers.formats.layouts import ColumnLayout, missing_column
 from jaxkt.data.readers.options import ReadOptions, option
 from jaxkt.data.readers.sources.cells import Cells, id_key, number
 from jaxkt.data.readers.sources.table import Table, listing, name_key, name_words
@@ -27,14 +27,14 @@ _NUMBER_WORDS = {"number", "no", "nr", "num", "seat", "roll"}
 
 
 @dataclass(frozen=True)
-class Evidence:
+class RoleEvidence:
     """`columns` are read only when a guess needs them."""
 
     table: Table
     columns: list[str]
 
     @classmethod
-    def of(cls, table: Table, layout: Layout, used: set[str | None]) -> "Evidence":
+    def of(cls, table: Table, layout: ColumnLayout, used: set[str | None]) -> "RoleEvidence":
         listed = table.columns if layout.evidence is None else table.find_each(layout.evidence).values()
         counters = names.keys(names.ROW_NUMBERS)
 
@@ -50,7 +50,7 @@ class Evidence:
         return [name for name in self.columns if name_words(name) & words]
 
     def cells_at(self, source_rows: np.ndarray) -> dict[str, np.ndarray]:
-        """See `Rows.other_cells`."""
+        """See `SourceRows.other_cells`."""
         if not self.columns:
             return {}
         table = self.table
@@ -63,7 +63,7 @@ class Evidence:
         return {name: cells.labels(name) for name in columns if cells}
 
 
-def serial_numbers(rows: Rows, evidence: Evidence, attempts: list[str]) -> np.ndarray | None:
+def serial_numbers(rows: SourceRows, evidence: RoleEvidence, attempts: list[str]) -> np.ndarray | None:
     """A column such as `log_id`, in which each number stands for one answer, and is not just its row's."""
     table, facts = evidence.table, sort_keys(rows.student, rows.item, rows.correct)
     for name in (*attempts, *evidence.named({"id"})):
@@ -78,7 +78,7 @@ def serial_numbers(rows: Rows, evidence: Evidence, attempts: list[str]) -> np.nd
     return None
 
 
-def require_one_student(evidence: Evidence, options: ReadOptions) -> None:
+def require_one_student(evidence: RoleEvidence, options: ReadOptions) -> None:
     """A table without a column of students is one student's, unless another column may tell some apart."""
     table = evidence.table
 
@@ -96,7 +96,7 @@ def require_one_student(evidence: Evidence, options: ReadOptions) -> None:
         raise missing_column(table.name, table.columns, "student", remedy)
 
 
-def check_students(rows: Rows, column: str, evidence: Evidence, options: ReadOptions) -> None:
+def check_students(rows: SourceRows, column: str, evidence: RoleEvidence, options: ReadOptions) -> None:
     """Refuse ids that stand for several students: names that two share, or numbers that restart."""
     usual = names.keys([*names.STUDENT, *names.VAGUE_STUDENT, "email_address"]) - {"subject", "subjectid"}
     are_names = "name" in name_key(column) or not re.search(r"\d", "".join(evidence.table.sample(column)))
@@ -122,7 +122,7 @@ def check_students(rows: Rows, column: str, evidence: Evidence, options: ReadOpt
                 _report_restart(rows, evidence.table, "student", column, name, refuse=likely)
 
 
-def check_items(rows: Rows, roles: dict[str, str], evidence: Evidence) -> None:
+def check_items(rows: SourceRows, roles: dict[str, str], evidence: RoleEvidence) -> None:
     """Refuse question numbers that start again in each quiz."""
     column, numbered = roles["item"], bool(name_words(roles["item"]) & _NUMBER_WORDS)
     if rows.item is None or not (evidence.columns or numbered):
@@ -146,7 +146,9 @@ def check_items(rows: Rows, roles: dict[str, str], evidence: Evidence) -> None:
                 _report_restart(rows, evidence.table, "item", column, name, refuse=not called_an_id)
 
 
-def _report_restart(rows: Rows, table: Table, role: str, column: str, within: str, refuse: bool) -> None:
+def _report_restart(
+    rows: SourceRows, table: Table, role: str, column: str, within: str, refuse: bool
+) -> None:
     problem = (
         f"The ids in {column!r} start again for each {within!r}. If they stand for different {role}s there, "
         f"set {option(f'{role}_within')} to {within!r}; if for the same, add it to {option('ignore')}."
@@ -171,7 +173,7 @@ def _restarts(ids: Categories, sets: Categories) -> bool:
     return from_first.sum() > 1 and from_first.mean() >= MOST
 
 
-def _sit_one_test_twice(rows: Rows, sets: Categories) -> bool:
+def _sit_one_test_twice(rows: SourceRows, sets: Categories) -> bool:
     """Whether students answer an item once under each value of `sets`, as namesakes would."""
     if rows.item is None:
         return False
@@ -188,7 +190,7 @@ def _skills_differ(item: Categories, sets: Categories, skill: np.ndarray) -> boo
     return bool((np.bincount(pair)[pair] < of_item[item.codes[triples]]).mean() >= 0.5)
 
 
-def _skills_tell_answers_apart(rows: Rows, item: Categories, skill: np.ndarray) -> bool:
+def _skills_tell_answers_apart(rows: SourceRows, item: Categories, skill: np.ndarray) -> bool:
     """Whether items come under several skills, in rows that are no copies of one answer."""
     if not len(per_key(item, Categories(skill, item.vocabulary))[1]):
         return False

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from jaxkt.data.assembly.codes import look_up
-from jaxkt.data.assembly.rows import Rows, per_key
-from jaxkt.data.readers.formats.layouts import IRW, Layout
+from jaxkt.data.assembly.rows import SourceRows, per_key
+from jaxkt.data.readers.formats.layouts import IRW, ColumnLayout
 from jaxkt.data.readers.options import ReadOptions, option
 from jaxkt.data.readers.sources.cells import Cells
 from jaxkt.data.readers.sources.open import ROW_LABELS
@@ -20,7 +20,7 @@ def named_groups(table: Table, options: ReadOptions) -> dict[str, str]:
     return table.find_each(options.groups if isinstance(options.groups, list | tuple) else ())
 
 
-def add_groups(rows: Rows, cells: Cells, groups: dict[str, str]) -> None:
+def add_groups(rows: SourceRows, cells: Cells, groups: dict[str, str]) -> None:
     for name, column in groups.items():
         rows.groups[name], differing = per_key(rows.student, cells.labels(column))
         if len(differing):
@@ -40,7 +40,7 @@ def describe_roles(table: Table, roles: dict[str, str], others: dict[str, Iterab
     return {name: ", ".join(role) or "unused" for name, role in found.items() if role or name != ROW_LABELS}
 
 
-def further_columns(table: Table, layout: Layout, used: set[str | None]) -> list[str]:
+def further_columns(table: Table, layout: ColumnLayout, used: set[str | None]) -> list[str]:
     """Columns kept unasked: all of a table laid out as by `Responses.write`, and IRW's covariates."""
     start = [name for name in table.header[:4] if name not in ("item", "skill")]
     free = [
@@ -55,7 +55,7 @@ def _is_plain(kind: pl.DataType) -> bool:
     return kind.is_numeric() or is_text(kind) or kind == pl.Boolean
 
 
-def add_further(rows: Rows, cells: Cells, further: Sequence[str]) -> None:
+def add_further(rows: SourceRows, cells: Cells, further: Sequence[str]) -> None:
     """Each is a group if it is the same throughout every student's rows, and otherwise a column."""
     for name in further:
         numeric = cells.is_numeric(name)

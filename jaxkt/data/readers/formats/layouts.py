@@ -14,7 +14,7 @@ WITHIN, ATTEMPT_NUMBER = ("student_within", "item_within"), "attempt_number"  # 
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnLayout:
     """
     Attributes:
         signature: the columns by which the layout is known.
@@ -49,7 +49,7 @@ def _roles(**columns: str | Sequence[str]) -> dict[str, Sequence[str]]:
     return {role: [column] if isinstance(column, str) else column for role, column in columns.items()}
 
 
-def _datashop(name: str, outcome: str) -> Layout:
+def _datashop(name: str, outcome: str) -> ColumnLayout:
     roles = _roles(
         student="Anon Student Id",
         correct=outcome,
@@ -57,7 +57,7 @@ def _datashop(name: str, outcome: str) -> Layout:
         order="Row",
         duration=["Step Duration (sec)", "Duration (sec)"],
     )
-    return Layout(
+    return ColumnLayout(
         name,
         ["Anon Student Id", outcome],
         roles,
@@ -67,8 +67,8 @@ def _datashop(name: str, outcome: str) -> Layout:
     )
 
 
-LONG = Layout("long")
-ASSISTMENTS = Layout(
+LONG = ColumnLayout("long")
+ASSISTMENTS = ColumnLayout(
     "assistments",
     ["order_id", "assignment_id", "user_id", "problem_id", "correct"],
     _roles(
@@ -86,8 +86,8 @@ ASSISTMENTS = Layout(
     encodings=["utf_8", "latin_1"],
     evidence=(),
 )
-GERVET = Layout("gervet", ["user_id", "item_id", "timestamp", "correct", "skill_id"], exact=True)
-EEDI = Layout(
+GERVET = ColumnLayout("gervet", ["user_id", "item_id", "timestamp", "correct", "skill_id"], exact=True)
+EEDI = ColumnLayout(
     "eedi",
     ["QuestionId", "UserId", "AnswerId", "IsCorrect"],
     _roles(
@@ -103,8 +103,8 @@ EEDI = Layout(
     one_step=True,
     evidence=(),
 )
-EDUCDM = Layout("educdm", ["user_id", "item_id", "score"], exact=True)
-IRW = Layout(
+EDUCDM = ColumnLayout("educdm", ["user_id", "item_id", "score"], exact=True)
+IRW = ColumnLayout(
     "irw",
     ["id", "item", "resp"],
     {**names.ALIASES, **_roles(student="id", correct="resp", time="date", step="wave", duration="rt")},
@@ -117,7 +117,7 @@ TRANSACTIONS = replace(
 )
 LAYOUTS = (
     ASSISTMENTS,
-    Layout(
+    ColumnLayout(
         "assistments-2015",
         ["user_id", "log_id", "sequence_id", "correct"],
         _roles(student="user_id", order="log_id", skill="sequence_id", correct="correct"),
@@ -130,11 +130,13 @@ LAYOUTS = (
     GERVET,
     EDUCDM,
     IRW,
-    Layout("pybkt", ["order_id", "user_id", "skill_name", "correct"], defaults={"blanks": ["-1"]}),
+    ColumnLayout("pybkt", ["order_id", "user_id", "skill_name", "correct"], defaults={"blanks": ["-1"]}),
 )
 
 
-def assign_roles(table: Table, layout: Layout, options: ReadOptions, report: ReadReport) -> dict[str, str]:
+def assign_roles(
+    table: Table, layout: ColumnLayout, options: ReadOptions, report: ReadReport
+) -> dict[str, str]:
     """The column of each role: the one that the user names, else the layout's."""
     roles = {}
     models = {

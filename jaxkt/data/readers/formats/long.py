@@ -8,11 +8,11 @@ import numpy as np
 
 from jaxkt.data.assembly.codes import encode, recode
 from jaxkt.data.assembly.copies import drop_same_serials
-from jaxkt.data.assembly.rows import Rows, SkillSets, texts_by_id
+from jaxkt.data.assembly.rows import SkillSets, SourceRows, texts_by_id
 from jaxkt.data.bank import SKILL_SEPARATOR, skills_in
 from jaxkt.data.readers import names
 from jaxkt.data.readers.formats.evidence import (
-    Evidence,
+    RoleEvidence,
     check_items,
     check_students,
     require_one_student,
@@ -32,7 +32,7 @@ from jaxkt.data.readers.formats.ids import (
     joined_ids,
     skill_sets,
 )
-from jaxkt.data.readers.formats.layouts import ASSISTMENTS, ATTEMPT_NUMBER, WITHIN, Layout, assign_roles
+from jaxkt.data.readers.formats.layouts import ASSISTMENTS, ATTEMPT_NUMBER, WITHIN, ColumnLayout, assign_roles
 from jaxkt.data.readers.formats.time_columns import Timing
 from jaxkt.data.readers.options import ReadOptions, option
 from jaxkt.data.readers.outcomes import outcomes, score
@@ -58,14 +58,14 @@ class _Columns:
     kept: dict[str, str]
     further: list[str]
     timing: Timing
-    evidence: Evidence
+    evidence: RoleEvidence
 
     @classmethod
-    def of(cls, table: Table, layout: Layout, options: ReadOptions, report: ReadReport) -> "_Columns":
+    def of(cls, table: Table, layout: ColumnLayout, options: ReadOptions, report: ReadReport) -> "_Columns":
         roles, groups = assign_roles(table, layout, options, report), named_groups(table, options)
         parts = [name for name in map(table.find, layout.item_parts) if name and name not in options.ignore]
         used = {*roles.values(), *map(table.find, options.ignore)}
-        evidence = Evidence.of(table, layout, used)
+        evidence = RoleEvidence.of(table, layout, used)
         if "student" not in roles:
             require_one_student(evidence, options)
         return cls(
@@ -105,7 +105,9 @@ class _Columns:
         )
 
 
-def read_long_in_parts(table: Table, layout: Layout, options: ReadOptions) -> Rows | Iterator[Rows]:
+def read_long_in_parts(
+    table: Table, layout: ColumnLayout, options: ReadOptions
+) -> SourceRows | Iterator[SourceRows]:
     """All the rows; or, for a table that is to be streamed, those of some students at a time."""
     if not (count := parts_wanted(table, options)):
         return read_long(table, layout, options)
@@ -117,7 +119,7 @@ def read_long_in_parts(table: Table, layout: Layout, options: ReadOptions) -> Ro
     return (read_long(part, layout, options) for part in parts)
 
 
-def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
+def read_long(table: Table, layout: ColumnLayout, options: ReadOptions) -> SourceRows:
     report = ReadReport(table.name, layout.name)
     columns = _Columns.of(table, layout, options, report)
     roles, parts, groups, kept, further, timing, evidence = vars(columns).values()
@@ -142,7 +144,7 @@ def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
     correct = cells.labels(roles["correct"])
     if usable is not None:
         correct = Categories(np.where(usable, correct.codes, UNSEEN), correct.vocabulary)
-    rows = Rows(
+    rows = SourceRows(
         student,
         outcomes(cells, roles["correct"], correct, options),
         table.source_rows,
@@ -180,7 +182,12 @@ def read_long(table: Table, layout: Layout, options: ReadOptions) -> Rows:
 
 
 def _add_details(
-    rows: Rows, cells: Cells, roles: dict[str, str], layout: Layout, options: ReadOptions, separator: str
+    rows: SourceRows,
+    cells: Cells,
+    roles: dict[str, str],
+    layout: ColumnLayout,
+    options: ReadOptions,
+    separator: str,
 ) -> None:
     if "answer" in roles:
         rows.columns["answer"] = cells.labels(roles["answer"])
@@ -278,7 +285,7 @@ def _closing_summary(ids: Categories) -> np.ndarray:
     return found
 
 
-def _raise_doubts(rows: Rows, cells: Cells, roles: dict[str, str], options: ReadOptions) -> None:
+def _raise_doubts(rows: SourceRows, cells: Cells, roles: dict[str, str], options: ReadOptions) -> None:
     report, student = rows.report, roles.get("student", "")
     for role in ("student", "item", "skill"):
         if role in roles and report.format == "long":

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxkt.data.assembly.answer_order import EARLIEST_DATE, FEWEST_TO_TELL_A_DIRECTION
+from jaxkt.data.assembly.answer_order import FEWEST_TO_TELL_A_DIRECTION
 from jaxkt.data.assembly.multi_skill_rows import ENOUGH_TIES, LEAST_AGREEMENT
-from jaxkt.data.assembly.rows import Rows, sort_keys
-from jaxkt.data.leaks import HOUR
+from jaxkt.data.assembly.rows import SourceRows, sort_keys
+from jaxkt.data.clock import DAY, EARLIEST_DATE, HOUR
 from jaxkt.data.readers.options import ReadOptions, option
 from jaxkt.data.readers.sources.cells import Cells, number
 from jaxkt.data.readers.sources.table import Table, name_key, name_words
-from jaxkt.data.readers.sources.times import DAY, holds_clock_times, may_hold_serial_dates
+from jaxkt.data.readers.sources.times import holds_clock_times, may_hold_serial_dates
 from jaxkt.data.sort import first_equal, occurrence, run_starts, stable_order
 
 MOSTLY = 0.8  # a clock rises at least this often, and durations half of the time
@@ -25,7 +25,7 @@ _COUNTERS = {"id", "no", "nr", "number", "index", "order", "seq", "sequence", "a
 _PERIODS = {"day", "date", "weekday", "week", "session"}
 
 
-def varies(rows: Rows, values: np.ndarray) -> bool:
+def varies(rows: SourceRows, values: np.ndarray) -> bool:
     """Whether any student has two different `values`."""
     known = (values == values) & (rows.student.codes >= 0)
     student, one_of_each = rows.student.codes[known], np.zeros(len(rows.student.vocabulary), values.dtype)
@@ -33,7 +33,7 @@ def varies(rows: Rows, values: np.ndarray) -> bool:
     return bool((one_of_each[student] != values[known]).any())
 
 
-def changes(rows: Rows, values: np.ndarray, keys: Sequence[np.ndarray] = ()) -> tuple[int, int, int]:
+def changes(rows: SourceRows, values: np.ndarray, keys: Sequence[np.ndarray] = ()) -> tuple[int, int, int]:
     """How often `values` rise and fall within a student, in the order of `keys`; and the first fall."""
     known = np.flatnonzero((values == values) & (rows.student.codes >= 0))
     if len(known) < 2:
@@ -52,7 +52,7 @@ class OrderChecks:
     options: ReadOptions
     unused: Sequence[str]
 
-    def check_time(self, rows: Rows, column: str) -> None:
+    def check_time(self, rows: SourceRows, column: str) -> None:
         assert rows.time is not None
         self._refuse_mixed_units(rows.time, column)
         if self.options.time is not None or np.fmax.reduce(rows.time, initial=0) >= EARLIEST_DATE:
@@ -62,7 +62,7 @@ class OrderChecks:
         elif name_key(column) == "time" and self.options.time_unit is None:
             self._refuse_durations(rows, rows.time, column)
 
-    def check_clock_of_dates(self, rows: Rows, column: str) -> None:
+    def check_clock_of_dates(self, rows: SourceRows, column: str) -> None:
         """Beside a date, `0:45` may still be how long an answer took, and `1:05` be in the afternoon."""
         assert rows.time is not None
         if self.options.time is not None:
@@ -82,7 +82,7 @@ class OrderChecks:
             return
         raise self.table.error(row, column, f"{problem}, or name it as {option('time')} to sort by it.")
 
-    def check_order(self, rows: Rows) -> None:
+    def check_order(self, rows: SourceRows) -> None:
         if rows.order is not None and self.options.order is None:
             self._refuse_fractions(rows.order)
             if rows.step is None and not rows.to_the_second:
@@ -107,7 +107,7 @@ class OrderChecks:
             problem = "this time is decades from the others. Write all in one unit, or empty the cell."
             raise self.table.error(int(odd.argmax()), column, problem)
 
-    def _check_clock(self, rows: Rows, time: np.ndarray, column: str) -> None:
+    def _check_clock(self, rows: SourceRows, time: np.ndarray, column: str) -> None:
         """Times of day start again each day, and `0:45` may be how long an answer took."""
         _, falls, row = changes(rows, time)
         if not falls:
@@ -121,7 +121,7 @@ class OrderChecks:
             raise self.table.error(row, column, problem)
         rows.report.doubts.append(f"Answers are sorted by {column!r}, but {problem}")
 
-    def _refuse_durations(self, rows: Rows, time: np.ndarray, column: str) -> None:
+    def _refuse_durations(self, rows: SourceRows, time: np.ndarray, column: str) -> None:
         rises, falls, row = changes(rows, time)
         if falls <= (1 - MOSTLY) * (rises + falls) or np.nanmedian(time) > LONGEST_DURATION:
             return
@@ -139,7 +139,7 @@ class OrderChecks:
             problem = f"this is no whole number. Remove thousands points, or insist with {option('order')}."
             raise self.table.error(int(fractions.argmax()), self.roles["order"], problem)
 
-    def _refuse_restarts(self, rows: Rows, order: np.ndarray) -> None:
+    def _refuse_restarts(self, rows: SourceRows, order: np.ndarray) -> None:
         """A count that starts again in each assignment or skill does not order a whole history."""
         if rows.item is None:
             return
@@ -155,7 +155,7 @@ class OrderChecks:
         if repeats.mean() > 0.25 and differ.mean() > 1 - LEAST_AGREEMENT:
             raise self.table.error(row, self.roles["order"], _restart("order"))
 
-    def _check_steps(self, rows: Rows, step: np.ndarray) -> None:
+    def _check_steps(self, rows: SourceRows, step: np.ndarray) -> None:
         """In a tutor's log, `step` may count the parts of a problem rather than occasions."""
         column, (_, falls, row) = self.roles["step"], changes(rows, step)
         if not falls or run_starts([rows.student.codes]).sum() > len(rows.student.vocabulary) + 1:
@@ -168,7 +168,7 @@ class OrderChecks:
             f"If it does not count occasions, leave it out with {option('ignore')}."
         )
 
-    def _refuse_countdowns(self, rows: Rows) -> None:
+    def _refuse_countdowns(self, rows: SourceRows) -> None:
         """Where only the file gives the order, a counter that never rises says that it runs backwards."""
         for name in self.unused:
             counts = self._counts(name)
@@ -194,7 +194,7 @@ class OrderChecks:
         return np.array([*(float(own[1]) if own else np.nan for own in found), np.nan])[labels.codes]
 
 
-def _counts_answers(rows: Rows, time: np.ndarray) -> bool:
+def _counts_answers(rows: SourceRows, time: np.ndarray) -> bool:
     """Whether whole numbers fill their range too evenly, and repeat too seldom, to be durations."""
     known = ~np.isnan(time)
     if (time[known] % 1).any():
@@ -208,7 +208,7 @@ def _counts_answers(rows: Rows, time: np.ndarray) -> bool:
     return not repeats and values[0] <= spacing and 2 * len(values) > room
 
 
-def _clusters_by_student(rows: Rows, time: np.ndarray) -> bool:
+def _clusters_by_student(rows: SourceRows, time: np.ndarray) -> bool:
     """Whether students each have a narrow stretch of the values, as on a clock. Durations overlap."""
     known = ~np.isnan(time) & (rows.student.codes >= 0)
     student, values = rows.student.codes[known], time[known]

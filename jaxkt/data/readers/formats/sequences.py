@@ -8,7 +8,7 @@ from itertools import takewhile
 import numpy as np
 import polars as pl
 
-from jaxkt.data.assembly.rows import Rows
+from jaxkt.data.assembly.rows import SourceRows
 from jaxkt.data.bank import SKILL_SEPARATOR
 from jaxkt.data.readers import names
 from jaxkt.data.readers.formats.layouts import LONG
@@ -90,7 +90,7 @@ def _plain_lines(file: TextFile, lines: Iterable[str]) -> pl.DataFrame:
     return text.slice(title) if titled else text
 
 
-def read_lines(file: TextFile, layout: str, options: ReadOptions) -> Rows:
+def read_lines(file: TextFile, layout: str, options: ReadOptions) -> SourceRows:
     roles = LINES[layout]
     size = len(roles) + 1
     with file.lines() as lines:
@@ -137,7 +137,7 @@ def is_pykt(header: Sequence[str]) -> bool:
     return {"uid", "responses"} <= names.keys(header)
 
 
-def read_pykt(table: Table, options: ReadOptions) -> Rows:
+def read_pykt(table: Table, options: ReadOptions) -> SourceRows:
     """A student's windows follow each other; what `selectmasks` leaves out is padding or context."""
     columns = {"uid": "student", "fold": "split", **PYKT_COLUMNS}
     found = {column: columns[name] for name, column in table.find_each(columns).items()}
@@ -194,7 +194,7 @@ def _if_present(column: str) -> pl.Expr:
     return pl.selectors.by_name(column, require_all=False).as_expr()
 
 
-def _read(answers: pl.DataFrame, name: str, first_row: int, layout: str, options: ReadOptions) -> Rows:
+def _read(answers: pl.DataFrame, name: str, first_row: int, layout: str, options: ReadOptions) -> SourceRows:
     source_rows = answers["row"].to_numpy().astype(np.int64)
     table = Table.of(answers.drop("row"), name, first_row=first_row, source_rows=source_rows)
     milliseconds = replace(options, time_unit=options.time_unit or "ms")

@@ -7,14 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxkt.data.assembly.answer_order import EARLIEST_DATE
-from jaxkt.data.assembly.rows import Rows
-from jaxkt.data.leaks import tells_seconds
+from jaxkt.data.assembly.rows import SourceRows
+from jaxkt.data.clock import DAY, EARLIEST_DATE, tells_seconds
 from jaxkt.data.readers.formats.order_checks import MOSTLY, OrderChecks, changes, varies
 from jaxkt.data.readers.options import ReadOptions, option
 from jaxkt.data.readers.sources.cells import Cells, id_key
 from jaxkt.data.readers.sources.table import Table, name_key, name_words
-from jaxkt.data.readers.sources.times import DAY, date_format, holds_clock_times, holds_dates, seconds
+from jaxkt.data.readers.sources.times import date_format, holds_clock_times, holds_dates, seconds
 from jaxkt.data.report import ReadReport
 from jaxkt.data.sort import is_sorted
 from jaxkt.errors import InputError
@@ -47,7 +46,7 @@ class Timing:
                 wanted[column] = date_format(self.table, column, options)
         return wanted
 
-    def add_to(self, rows: Rows, cells: Cells) -> None:
+    def add_to(self, rows: SourceRows, cells: Cells) -> None:
         roles, checks = self.roles, OrderChecks(self.table, self.roles, self.options, self.unused)
         if self._time is not None:
             self._use_time(rows, self._seconds(rows.report, cells))
@@ -103,14 +102,14 @@ class Timing:
         clock = seconds(cells, self._clock, ReadOptions(), report, self.month_first)
         return time - time % DAY + np.nan_to_num(clock % DAY)
 
-    def _use_time(self, rows: Rows, time: np.ndarray) -> None:
+    def _use_time(self, rows: SourceRows, time: np.ndarray) -> None:
         assert self._time is not None
         rows.time, spelled = time, self.table.sample(self._clock or self._time)
         rows.report.roles |= dict.fromkeys(filter(None, [self._time, self._clock]), "time")
         to_the_minute = all(cell.count(":") == 1 for cell in spelled)
         rows.to_the_second = not to_the_minute and tells_seconds(time[:: len(time) // 1000 | 1])
 
-    def _weigh_dates(self, rows: Rows, cells: Cells, column: str) -> None:
+    def _weigh_dates(self, rows: SourceRows, cells: Cells, column: str) -> None:
         """Use dates that run straight through each history, if there are no others. Refuse any that clash."""
         if column == self._time:
             return

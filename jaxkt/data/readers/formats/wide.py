@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxkt.data.assembly.codes import encode, look_up, recode
-from jaxkt.data.assembly.rows import Rows, per_key
+from jaxkt.data.assembly.rows import SourceRows, per_key
 from jaxkt.data.readers.formats.extras import add_groups, describe_roles, named_groups
 from jaxkt.data.readers.formats.ids import exact_ids
 from jaxkt.data.readers.formats.time_columns import Timing
@@ -29,7 +29,7 @@ from jaxkt.errors import InputError
 MOST_ANSWERS = 200_000_000
 
 
-def read_wide(table: Table, options: ReadOptions) -> Rows:
+def read_wide(table: Table, options: ReadOptions) -> SourceRows:
     report = ReadReport(table.name, "wide")
     roles = named_roles(table, options)
     groups = named_groups(table, options)
@@ -81,7 +81,7 @@ def read_wide(table: Table, options: ReadOptions) -> Rows:
     report.flagged[BLANK_CELLS] += int(np.count_nonzero(~filled[answered]))
 
     # So far a row is the whole of a student's answers; it is unfolded last.
-    rows = Rows(student, np.zeros(cells.height, np.int8), one_step=True, report=report)
+    rows = SourceRows(student, np.zeros(cells.height, np.int8), one_step=True, report=report)
     cells.skipped = ~answered
     timing.add_to(rows, cells)
     rows.columns = {name: cells.numbers_or_labels(column) for name, column in kept.items()}
@@ -124,7 +124,7 @@ def _without(column: Categories, rows: np.ndarray) -> Categories:
     return Categories(np.where(rows, UNSEEN, column.codes), column.vocabulary) if rows.any() else column
 
 
-def _mark_occasions(rows: Rows, cells: Cells, roles: dict[str, str], answered: np.ndarray) -> None:
+def _mark_occasions(rows: SourceRows, cells: Cells, roles: dict[str, str], answered: np.ndarray) -> None:
     """Each row is one step. A student may have several rows, if a column says when each was."""
     again = answered & (occurrence([np.where(answered, rows.student.codes, -1)]) > 0)
     if not again.any():
@@ -143,7 +143,7 @@ def _mark_occasions(rows: Rows, cells: Cells, roles: dict[str, str], answered: n
         )
 
 
-def _expand_patterns(rows: Rows, cells: Cells, column: str, answers: np.ndarray) -> np.ndarray:
+def _expand_patterns(rows: SourceRows, cells: Cells, column: str, answers: np.ndarray) -> np.ndarray:
     """Make one student for each count of each pattern, and return the row of each."""
     counts = np.where(answers > 0, cells.numbers(column), 0)
     if (wrong := ~(counts >= 0) | (counts % 1 > 0)).any():

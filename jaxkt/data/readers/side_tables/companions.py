@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxkt.data.assembly.codes import recode
-from jaxkt.data.assembly.rows import QMatrix, Rows, SkillSets, texts_by_id
+from jaxkt.data.assembly.rows import QMatrix, SkillSets, SourceRows, texts_by_id
 from jaxkt.data.readers.options import ReadOptions, option
 from jaxkt.data.readers.side_tables.q_matrix import read_q_matrix
 from jaxkt.data.readers.side_tables.tables import (
@@ -34,7 +34,7 @@ _Q_MATRICES = {
 }
 
 
-def find_companions(path: Path, rows: Rows) -> dict[str, Path]:
+def find_companions(path: Path, rows: SourceRows) -> dict[str, Path]:
     """The side tables that the file's format keeps beside it, or in a folder of such files, by option."""
 
     def beside(*patterns: str | None) -> Path | None:
@@ -61,7 +61,7 @@ def find_companions(path: Path, rows: Rows) -> dict[str, Path]:
     return {name: file for name, file in found.items() if file}
 
 
-def attach_side_tables(rows: Rows, path: Path | None, options: ReadOptions) -> None:
+def attach_side_tables(rows: SourceRows, path: Path | None, options: ReadOptions) -> None:
     report = rows.report
     columns = {name_key(name) for name in report.roles}
 
@@ -135,7 +135,7 @@ def _listed(given: Any) -> Sequence[Any]:
     return given if isinstance(given, list | tuple) else [given]
 
 
-def _attach_groups(rows: Rows, tables: list[Any], options: ReadOptions) -> None:
+def _attach_groups(rows: SourceRows, tables: list[Any], options: ReadOptions) -> None:
     report = rows.report
     for table in tables:
         if not isinstance(table, str) or Path(table).expanduser().exists():
@@ -149,7 +149,7 @@ def _attach_groups(rows: Rows, tables: list[Any], options: ReadOptions) -> None:
             )
 
 
-def _attach_q_matrix(rows: Rows, source: Any, options: ReadOptions) -> None:
+def _attach_q_matrix(rows: SourceRows, source: Any, options: ReadOptions) -> None:
     report = rows.report
     if report.format == "three-line" and rows.skills is not None:
         # With a Q-matrix, the one line of ids is of items.
@@ -176,7 +176,7 @@ def _attach_q_matrix(rows: Rows, source: Any, options: ReadOptions) -> None:
     rows.one_step |= report.format == "educdm"
 
 
-def _covers(file: Path, options: ReadOptions, rows: Rows) -> bool:
+def _covers(file: Path, options: ReadOptions, rows: SourceRows) -> bool:
     """A file with a common name may belong to other data, so it must list every item to be used."""
     assert rows.item is not None
     try:

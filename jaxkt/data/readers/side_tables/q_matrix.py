@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxkt.data.assembly.codes import look_up
-from jaxkt.data.assembly.rows import QMatrix, Rows, SkillSets, texts_by_id
+from jaxkt.data.assembly.rows import QMatrix, SkillSets, SourceRows, texts_by_id
 from jaxkt.data.readers import names
 from jaxkt.data.readers.formats.ids import doubt_lookalikes, doubt_unsplit, skill_sets
 from jaxkt.data.readers.options import ReadOptions
@@ -24,7 +24,7 @@ from jaxkt.data.vocabulary import Categories, Vocabulary, id_text
 from jaxkt.errors import InputError
 
 
-def read_q_matrix(source: Any, options: ReadOptions, rows: Rows) -> QMatrix:
+def read_q_matrix(source: Any, options: ReadOptions, rows: SourceRows) -> QMatrix:
     """A mapping from item to skills, a long or wide table, or a matrix of 0 and 1 with one row an item."""
     path = as_path(source)
     if isinstance(source, Mapping):
@@ -59,7 +59,7 @@ def read_q_matrix(source: Any, options: ReadOptions, rows: Rows) -> QMatrix:
     )
 
 
-def _from_wide(cells: Cells, item: str | None, skills: list[str], rows: Rows) -> QMatrix:
+def _from_wide(cells: Cells, item: str | None, skills: list[str], rows: SourceRows) -> QMatrix:
     marks = {name: np.array([_mark(cell) for cell in cells.labels(name).vocabulary.texts]) for name in skills}
     remarks = [name for name in skills if len(marks[name]) and np.isnan(marks[name]).all()]
     if 0 < 2 * len(remarks) < len(skills):
@@ -107,7 +107,7 @@ def _united(item: Categories, skills: SkillSets) -> QMatrix:
     return QMatrix(item.vocabulary, SkillSets.of(sets))
 
 
-def _items_by_place(rows: Rows, count: int, name: str) -> Vocabulary:
+def _items_by_place(rows: SourceRows, count: int, name: str) -> Vocabulary:
     """What the rows of a Q-matrix without ids stand for: a matrix's item columns, or items 0, 1, 2, ..."""
     columns = [column for column, role in rows.report.roles.items() if role == "item"]
     answered = set(rows.item.vocabulary.texts) if rows.item else set()
@@ -125,7 +125,7 @@ def _items_by_place(rows: Rows, count: int, name: str) -> Vocabulary:
     )
 
 
-def _from_matrix(source: Any, path: Path | None, rows: Rows) -> QMatrix:
+def _from_matrix(source: Any, path: Path | None, rows: SourceRows) -> QMatrix:
     from scipy import sparse
 
     name = str(path or "The Q-matrix")

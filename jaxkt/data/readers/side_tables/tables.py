@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxkt.data.assembly.codes import encode, look_up
-from jaxkt.data.assembly.rows import Rows, per_key, spread, texts_by_id
+from jaxkt.data.assembly.rows import SourceRows, per_key, spread, texts_by_id
 from jaxkt.data.readers import names
 from jaxkt.data.readers.options import ReadOptions, option
 from jaxkt.data.readers.outcomes import score
@@ -73,7 +73,7 @@ def read_texts(source: Any, kind: str, options: ReadOptions) -> dict[str, str]:
     return texts_by_id(cells.labels(key), cells.labels(text))
 
 
-def read_groups(source: Any, options: ReadOptions, rows: Rows) -> dict[str, Categories]:
+def read_groups(source: Any, options: ReadOptions, rows: SourceRows) -> dict[str, Categories]:
     """Every column of a table of students, or each `{student: group}` of a mapping by name."""
     if isinstance(source, Mapping):
         if not all(isinstance(group, Mapping) for group in source.values()):
@@ -97,7 +97,7 @@ def read_groups(source: Any, options: ReadOptions, rows: Rows) -> dict[str, Cate
     return groups
 
 
-def add_controls(source: Any, options: ReadOptions, rows: Rows) -> None:
+def add_controls(source: Any, options: ReadOptions, rows: SourceRows) -> None:
     """Give each answer the other columns of the row that matches it in student, step and item."""
     table = open_side_table(source, options, "the table of controls")
     usual = {"student": names.STUDENT, "step": names.ALIASES["step"], "item": names.ITEM}
@@ -130,7 +130,7 @@ def add_controls(source: Any, options: ReadOptions, rows: Rows) -> None:
     rows.columns |= {name: spread(cells.numbers_or_labels(name), match) for name in values}
 
 
-def add_answer_times(source: Path, options: ReadOptions, rows: Rows) -> None:
+def add_answer_times(source: Path, options: ReadOptions, rows: SourceRows) -> None:
     """Eedi keeps the time of each answer in a table of its own, by the answer's id."""
     table = open_side_table(source, options, "the table of answers")
     key, time = (table.require(name, "Eedi's answer metadata") for name in ("AnswerId", "DateAnswered"))
@@ -146,7 +146,7 @@ def key_column(table: Table, named: str | None, usual: Sequence[str]) -> str | N
     return table.find(*filter(None, [named]), *usual)
 
 
-def _by_student(group: Categories, key: Categories, rows: Rows, name: str) -> Categories:
+def _by_student(group: Categories, key: Categories, rows: SourceRows, name: str) -> Categories:
     places = key.vocabulary.codes(rows.student.vocabulary)
     if (places < 0).all():
         raise InputError(f"No student of {name} is in {rows.report.source}. Use the same ids in both.")

@@ -15,9 +15,8 @@ import polars as pl
 from jaxkt.data.assembly.codes import compact, encode, look_up, narrowest
 from jaxkt.data.readers.options import option
 from jaxkt.data.readers.sources.table import Table
-from jaxkt.data.responses import Column
 from jaxkt.data.tables.write import FORMULA
-from jaxkt.data.vocabulary import UNSEEN, WHOLE_WITH_POINT, Categories, Vocabulary
+from jaxkt.data.vocabulary import UNSEEN, WHOLE_WITH_POINT, Categories, Column, Vocabulary
 from jaxkt.errors import InputError
 
 MISSING = frozenset({"", ".", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n"})

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from jaxkt.data.assembly.codes import look_up
+from jaxkt.data.clock import DAY
 from jaxkt.data.readers.options import ReadOptions, option
 from jaxkt.data.readers.sources.cells import MISSING, Cells, number
 from jaxkt.data.readers.sources.table import Table, name_key, name_words
@@ -16,7 +17,6 @@ from jaxkt.data.report import ReadReport
 from jaxkt.data.vocabulary import Categories
 from jaxkt.errors import InputError
 
-DAY = 86_400
 UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3_600, "d": DAY}
 _SERIAL_OF_1970, _SERIALS_THIS_CENTURY = 25_569, (36_526, 55_000)
 _ISO = r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(:\d\d(?:\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?"

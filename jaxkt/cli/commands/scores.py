@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from jaxkt.cli.counts import print_comparison_counts, print_counts
 from jaxkt.cli.data_options import Reader, with_data_options
 from jaxkt.cli.model_options import (
     AsJson,
@@ -23,7 +24,6 @@ from jaxkt.cli.model_options import (
     open_model,
     parse_settings,
 )
-from jaxkt.cli.printing import print_comparison_counts, print_counts
 from jaxkt.errors import InputError
 from jaxkt.reporting.tables import FORMATS, format_comparison, format_evaluation, require_format
 

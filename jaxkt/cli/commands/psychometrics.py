@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from jaxkt.cli.counts import print_audit
 from jaxkt.cli.data_options import Reader, with_data_options
 from jaxkt.cli.model_options import (
     Data,
@@ -17,7 +18,6 @@ from jaxkt.cli.model_options import (
     require_table_path,
     write,
 )
-from jaxkt.cli.printing import print_audit
 
 
 def register(app: typer.Typer) -> None:

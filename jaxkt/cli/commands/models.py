@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from jaxkt.cli.counts import print_audit, print_counts, print_own_counts
 from jaxkt.cli.data_options import Reader, with_data_options
 from jaxkt.cli.model_options import (
     Data,
@@ -31,7 +32,6 @@ from jaxkt.cli.model_options import (
     require_table_path,
     write,
 )
-from jaxkt.cli.printing import print_audit, print_counts, print_own_counts
 
 
 def register(app: typer.Typer) -> None:

@@ -1,24 +1,17 @@
-"""Preparing answers: steps and sittings from pauses, filters, and splits other than by student."""
+"""Steps and sittings from the pauses between answers, and the filters that go with them."""
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, date, datetime
-from typing import TypeVar
 
 import numpy as np
 
-from jaxkt.data.answers import PERSON, Answers
 from jaxkt.data.assembly.answer_order import count_within
-from jaxkt.data.assembly.codes import encode, look_up
-from jaxkt.data.assembly.rows import comparable
+from jaxkt.data.assembly.codes import encode
 from jaxkt.data.readers.options import option
-from jaxkt.data.responses import Responses
+from jaxkt.data.responses import PERSON, Responses
 from jaxkt.data.sort import run_starts, stable_order
 from jaxkt.data.vocabulary import Categories
 from jaxkt.errors import InputError
-
-A = TypeVar("A", bound=Answers)
 
 
 def steps_from_gaps(data: Responses, gap: float) -> Responses:
@@ -62,66 +55,6 @@ def sittings(
     return replace(data, step=count_within(run_starts([data.student]), run_starts([data.step])))
 
 
-def split_by_time(data: A, test: float | str | date = 0.2) -> tuple[A, A]:
-    """Earlier and later answers. `test` is the later share, or the moment at which they start.
-
-    In a stream, the share is that of the first part.
-    """
-    if (time := data.parts[0].time) is None:
-        raise InputError(f"A split by time needs times. Name their column with {option('time')}.")
-    if isinstance(test, int | float) and 0 < test < 1:
-        moment = float(np.quantile(time, 1 - test, method="higher"))
-    else:
-        moment = _moment(test)
-
-    def is_later(part: Responses) -> np.ndarray:
-        # A step that straddles the moment is tested whole, so that no training answer is later than it.
-        assert part.time is not None
-        starts = np.flatnonzero(run_starts([part.student, part.step]))
-        return np.repeat(np.maximum.reduceat(part.time, starts) >= moment, np.diff(starts, append=len(part)))
-
-    earlier, later = data.where(lambda part: ~is_later(part)), data.where(is_later)
-    if not len(earlier) or not len(later):
-        raise InputError(
-            f"No answers fall {'before' if len(later) else 'after'} {test}. "
-            "Choose a moment or share within the data."
-        )
-    return earlier, later
-
-
-def published_split(data: A, test: str | int | None = None) -> tuple[A, A]:
-    """The parts that the column `split` marks. `test` is the held-out label: by default test, else valid."""
-    marks = data.parts[0].columns.get("split")
-    if not isinstance(marks, Categories):
-        raise InputError(
-            "These answers have no 'split' column, so no published split. Split by student or by time."
-        )
-
-    def codes_of(part: Responses) -> np.ndarray:
-        return comparable(part.columns["split"])
-
-    present = marks.vocabulary.take(data.used(codes_of, len(marks.vocabulary))).texts
-    usual = [
-        label
-        for name in ("test", "valid", "validation", "val", "dev")
-        for label in present
-        if label.casefold() == name
-    ]
-    label = str(test) if test is not None else next(iter(usual), "test")
-    if label not in present or len(present) < 2:
-        raise InputError(
-            f"Cannot hold out {label!r}: the parts of this data are {', '.join(present)}. "
-            "Name one of several parts."
-        )
-    held_out = marks.vocabulary.code(label)
-    # Test answers never become training answers because another part is held out.
-    trains = np.array([text != label and text.casefold() != "test" for text in marks.vocabulary.texts])
-    return (
-        data.where(lambda part: look_up(trains, codes_of(part), True)),
-        data.where(lambda part: codes_of(part) == held_out),
-    )
-
-
 def _pauses(data: Responses, gap: float, name: str) -> np.ndarray:
     if data.time is None:
         raise InputError(f"{option(name)} needs times. Name their column with {option('time')}.")
@@ -155,17 +88,3 @@ def _without(data: Responses, unwanted: np.ndarray, reason: str) -> Responses:
         data.report, dropped=data.report.dropped + Counter({reason: int(unwanted.sum())})
     )
     return replace(data.take(~unwanted), report=report)
-
-
-def _moment(given: float | str | date) -> float:
-    # Digits alone are seconds: a date is written with dashes.
-    if "-" in str(given):
-        with suppress(ValueError):
-            moment = datetime.fromisoformat(str(given))
-            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    try:
-        return float(str(given))
-    except ValueError as error:
-        raise InputError(
-            f"{given!r} is neither a share, such as 0.2, nor a date, such as 2024-03-15, nor seconds."
-        ) from error
