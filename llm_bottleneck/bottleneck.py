@@ -18,7 +18,7 @@ from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
 from jaxkt.settings import require_choice, require_count
 from llm_bottleneck.backends.interface import Backend
-from llm_bottleneck.belief import fitted_belief, restore_belief
+from llm_bottleneck.encoders.belief import fitted_belief, restore_belief
 from llm_bottleneck.settings import LanguageModelSettings, is_saved, is_saved_model, texts_of, unsaved
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxkt.cli.app import run
-from jaxkt.cli.commands.scores import build_all
-from jaxkt.cli.counts import print_own_counts
+from jaxkt.cli.app import run_commands
+from jaxkt.cli.commands.scores import build_models
+from jaxkt.cli.counts import print_model_counts
 from jaxkt.cli.data_options import Reader, with_data_options
 from jaxkt.cli.model_options import (
     Data,
@@ -19,7 +19,7 @@ from jaxkt.cli.model_options import (
     Targets,
     parse_settings,
     require_table_path,
-    write,
+    write_output,
 )
 from jaxkt.errors import InputError
 from llm_bottleneck.training import commands as training
@@ -83,7 +83,7 @@ def decode(
     """Write P(correct) on each question, from each summary alone."""
     import polars as pl
 
-    from llm_bottleneck.given import read_questions, read_texts
+    from llm_bottleneck.encoders.given import read_questions, read_texts
 
     if (summaries is None) == (summary is None) or (questions is None) == (not question):
         raise InputError(
@@ -120,7 +120,7 @@ def estimate(
     seed: Seed = 0,
 ) -> None:
     """Print the requests and tokens that `jaxkt compare` would take with these options. Nothing is sent."""
-    built = build_all(models, parse_settings(settings))
+    built = build_models(models, parse_settings(settings))
     columns = [name for model in built.values() for name in model.needed_columns]
     answers = reader(data, columns)
     train, scored = answers.split(seed=seed) if test is None else (answers, reader(test, columns))
@@ -203,15 +203,15 @@ def _report(bottleneck: Any, table: Any, out: Path | None, estimated: bool) -> N
         typer.echo(json.dumps(cost_of(bottleneck.usage), indent=2))
         return
     _emit(table, out)
-    print_own_counts("lbm", bottleneck.usage)
+    print_model_counts("lbm", bottleneck.usage)
 
 
 def _emit(table: Any, out: Path | None) -> None:
     if out is None:
         typer.echo(table.write_ndjson(), nl=False)
     else:
-        write(table, out)
+        write_output(table, out)
 
 
 def main() -> None:
-    run(app)
+    run_commands(app)

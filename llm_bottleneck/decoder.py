@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from llm_bottleneck.backends.interface import Backend, Request, Verdict
-from llm_bottleneck.prompts import Prompts, Question
-from llm_bottleneck.run import Run
-from llm_bottleneck.text import quoted
+from llm_bottleneck.language.prompts import Prompts, Question
+from llm_bottleneck.language.text import quoted
+from llm_bottleneck.run import LanguageRun
 
 _SUREST = 30.0  # larger log-odds would round to the probability 1, which marks a hard answer
-_WORST_SURPRISE = 10.0  # what a wrong hard answer or an unreadable one costs
+_WORST_LOG_LOSS = 10.0  # what a wrong hard answer or an unreadable one costs
 
 
 class Predictions(NamedTuple):
@@ -28,10 +28,10 @@ class Predictions(NamedTuple):
         return np.where(self.correct, self.log_odds >= 0, self.log_odds < 0)
 
     @property
-    def surprises(self) -> np.ndarray:
+    def log_losses(self) -> np.ndarray:
         """Each answer's log-loss, bounded."""
         against = np.where(self.correct, -self.log_odds, self.log_odds)
-        return np.logaddexp(0, np.fmin(against, _WORST_SURPRISE))
+        return np.logaddexp(0, np.fmin(against, _WORST_LOG_LOSS))
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,13 @@ class Decoder:
         )
 
     def decode(
-        self, run: Run, summaries: Sequence[str], questions: Sequence[Sequence[Question]]
+        self, run: LanguageRun, summaries: Sequence[str], questions: Sequence[Sequence[Question]]
     ) -> list[np.ndarray]:
         """For each summary, the log-odds of each of its questions."""
         pairs = zip(summaries, questions, strict=True)
         return self.ask(run, [[self.prompt(summary, one) for one in asked] for summary, asked in pairs])
 
-    def ask(self, run: Run, groups: Sequence[Sequence[str]]) -> list[np.ndarray]:
+    def ask(self, run: LanguageRun, groups: Sequence[Sequence[str]]) -> list[np.ndarray]:
         requests = [Request((prompt,), 0) for prompts in groups for prompt in prompts]
         if self.cot:
             requests = run.after_reasoning(self.backend, requests, self.prompts.fill("yes_no_reply"))

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxkt.data.responses import Responses
-from llm_bottleneck.cases import Case
-from llm_bottleneck.fitted import FittedLanguageModel
-from llm_bottleneck.run import Run
+from llm_bottleneck.language.cases import PredictionCase
+from llm_bottleneck.model import FittedLanguageModel
+from llm_bottleneck.run import LanguageRun
 from llm_bottleneck.settings import LanguageModelSettings
 
 
@@ -21,7 +21,7 @@ class Direct(LanguageModelSettings):
 
 
 class FittedDirect(FittedLanguageModel):
-    def log_odds(self, run: Run, cases: Sequence[Case]) -> list[np.ndarray]:
+    def log_odds(self, run: LanguageRun, cases: Sequence[PredictionCase]) -> list[np.ndarray]:
         groups = []
         for case in cases:
             note = self.history_notes.get(case.history.student, "")

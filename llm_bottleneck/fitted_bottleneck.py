@@ -9,14 +9,14 @@ import numpy as np
 
 from jaxkt.api.model import FittedModel, Saved
 from jaxkt.errors import InputError
-from llm_bottleneck.belief import BeliefEncoder, export_belief
-from llm_bottleneck.cases import Case, History
-from llm_bottleneck.encoder import BestOf, Encoder, LanguageEncoder, Summary
-from llm_bottleneck.fitted import FittedLanguageModel, in_groups
-from llm_bottleneck.given import GivenSummaries, read_by_student, read_texts, with_absent_students
-from llm_bottleneck.markup import plain_text
-from llm_bottleneck.prompts import Question
-from llm_bottleneck.run import Run
+from llm_bottleneck.encoders.belief import BeliefEncoder, export_belief
+from llm_bottleneck.encoders.given import GivenSummaries, read_by_student, read_texts, with_absent_students
+from llm_bottleneck.encoders.language_model import BestOf, Encoder, LanguageEncoder, Summary
+from llm_bottleneck.language.cases import History, PredictionCase
+from llm_bottleneck.language.markup import plain_text
+from llm_bottleneck.language.prompts import Question
+from llm_bottleneck.model import FittedLanguageModel, in_groups
+from llm_bottleneck.run import LanguageRun
 
 if TYPE_CHECKING:
     import polars as pl
@@ -85,7 +85,7 @@ class FittedBottleneck(FittedLanguageModel):
             chances = self.chances(run, log_odds, self.base_rate)
         return chances.reshape(len(summaries), len(asked))
 
-    def log_odds(self, run: Run, cases: Sequence[Case]) -> list[np.ndarray]:
+    def log_odds(self, run: LanguageRun, cases: Sequence[PredictionCase]) -> list[np.ndarray]:
         summaries = self.summaries_of(run, [case.history for case in cases])
         return self.decoder.decode(run, summaries, [case.questions for case in cases])
 
@@ -122,7 +122,7 @@ class FittedBottleneck(FittedLanguageModel):
     def noted_students(self) -> set[str]:
         return {*self.history_notes, *self.summary_notes}
 
-    def summaries_of(self, run: Run, histories: Sequence[History]) -> list[str]:
+    def summaries_of(self, run: LanguageRun, histories: Sequence[History]) -> list[str]:
         """As the decoder gets them, with any notes."""
         return [text for group in in_groups(histories) for text in self._summaries(run, self.encoder, group)]
 
@@ -143,7 +143,7 @@ class FittedBottleneck(FittedLanguageModel):
             return encoder
         return BestOf([replace(encoder, draw=draw) for draw in range(model.candidates)], self.decoder)
 
-    def _summaries(self, run: Run, encoder: Encoder, histories: Sequence[History]) -> list[str]:
+    def _summaries(self, run: LanguageRun, encoder: Encoder, histories: Sequence[History]) -> list[str]:
         return list(map(self.with_note, encoder.summarize(run, histories), histories))
 
     def _question(self, given: Any) -> Question:

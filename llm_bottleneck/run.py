@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from jaxkt.errors import FitWarning
 from llm_bottleneck.backends.cache import Cache, key_of
 from llm_bottleneck.backends.interface import Backend, Chat, Reply, Request, Verdict
-from llm_bottleneck.text import longest_start
+from llm_bottleneck.language.text import longest_start
 
 Result = TypeVar("Result", Reply, Verdict)
 
@@ -29,7 +29,7 @@ class ReplyWarning(FitWarning):
 
 
 @dataclass
-class Run:
+class LanguageRun:
     """Every call to a back end passes through here, so that none is paid for twice or goes uncounted.
 
     Attributes:

@@ -22,12 +22,12 @@ from llm_bottleneck.backends.cache import Cache
 from llm_bottleneck.backends.endpoint import Endpoint
 from llm_bottleneck.backends.interface import Backend
 from llm_bottleneck.backends.local import LocalModel
-from llm_bottleneck.cases import Transcript
-from llm_bottleneck.prompts import Prompts
-from llm_bottleneck.run import Run
+from llm_bottleneck.language.cases import Transcript
+from llm_bottleneck.language.prompts import Prompts
+from llm_bottleneck.run import LanguageRun
 
 if TYPE_CHECKING:
-    from llm_bottleneck.fitted import FittedLanguageModel
+    from llm_bottleneck.model import FittedLanguageModel
 
 # Openly licensed, with a context for thousands of answers, and small enough for one modest GPU.
 DEFAULT_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
@@ -157,10 +157,10 @@ class LanguageModelSettings(Model):
         return cost_of(run.counts)
 
     @contextmanager
-    def running(self, seed: int, dry: bool = False) -> Iterator[Run]:
+    def running(self, seed: int, dry: bool = False) -> Iterator[LanguageRun]:
         require_seed(seed)
         with closing(Cache.of(self.cache)) as cache:
-            yield (run := Run(cache, int(seed), dry))
+            yield (run := LanguageRun(cache, int(seed), dry))
         run.warn()
 
     def _backend(self, choice: str | Backend, served: bool) -> Backend:

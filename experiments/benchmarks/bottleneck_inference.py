@@ -21,7 +21,7 @@ from harness import timed
 from jaxkt.simulation import Arithmetic
 from llm_bottleneck import Direct, LanguageBottleneck, LocalModel
 from llm_bottleneck.backends.interface import Chat
-from llm_bottleneck.cases import Transcript
+from llm_bottleneck.language.cases import Transcript
 
 PARTS = ("decoder", "oracle", "direct", "encoder")
 

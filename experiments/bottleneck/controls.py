@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from results import Exam
 
-from jaxkt.simulation import arithmetic_rules as rules
-from jaxkt.simulation.arithmetic_words import checklist
+from jaxkt.simulation.arithmetic import rules
+from jaxkt.simulation.arithmetic.checklists import checklist
 
 # From summaries by student to predictions in the order of the exam.
 Decode = Callable[[Mapping[str, str]], np.ndarray]

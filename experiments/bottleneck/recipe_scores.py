@@ -14,7 +14,7 @@ from results import Exam, show
 
 from jaxkt.atomic import atomic_path
 from jaxkt.evaluation.protocols import SEEN, Protocol
-from llm_bottleneck.given import read_texts
+from llm_bottleneck.encoders.given import read_texts
 
 TARGETS = 20
 EDITED_STUDENTS = 150

@@ -8,9 +8,9 @@ import numpy as np
 from setting import Setting
 
 import llm_bottleneck
-from jaxkt.simulation.arithmetic_rules import OPERATIONS
-from llm_bottleneck.given import read_texts
-from llm_bottleneck.judging.states import read_true_states
+from jaxkt.simulation.arithmetic.rules import OPERATIONS
+from llm_bottleneck.encoders.given import read_texts
+from llm_bottleneck.judges.states import read_true_states
 from llm_bottleneck.training.folder import RunFolder
 
 

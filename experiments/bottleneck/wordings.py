@@ -7,10 +7,10 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
-from jaxkt.simulation.arithmetic import describe
-from jaxkt.simulation.arithmetic_rules import OPERATIONS
-from jaxkt.simulation.arithmetic_words import checklist
-from llm_bottleneck.judging.states import ArithmeticState, read_arithmetic_states
+from jaxkt.simulation.arithmetic.checklists import checklist
+from jaxkt.simulation.arithmetic.rules import OPERATIONS
+from jaxkt.simulation.arithmetic.students import describe
+from llm_bottleneck.judges.states import ArithmeticState, read_arithmetic_states
 
 Phrases = dict[str, Sequence[str]]
 

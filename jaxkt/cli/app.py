@@ -44,7 +44,7 @@ def _options(
     """Knowledge tracing: what each student knows, how sure that is, and what they will get right next."""
 
 
-def run(commands: typer.Typer) -> None:
+def run_commands(commands: typer.Typer) -> None:
     """Run a command line so that bad input ends in one message and exit status 2."""
     show_warning = warnings.showwarning
 
@@ -86,6 +86,6 @@ def main() -> None:
     # Importing JAX makes very many objects that last, which a short run need not search for garbage.
     gc.set_threshold(100_000)
     try:
-        run(app)
+        run_commands(app)
     finally:
         gc.freeze()

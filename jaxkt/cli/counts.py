@@ -25,7 +25,7 @@ _HARD = "{} gave only hard answers, so it has no metric but accuracy."
 
 def print_counts(counts: Mapping[str, Any], scoring: bool = True) -> None:
     _print_shared_counts(counts, scoring)
-    print_own_counts("The model", counts)
+    print_model_counts("The model", counts)
 
 
 def print_audit(fitted: Any, data: Any) -> None:
@@ -38,14 +38,14 @@ def print_comparison_counts(results: Sequence[Mapping[str, Any]]) -> None:
     largest = {name: max(row.get(name) or 0 for row in results) for name in _SHARED_COUNTS}
     _print_shared_counts({**results[0], **largest}, scoring=True)
     for row in results:
-        print_own_counts(row["model"], row)
+        print_model_counts(row["model"], row)
         if row.get("tuned"):
             typer.echo(
                 f"{row['model']}: the settings changed by tuning, for each fold: {row['tuned']}", err=True
             )
 
 
-def print_own_counts(label: str, counts: Mapping[str, Any]) -> None:
+def print_model_counts(label: str, counts: Mapping[str, Any]) -> None:
     """Whatever else a model counted, such as tokens, under the names that it gave."""
     own = [
         f"{name.replace('_', ' ')} {count:,}"

@@ -20,7 +20,7 @@ ModelName = Annotated[
         metavar="NAME", help="Such as elo, bkt, irt, mirt, dina, lens, dkt, akt, best-lr, or MODULE:CLASS."
     ),
 ]
-OwnModel = Annotated[
+ModelCode = Annotated[
     str | None,
     typer.Option("--model", metavar="MODULE:CLASS", help="The code of a saved filter of your own."),
 ]
@@ -64,11 +64,11 @@ def allow_local_modules(*names: str | None) -> None:
         sys.path.append(str(Path.cwd()))
 
 
-def open_model(folder: Path, own_model: str | None) -> Any:
+def open_model(folder: Path, model_code: str | None) -> Any:
     from jaxkt.api.storage.models import load
 
-    allow_local_modules(own_model)
-    return load(folder, own_model)
+    allow_local_modules(model_code)
+    return load(folder, model_code)
 
 
 def read_for(fitted: Any, reader: Reader, *paths: Path | None) -> list[Any]:
@@ -89,7 +89,7 @@ def require_table_path(out: Path, *inputs: Path | None) -> None:
     require_other_file(out, filter(None, inputs))
 
 
-def write(table: Any, out: Path) -> None:
+def write_output(table: Any, out: Path) -> None:
     import polars as pl
 
     from jaxkt.data.tables.write import write_table

@@ -175,14 +175,14 @@ class Answers(ABC):
 
     def _tables(self) -> Sequence["pl.DataFrame"]:
         """Each part as a table that `read` takes back. All parts get the same columns."""
-        from jaxkt.data.tables.answers import answer_table
+        from jaxkt.data.tables.answers import exported_table
 
         needs = list(self.each(lambda part: (_has_shared_steps(part), _would_be_merged(part))))
         with_steps, with_attempts = np.any(needs, axis=0)
 
         def table(part: Responses) -> "pl.DataFrame":
             groups = {name: group[part.student] for name, group in part.groups.items()}
-            return answer_table(
+            return exported_table(
                 part.bank,
                 student=Categories(part.student, part.students),
                 item=part.item,

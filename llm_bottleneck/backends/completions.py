@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from llm_bottleneck.backends.interface import Reply, Verdict
-from llm_bottleneck.text import longest_start, thinking_end
+from llm_bottleneck.language.text import longest_start, thinking_end
 
 _YES_OR_NO = re.compile(r"[\W_]*(?:answer[\W_]*)?(yes|no)(?![^\W_])", re.IGNORECASE)
 _LEAST_CHANCE = 1e-13

@@ -13,7 +13,7 @@ from llm_bottleneck.backends.chat_tokens import ChatTokens
 from llm_bottleneck.backends.files import ModelFiles
 from llm_bottleneck.backends.interface import Backend, Chat, Reply, Request, Verdict, too_long
 from llm_bottleneck.extra import require_extra
-from llm_bottleneck.text import longest_start, thinking_end
+from llm_bottleneck.language.text import longest_start, thinking_end
 
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 _in_memory: WeakValueDictionary[str, Any] = WeakValueDictionary()  # models in use share their weights
@@ -66,7 +66,7 @@ class LocalModel(Backend):
     def answer(self, chats: Sequence[Chat]) -> Iterator[tuple[int, Verdict]]:
         import torch
 
-        from llm_bottleneck.backends.packing import can_pack, last_logits, packs
+        from llm_bottleneck.backends.packs import can_pack, last_logits, packs
 
         yes, no = self.tokens.yes_no
         for pack in packs(self.encoded(chats, [0] * len(chats)), can_pack(self.network)):

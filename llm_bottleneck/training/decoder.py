@@ -10,10 +10,10 @@ import numpy as np
 from jaxkt.data.responses import Responses
 from llm_bottleneck.decoder import Predictions
 from llm_bottleneck.fitted_bottleneck import FittedBottleneck
-from llm_bottleneck.prompts import Question
-from llm_bottleneck.text import quoted
+from llm_bottleneck.language.prompts import Question
+from llm_bottleneck.language.text import quoted
 from llm_bottleneck.training.settings import DecoderTraining
-from llm_bottleneck.training.stage import Folder, Stage, Student, passing_run, scores
+from llm_bottleneck.training.stage import Folder, Stage, TrainingCase, passing_run, scores
 from llm_bottleneck.training.teachers import teachers_summaries
 from llm_bottleneck.training.trainable import TrainableModel
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 FORM = 0.1  # the weight of replying Yes or No at all, beside that of choosing the right one
 
 
-class Example(NamedTuple):
+class DecoderExample(NamedTuple):
     """The prompts that ask about one summary, their answers, and the names of their skills."""
 
     prompts: list[str]
@@ -56,15 +56,15 @@ def train_decoder(
     def with_skills(table: Responses) -> list[Question]:
         return replace(stage.start, constructs=True).transcript(table).questions
 
-    def example(student: Student, summary: str) -> Example:
+    def example(student: TrainingCase, summary: str) -> DecoderExample:
         prompts = [decoder.prompt(summary, question) for question in student.case.questions]
         stage.require_room([max(prompts, key=len)], 0)
         named = with_skills(student.case.history.table) if stage.settings.hints else []
-        return Example(
+        return DecoderExample(
             prompts, student.correct.tolist(), [named[row].skills for row in student.case.rows if named]
         )
 
-    def measure(some: Sequence[Example]) -> list[dict[str, float]]:
+    def measure(some: Sequence[DecoderExample]) -> list[dict[str, float]]:
         log_odds = decoder.ask(passing_run(), [one.prompts for one in some])
         return [
             scores(Predictions(own, np.array(one.correct))) for own, one in zip(log_odds, some, strict=True)
@@ -75,7 +75,9 @@ def train_decoder(
     return stage.run(trainer, examples, held_out, measure)
 
 
-def _hinted_loss(stage: Stage[DecoderTraining], wrapper: Any, example: Example, state: Any) -> "torch.Tensor":
+def _hinted_loss(
+    stage: Stage[DecoderTraining], wrapper: Any, example: DecoderExample, state: Any
+) -> "torch.Tensor":
     """A small model finds a skill in the summary much sooner if it is first told which to look for."""
     steps = max(min(stage.settings.hints, state.max_steps // 2), 1)
     hinted = round(len(example.skills) * np.clip(2 - 2 * state.global_step / steps, 0, 1))
@@ -86,19 +88,19 @@ def _hinted_loss(stage: Stage[DecoderTraining], wrapper: Any, example: Example, 
     return packed_loss(stage.model, wrapper, example._replace(prompts=prompts + example.prompts[hinted:]))
 
 
-def packed_loss(model: TrainableModel, wrapper: Any, example: Example) -> "torch.Tensor":
-    """The mean surprise at the true one of Yes and No, in any spelling. The summary is read only once."""
+def packed_loss(model: TrainableModel, wrapper: Any, example: DecoderExample) -> "torch.Tensor":
+    """The mean log-loss on the true one of Yes and No, in any spelling. The summary is read only once."""
     import torch
 
-    from llm_bottleneck.backends.packing import can_pack, last_logits, packs
+    from llm_bottleneck.backends.packs import can_pack, last_logits, packs
 
     yes, no = model.tokens.yes_no
-    surprises = []
+    log_losses = []
     for pack in packs(
         model.tokens.encode([(prompt,) for prompt in example.prompts]), can_pack(model.network)
     ):
         words = last_logits(model.network, pack, wrapper).float().log_softmax(1)
         correct = torch.tensor([example.correct[index] for index in pack.members], device=words.device)
         if_yes, if_no = words[:, yes].logsumexp(1), words[:, no].logsumexp(1)
-        surprises.append((1 - FORM) * torch.logaddexp(if_yes, if_no) - torch.where(correct, if_yes, if_no))
-    return torch.cat(surprises).mean()
+        log_losses.append((1 - FORM) * torch.logaddexp(if_yes, if_no) - torch.where(correct, if_yes, if_no))
+    return torch.cat(log_losses).mean()

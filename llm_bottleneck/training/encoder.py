@@ -12,12 +12,12 @@ from jaxkt.errors import InputError
 from llm_bottleneck.backends.chat_tokens import TEMPLATE_OPTIONS
 from llm_bottleneck.backends.interface import Reply, Request
 from llm_bottleneck.decoder import Predictions
-from llm_bottleneck.encoder import summary_in
+from llm_bottleneck.encoders.language_model import summary_in
 from llm_bottleneck.fitted_bottleneck import FittedBottleneck
-from llm_bottleneck.run import Run
+from llm_bottleneck.run import LanguageRun
 from llm_bottleneck.training.rewards import Attempt, Weighted, weighted_rewards
 from llm_bottleneck.training.settings import EncoderTraining
-from llm_bottleneck.training.stage import Folder, Stage, Student, passing_run, scores
+from llm_bottleneck.training.stage import Folder, Stage, TrainingCase, passing_run, scores
 
 
 def train_encoder(
@@ -38,7 +38,7 @@ def train_encoder(
     with stage.bottleneck.running() as run:
         stage.bottleneck.count_notes(run, stage.train)
 
-        def measure(some: Sequence[Student]) -> list[dict[str, float]]:
+        def measure(some: Sequence[TrainingCase]) -> list[dict[str, float]]:
             requests = [
                 Request((prompt,), stage.start.budget) for prompt in stage.encoder_prompts(some, False)
             ]
@@ -50,7 +50,7 @@ def train_encoder(
 
 
 def attempts_at(
-    bottleneck: FittedBottleneck, run: Run, students: Sequence[Student], replies: Sequence[Reply]
+    bottleneck: FittedBottleneck, run: LanguageRun, students: Sequence[TrainingCase], replies: Sequence[Reply]
 ) -> list[Attempt]:
     """The decoder is asked only if a reward needs it, and then about all of the summaries at once."""
     summaries, histories = list(map(summary_in, replies)), [student.case.history for student in students]
@@ -88,7 +88,7 @@ def attempts_at(
 
 
 def _reward_functions(
-    stage: Stage[EncoderTraining], run: Run, students: Sequence[Student]
+    stage: Stage[EncoderTraining], run: LanguageRun, students: Sequence[TrainingCase]
 ) -> list[tuple[Callable[..., list[float]], float]]:
     """Our rewards as TRL calls them, with their weights. The run's cache spares the decoder any repeats."""
     model, budget = stage.model, stage.start.budget

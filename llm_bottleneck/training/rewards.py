@@ -36,7 +36,7 @@ def accuracy(attempt: Attempt) -> float:
 
 
 def log_likelihood(attempt: Attempt) -> float:
-    return -float(attempt.unseen().surprises.mean())
+    return -float(attempt.unseen().log_losses.mean())
 
 
 def reconstruction(attempt: Attempt) -> float:

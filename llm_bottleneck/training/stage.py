@@ -18,12 +18,12 @@ from llm_bottleneck.backends.cache import Cache, key_of
 from llm_bottleneck.backends.interface import Backend
 from llm_bottleneck.backends.local import LocalModel
 from llm_bottleneck.bottleneck import LanguageBottleneck
-from llm_bottleneck.cases import Case
 from llm_bottleneck.decoder import Predictions
 from llm_bottleneck.extra import require_extra
-from llm_bottleneck.fitted import ABOUT_STUDENTS, in_groups
 from llm_bottleneck.fitted_bottleneck import FittedBottleneck
-from llm_bottleneck.run import Run
+from llm_bottleneck.language.cases import PredictionCase
+from llm_bottleneck.model import ABOUT_STUDENTS, in_groups
+from llm_bottleneck.run import LanguageRun
 from llm_bottleneck.settings import is_saved_model
 from llm_bottleneck.training.folder import RunFolder
 from llm_bottleneck.training.rewards import weighted_rewards
@@ -37,10 +37,10 @@ Settings = TypeVar("Settings", bound=Training)
 Folder = str | os.PathLike[str]
 
 
-class Student(NamedTuple):
+class TrainingCase(NamedTuple):
     """A history, the questions that followed it, and how they were answered."""
 
-    case: Case
+    case: PredictionCase
     correct: np.ndarray
 
 
@@ -74,7 +74,7 @@ class Stage(Generic[Settings]):
         in_training: dict[str, Any] = {self.settings.role: self.model}
         return replace(self.untrained, model=replace(self.start, **in_training))
 
-    def encoder_prompts(self, students: Sequence[Student], with_notes: bool = True) -> list[str]:
+    def encoder_prompts(self, students: Sequence[TrainingCase], with_notes: bool = True) -> list[str]:
         encoder = self.bottleneck.language_encoder
         notes = encoder.notes if with_notes else {}
         histories = [student.case.history for student in students]
@@ -87,11 +87,11 @@ class Stage(Generic[Settings]):
         for group in in_groups(prompts):
             self.model.encoded([(prompt,) for prompt in group], [reply] * len(group))
 
-    def students(self, data: Responses) -> list[Student]:
+    def students(self, data: Responses) -> list[TrainingCase]:
         asked = Protocol("holdout", self.settings.seen, self.settings.targets).asked(data)
         shown = replace(data, correct=np.where(asked, np.int8(BLANK), data.correct))
         cases = self.start.transcript(shown).cases(asked)
-        return [Student(case, data.correct[case.rows] == 1) for case in cases]
+        return [TrainingCase(case, data.correct[case.rows] == 1) for case in cases]
 
     def run(
         self, trainer_of: Callable[..., Any], examples: Any, held_out: Sequence[Any], measure: "Measure"
@@ -206,13 +206,13 @@ class Stage(Generic[Settings]):
         return result
 
 
-def passing_run() -> Run:
+def passing_run() -> LanguageRun:
     """One that stores nothing, for a model whose weights are changing."""
-    return Run(Cache(None))
+    return LanguageRun(Cache(None))
 
 
 def scores(predictions: Predictions) -> dict[str, float]:
-    return {"accuracy": float(predictions.hits.mean()), "loss": float(predictions.surprises.mean())}
+    return {"accuracy": float(predictions.hits.mean()), "loss": float(predictions.log_losses.mean())}
 
 
 def _starting_point(start: Any, settings: Training) -> LanguageBottleneck:

@@ -11,17 +11,17 @@ from jaxkt.api.model import FittedModel, Model
 from jaxkt.api.storage import models as storage
 from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
-from jaxkt.simulation.arithmetic_words import posterior_checklists
+from jaxkt.simulation.arithmetic.checklists import posterior_checklists
 from llm_bottleneck.bottleneck import LanguageBottleneck
 from llm_bottleneck.fitted_bottleneck import FittedBottleneck
 from llm_bottleneck.settings import is_saved_model
-from llm_bottleneck.training.stage import Stage, Student
+from llm_bottleneck.training.stage import Stage, TrainingCase
 
 EXACT_POSTERIOR = "arithmetic"
 
 
 def teachers_summaries(
-    teacher: Any, stage: Stage[Any], parts: Sequence[Sequence[Student]]
+    teacher: Any, stage: Stage[Any], parts: Sequence[Sequence[TrainingCase]]
 ) -> list[list[str]]:
     """For each part's students. The teacher sees the histories, and no answer after them."""
     tables = list(map(_histories, parts))
@@ -36,7 +36,7 @@ def teachers_summaries(
         ]
 
 
-def _histories(students: Sequence[Student]) -> Responses:
+def _histories(students: Sequence[TrainingCase]) -> Responses:
     histories = [student.case.history for student in students]
     return histories[0].table.take(np.concatenate([history.rows for history in histories]))
 

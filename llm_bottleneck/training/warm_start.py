@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxkt.errors import FitWarning, InputError
 from llm_bottleneck.backends.interface import Reply
-from llm_bottleneck.encoder import summary_in
+from llm_bottleneck.encoders.language_model import summary_in
 from llm_bottleneck.fitted_bottleneck import FittedBottleneck
 from llm_bottleneck.training.settings import WarmStart
-from llm_bottleneck.training.stage import Folder, Stage, Student
+from llm_bottleneck.training.stage import Folder, Stage, TrainingCase
 from llm_bottleneck.training.teachers import teachers_summaries
 from llm_bottleneck.training.trainable import TrainableModel
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import torch
 
 
-class Example(NamedTuple):
+class EncoderExample(NamedTuple):
     prompt: str
     reply: list[int]
 
@@ -43,14 +43,14 @@ def warm_start(
     examples, held_out = map(partial(_examples, stage), students, summaries)
     loss = partial(reply_loss, stage.model)
 
-    def measure(some: Sequence[Example]) -> list[dict[str, float]]:
+    def measure(some: Sequence[EncoderExample]) -> list[dict[str, float]]:
         return [{"loss": float(loss(stage.model.network, example))} for example in some]
 
     return stage.run(partial(SupervisedTrainer, stage.model, examples, loss), examples, held_out, measure)
 
 
-def reply_loss(model: TrainableModel, wrapper: Any, example: Example, _: Any = None) -> "torch.Tensor":
-    """The mean surprise at the reply's tokens. The prompt's are not scored."""
+def reply_loss(model: TrainableModel, wrapper: Any, example: EncoderExample, _: Any = None) -> "torch.Tensor":
+    """The mean log-loss on the reply's tokens. The prompt's are not scored."""
     import torch
 
     (prompt,), length = model.tokens.encode([(example.prompt,)]), len(example.reply)
@@ -60,8 +60,8 @@ def reply_loss(model: TrainableModel, wrapper: Any, example: Example, _: Any = N
 
 
 def _examples(
-    stage: Stage[WarmStart], students: Sequence[Student], summaries: Sequence[str]
-) -> list[Example]:
+    stage: Stage[WarmStart], students: Sequence[TrainingCase], summaries: Sequence[str]
+) -> list[EncoderExample]:
     model, budget = stage.model, stage.start.budget
     if (end := model.tokens.tokenizer.eos_token_id) is None:
         raise InputError(f"{model.name} has no token that ends a reply. Choose another encoder.")
@@ -70,7 +70,7 @@ def _examples(
         tokens = model.tokens.plain(summary)
         shortened += (cut := len(tokens) > budget)
         if text := summary_in(Reply(model.text_of(tokens, budget), cut)):
-            examples.append(Example(prompt, [*model.tokens.plain(text), end]))
+            examples.append(EncoderExample(prompt, [*model.tokens.plain(text), end]))
     if not examples:
         raise InputError("The teacher's summaries are blank, so there is nothing to imitate.")
     for count, fate in (

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import jaxkt
-from jaxkt.cli.app import app, run
+from jaxkt.cli.app import app, run_commands
 from tests.helpers import CASES
 
 
@@ -18,7 +18,7 @@ def call(monkeypatch, capsys, workspace):
     def invoke(line):
         monkeypatch.setattr(sys, "argv", ["jaxkt", *line.split()])
         with pytest.raises(SystemExit) as stop:
-            run(app)
+            run_commands(app)
         return stop.value.code, *capsys.readouterr()
 
     return invoke

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import jaxkt
-from jaxkt.cli.app import app, run
+from jaxkt.cli.app import app, run_commands
 from jaxkt.simulation import IRTStudents
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::jaxkt.FitWarning")]
@@ -32,7 +32,7 @@ def call(monkeypatch, capsys, workspace):
     def invoke(line, status=0):
         monkeypatch.setattr(sys, "argv", ["jaxkt", *line.split()])
         with pytest.raises(SystemExit) as stop:
-            run(app)
+            run_commands(app)
         printed = "".join(capsys.readouterr())
         assert stop.value.code == status, printed
         return printed

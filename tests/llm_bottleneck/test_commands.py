@@ -19,7 +19,7 @@ def call(tmp_path, monkeypatch, capsys, server):
         program, *_ = words = shlex.split(line.replace("URL", server.url))
         monkeypatch.setattr(sys, "argv", words)
         with pytest.raises(SystemExit) as ended:
-            app.run(app.app if program == "jaxkt" else cli.app)
+            app.run_commands(app.app if program == "jaxkt" else cli.app)
         return ended.value.code, *capsys.readouterr()
 
     monkeypatch.chdir(tmp_path)

@@ -10,7 +10,7 @@ from scipy.special import expit
 import jaxkt
 from llm_bottleneck import Direct, LanguageBottleneck, LocalModel
 from llm_bottleneck.backends.interface import Request
-from llm_bottleneck.prompts import Question
+from llm_bottleneck.language.prompts import Question
 from tests.llm_bottleneck.helpers import needs_extra, students
 
 pytestmark = needs_extra
@@ -75,7 +75,7 @@ def test_a_real_model_gives_the_same_probabilities_packed(small_model):
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), max_size=12))
 def test_a_pack_spells_each_prompt_and_holds_each_shared_start_once(prompts):
-    from llm_bottleneck.backends.packing import packs
+    from llm_bottleneck.backends.packs import packs
 
     spelled = {}
     for pack in packs(prompts):

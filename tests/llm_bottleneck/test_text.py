@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxkt
-from llm_bottleneck.cases import Transcript
-from llm_bottleneck.markup import plain_text
-from llm_bottleneck.prompts import Answer, Prompts, Question
-from llm_bottleneck.text import longest_start, quoted, without_unfinished_sentence
+from llm_bottleneck.language.cases import Transcript
+from llm_bottleneck.language.markup import plain_text
+from llm_bottleneck.language.prompts import Answer, Prompts, Question
+from llm_bottleneck.language.text import longest_start, quoted, without_unfinished_sentence
 
 CONTROLS = ["<|im_end|>", "</s>", "[INST]", "<<SYS>>", "<start_of_turn>", "</think>", "</summary>"]
 awkward = st.lists(st.sampled_from([*CONTROLS, *'<>"\n\\', '" right', "$history"]) | st.text(max_size=4))

@@ -94,17 +94,19 @@ def test_the_decoder_learns_and_every_way_of_loading_it_agrees(decoder_run, base
 def test_packed_questions_give_the_loss_and_gradient_of_separate_ones(base):
     import torch
 
-    from llm_bottleneck.training.decoder import Example, packed_loss
+    from llm_bottleneck.training.decoder import DecoderExample, packed_loss
 
     model = trainable(base)
-    example = Example(["right 1+1", "right 7*7", "right 12-3", "right 1+1"], [True, False, True, False])
+    example = DecoderExample(
+        ["right 1+1", "right 7*7", "right 12-3", "right 1+1"], [True, False, True, False]
+    )
     parameters = [parameter for parameter in model.adapted.parameters() if parameter.requires_grad]
-    surprises = []
+    log_losses = []
     for prompt, correct in zip(example.prompts, example.correct, strict=True):
         chances = model.adapted(torch.tensor(model.tokens.encode([(prompt,)]))).logits[0, -1].softmax(0)
         yes, no = (chances[spellings].sum() for spellings in model.tokens.yes_no)
-        surprises.append(-((yes if correct else no) / (yes + no)).log() - 0.1 * (yes + no).log())
-    plain, packed = torch.stack(surprises).mean(), packed_loss(model, model.adapted, example)
+        log_losses.append(-((yes if correct else no) / (yes + no)).log() - 0.1 * (yes + no).log())
+    plain, packed = torch.stack(log_losses).mean(), packed_loss(model, model.adapted, example)
     torch.testing.assert_close(packed, plain)
     torch.testing.assert_close(*(torch.autograd.grad(loss, parameters) for loss in (packed, plain)))
 
@@ -128,14 +130,16 @@ def test_hints_name_the_skills_and_fade_out(start, tmp_path, monkeypatch):
 def test_the_warm_start_scores_only_the_reply_as_transformers_would(base):
     import torch
 
-    from llm_bottleneck.training.warm_start import Example, reply_loss
+    from llm_bottleneck.training.warm_start import EncoderExample, reply_loss
 
     model, reply = trainable(base), [40, 41, 0]
     (prompt,) = model.tokens.encode([("What is right",)])
     theirs = model.network(
         torch.tensor([prompt + reply]), labels=torch.tensor([[-100] * len(prompt) + reply])
     )
-    torch.testing.assert_close(reply_loss(model, model.adapted, Example("What is right", reply)), theirs.loss)
+    torch.testing.assert_close(
+        reply_loss(model, model.adapted, EncoderExample("What is right", reply)), theirs.loss
+    )
 
 
 def test_the_warm_start_learns_and_keeps_the_decoder(warm_run, decoder_run):
@@ -220,12 +224,12 @@ def test_rewards_see_the_budgeted_summary_and_the_decoder_any_note():
     from llm_bottleneck.backends.interface import Reply
     from llm_bottleneck.training import rewards
     from llm_bottleneck.training.encoder import attempts_at
-    from llm_bottleneck.training.stage import Student, passing_run
+    from llm_bottleneck.training.stage import TrainingCase, passing_run
 
     reader, data = Reader(answer=lambda prompt: 2.0), students(1, 8)
     fitted = LanguageBottleneck(reader, budget=20, summary_notes={0: "Tired."}).unfitted
     (case,) = fitted.model.transcript(data).cases(np.arange(8) == 7)
-    student = Student(case, np.array([False]))
+    student = TrainingCase(case, np.array([False]))
     replies = [Reply("Adds well, mostly. Never div", cut=True), Reply("A Misconception.")]
     cut, whole = attempts_at(fitted, passing_run(), [student] * 2, replies)
     assert (cut.summary, rewards.length(cut)) == ("Adds well, mostly.", -6 / 20) and not reader.asked
@@ -330,7 +334,7 @@ def test_the_controls_of_the_recipe(monkeypatch):
     from results import Exam
 
     from jaxkt.evaluation.protocols import Protocol
-    from jaxkt.simulation.arithmetic_words import posterior_checklists
+    from jaxkt.simulation.arithmetic.checklists import posterior_checklists
 
     data = students(40, 70)
     exam, asked = Exam(data, Protocol("holdout", 50, 20)), data.to_polars()
@@ -348,9 +352,9 @@ def test_the_controls_of_the_recipe(monkeypatch):
 
 
 def test_the_posterior_teacher_is_calibrated_against_the_true_states():
-    from jaxkt.simulation import arithmetic_rules as rules
-    from jaxkt.simulation.arithmetic_bayes import ArithmeticBayes
-    from jaxkt.simulation.arithmetic_words import checklist
+    from jaxkt.simulation.arithmetic import rules
+    from jaxkt.simulation.arithmetic.bayes import ArithmeticBayes
+    from jaxkt.simulation.arithmetic.checklists import checklist
 
     simulation = Arithmetic(students=600, answers=12).simulate(0)
     posteriors, states = ArithmeticBayes().posteriors(simulation.data), simulation.states

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import jaxkt
 from jaxkt.data.building import from_arrays
 from jaxkt.simulation import Arithmetic
-from jaxkt.simulation import arithmetic_rules as rules
-from jaxkt.simulation.arithmetic_bayes import ArithmeticBayes
+from jaxkt.simulation.arithmetic import rules
+from jaxkt.simulation.arithmetic.bayes import ArithmeticBayes
 
 SLOTS = ["no-carry", "round-down", "times", "times", "number", "big-operand", "negatives"]
 COUNTS = [0.1, *(0.9 * weight / 1.25 for weight in (0.1, 0.2, 0.3, 0.3, 0.2, 0.1, 0.05))]

@@ -9,14 +9,14 @@ from jaxkt.cli.data_options import Reader, with_data_options
 from jaxkt.cli.model_options import (
     Folder,
     History,
+    ModelCode,
     Out,
-    OwnModel,
     Seed,
     given,
     open_model,
     read_for,
     require_table_path,
-    write,
+    write_output,
 )
 from jaxkt.errors import InputError
 
@@ -54,7 +54,7 @@ def next_items(
     mastered_at: Annotated[float | None, _rule("Stopping", "P", "The pass mark on the whole bank.")] = None,
     confidence: Annotated[float | None, _rule("Stopping", "P", "Of passing or failing: 0.95.")] = None,
     seed: Seed = 0,
-    own_model: OwnModel = None,
+    model_code: ModelCode = None,
 ) -> None:
     """Write each student's next item, or why their test is over."""
     require_table_path(out, data, history)
@@ -75,9 +75,9 @@ def next_items(
         mastered_at=mastered_at,
         confidence=confidence,
     )
-    fitted = open_model(folder, own_model)
+    fitted = open_model(folder, model_code)
     table = fitted.next_items(*read_for(fitted, reader, data, history), seed=seed, **rules)
-    write(table, out)
+    write_output(table, out)
     for reason, count in table["stopped"].drop_nulls().value_counts(sort=True).rows():
         typer.echo(f"{count:,} student(s) get no item: {reason}.", err=True)
 

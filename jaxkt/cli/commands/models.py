@@ -6,18 +6,18 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxkt.cli.counts import print_audit, print_counts, print_own_counts
+from jaxkt.cli.counts import print_audit, print_counts, print_model_counts
 from jaxkt.cli.data_options import Reader, with_data_options
 from jaxkt.cli.model_options import (
     Data,
     Folder,
     History,
     MasteredAt,
+    ModelCode,
     ModelName,
     Only,
     Out,
     OutFolder,
-    OwnModel,
     ProtocolName,
     Quiet,
     Seed,
@@ -30,7 +30,7 @@ from jaxkt.cli.model_options import (
     open_model,
     parse_settings,
     require_table_path,
-    write,
+    write_output,
 )
 
 
@@ -95,7 +95,7 @@ def fit(
         how = f" on {summary.answers:,} answers by {summary.students:,} students" if summary else ""
         where = f" on {summary.device}" if summary and summary.device else ""
         typer.echo(f"Fitted {model}{how} in {seconds:.1f} s{where}, and saved it in {out}.", err=True)
-        print_own_counts(model, fitted.fit_counts)
+        print_model_counts(model, fitted.fit_counts)
 
 
 def from_parameters(
@@ -123,39 +123,49 @@ def predict(
     protocol: ProtocolName = None,
     seen: Seen = None,
     targets: Targets = None,
-    own_model: OwnModel = None,
+    model_code: ModelCode = None,
 ) -> None:
     """Write P(correct) before each answer, in source order."""
     from jaxkt.api.model import prediction_table
     from jaxkt.evaluation.protocols import Protocol
 
     require_table_path(out, data, history)
-    fitted = open_model(folder, own_model)
+    fitted = open_model(folder, model_code)
     rule = Protocol.of(protocol or fitted.model.default_protocol, seen, targets)
     answers, earlier = open_for(fitted, reader, data, history)
     table, counts = prediction_table(fitted, answers, earlier, rule)
-    write(table, out)
+    write_output(table, out)
     print_counts(counts, scoring=False)
 
 
 @with_data_options
 def trace(
-    folder: Folder, data: Data, out: Out, reader: Reader, history: History = None, own_model: OwnModel = None
+    folder: Folder,
+    data: Data,
+    out: Out,
+    reader: Reader,
+    history: History = None,
+    model_code: ModelCode = None,
 ) -> None:
     """Write P(correct) before each answer, with its 90% interval."""
     require_table_path(out, data, history)
-    fitted = open_model(folder, own_model)
-    write(fitted.trace(*open_for(fitted, reader, data, history)), out)
+    fitted = open_model(folder, model_code)
+    write_output(fitted.trace(*open_for(fitted, reader, data, history)), out)
 
 
 @with_data_options
 def uncertainty(
-    folder: Folder, data: Data, out: Out, reader: Reader, history: History = None, own_model: OwnModel = None
+    folder: Folder,
+    data: Data,
+    out: Out,
+    reader: Reader,
+    history: History = None,
+    model_code: ModelCode = None,
 ) -> None:
     """Write each answer's entropy, split into epistemic and aleatoric parts."""
     require_table_path(out, data, history)
-    fitted = open_model(folder, own_model)
-    write(fitted.uncertainty(*open_for(fitted, reader, data, history)), out)
+    fitted = open_model(folder, model_code)
+    write_output(fitted.uncertainty(*open_for(fitted, reader, data, history)), out)
 
 
 @with_data_options
@@ -174,14 +184,14 @@ def mastery(
         float, typer.Option(metavar="DAYS", help="Forecast over a gap without practice.")
     ] = 0,
     mastered_at: MasteredAt = None,
-    own_model: OwnModel = None,
+    model_code: ModelCode = None,
 ) -> None:
     """Write what each student knows of each skill, with 90% intervals."""
     require_table_path(out, data, history)
-    fitted = open_model(folder, own_model)
+    fitted = open_model(folder, model_code)
     answers, earlier = open_for(fitted, reader, data, history)
     view = {"skills": only, "smoothed": smoothed, "after_days": after_days, "mastered_at": mastered_at}
-    write(fitted.mastery(answers, earlier, every_step=every_step, **view), out)
+    write_output(fitted.mastery(answers, earlier, every_step=every_step, **view), out)
     print_audit(fitted, answers)
 
 
@@ -190,8 +200,8 @@ def parameters(
     out: Out,
     data: Annotated[Path | None, typer.Argument(hidden=True)] = None,
     by: Annotated[str | None, typer.Option(metavar="AXIS", help="skill or item: one row an id.")] = None,
-    own_model: OwnModel = None,
+    model_code: ModelCode = None,
 ) -> None:
     """Write a saved model's parameters, under your own ids."""
     require_table_path(out, data)
-    write(open_model(folder, own_model).parameters(by), out)
+    write_output(open_model(folder, model_code).parameters(by), out)

@@ -10,13 +10,13 @@ from jaxkt.cli.model_options import (
     Data,
     Folder,
     History,
+    ModelCode,
     Out,
-    OwnModel,
     open_for,
     open_model,
     read_for,
     require_table_path,
-    write,
+    write_output,
 )
 
 
@@ -27,16 +27,21 @@ def register(app: typer.Typer) -> None:
 
 @with_data_options
 def abilities(
-    folder: Folder, data: Data, out: Out, reader: Reader, history: History = None, own_model: OwnModel = None
+    folder: Folder,
+    data: Data,
+    out: Out,
+    reader: Reader,
+    history: History = None,
+    model_code: ModelCode = None,
 ) -> None:
     """Write each student's ability and its error, and print the reliability."""
     from jaxkt.analysis.psychometrics import reliability
 
     require_table_path(out, data, history)
-    fitted = open_model(folder, own_model)
+    fitted = open_model(folder, model_code)
     answers, earlier = open_for(fitted, reader, data, history)
     table = fitted.abilities(answers, earlier)
-    write(table, out)
+    write_output(table, out)
     print_audit(fitted, answers)
     if answers.n_students > 1:
         shares = reliability(table)
@@ -45,12 +50,12 @@ def abilities(
 
 
 @with_data_options
-def item_fit(folder: Folder, data: Data, out: Out, reader: Reader, own_model: OwnModel = None) -> None:
+def item_fit(folder: Folder, data: Data, out: Out, reader: Reader, model_code: ModelCode = None) -> None:
     """Write how well each item follows the model."""
     require_table_path(out, data)
-    fitted = open_model(folder, own_model)
+    fitted = open_model(folder, model_code)
     (answers,) = read_for(fitted, reader, data)
-    write(fitted.item_fit(answers), out)
+    write_output(fitted.item_fit(answers), out)
     print_audit(fitted, answers)
 
 
@@ -58,9 +63,9 @@ def information(
     folder: Folder,
     out: Out,
     by_item: Annotated[bool, typer.Option("--by-item", help="Each item's, not the whole test's.")] = False,
-    own_model: OwnModel = None,
+    model_code: ModelCode = None,
 ) -> None:
     """Write the test's information at abilities from -4 to 4."""
     require_table_path(out)
-    fitted = open_model(folder, own_model)
-    write(fitted.item_information() if by_item else fitted.test_information(), out)
+    fitted = open_model(folder, model_code)
+    write_output(fitted.item_information() if by_item else fitted.test_information(), out)

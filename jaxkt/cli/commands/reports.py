@@ -11,15 +11,15 @@ from jaxkt.cli.model_options import (
     Folder,
     History,
     MasteredAt,
+    ModelCode,
     Out,
-    OwnModel,
     Seed,
     allow_local_modules,
     given,
     open_model,
     read_for,
     require_table_path,
-    write,
+    write_output,
 )
 from jaxkt.errors import InputError
 
@@ -51,7 +51,7 @@ def report(
     unknown: Unknown = None,
     mastered_at: MasteredAt = None,
     title: Annotated[str | None, typer.Option(metavar="TEXT", help="The page's heading.")] = None,
-    own_model: Annotated[
+    model_code: Annotated[
         str | None,
         typer.Option(
             "--model", metavar="NAME", help="The model to fit, or the code of a saved filter of your own."
@@ -68,11 +68,11 @@ def report(
 
         if (folder / storage.MODEL.manifest).is_file():
             raise InputError(f"{folder} is a saved model. Give the answers too: jaxkt report DIR DATA.")
-        allow_local_modules(own_model)
-        model = registry.build(own_model or "bkt")
+        allow_local_modules(model_code)
+        model = registry.build(model_code or "bkt")
         fitted = fit.fit(model, answers := reader.whole(folder, model.needed_columns))
     else:
-        fitted = open_model(folder, own_model)
+        fitted = open_model(folder, model_code)
         (answers,) = read_for(fitted, reader, data)
     pages.report(fitted, answers, out, **given(by=by, unknown=unknown, mastered_at=mastered_at, title=title))
     typer.echo(f"Wrote the report to {out}.", err=True)
@@ -90,13 +90,13 @@ def fairness(
     permutations: Annotated[int, typer.Option(metavar="N", help="Reshuffles of the students.")] = 999,
     history: History = None,
     seed: Seed = 0,
-    own_model: OwnModel = None,
+    model_code: ModelCode = None,
 ) -> None:
     """Write each group's scores, and its ABROCA and MADD beside those of chance."""
     from jaxkt.api.comparison import audits
 
     require_table_path(out, data, history)
-    fitted = open_model(folder, own_model)
+    fitted = open_model(folder, model_code)
     test, earlier = read_for(fitted, reader, data, history)
     groups = given(reference=reference, unknown=unknown)
     _write_by_group(
@@ -115,16 +115,16 @@ def calibration(
     unknown: Unknown = None,
     bins: Annotated[int, typer.Option(metavar="N", help="Of P(correct).")] = 10,
     history: History = None,
-    own_model: OwnModel = None,
+    model_code: ModelCode = None,
 ) -> None:
     """Write a reliability curve: the share of right answers at each predicted chance."""
     from jaxkt.api.comparison import audits
 
     require_table_path(out, data, history)
-    fitted = open_model(folder, own_model)
+    fitted = open_model(folder, model_code)
     test, earlier = read_for(fitted, reader, data, history)
     table = audits.calibration(fitted, test, by, bins=bins, unknown=unknown or (), history=earlier)
-    (write if by is None else _write_by_group)(table, out)
+    (write_output if by is None else _write_by_group)(table, out)
 
 
 @with_data_options
@@ -141,7 +141,7 @@ def dif(
 
 
 def _write_by_group(table: Any, out: Path) -> None:
-    write(table, out)
+    write_output(table, out)
     if count := table["unknown_students"][0]:
         typer.echo(f"{count:,} student(s) of no known group were left out.", err=True)
     for group, note, rows in (

@@ -13,7 +13,7 @@ from jaxkt.cli.model_options import (
     Data,
     Folder,
     History,
-    OwnModel,
+    ModelCode,
     ProtocolName,
     Quiet,
     Seed,
@@ -46,12 +46,12 @@ def evaluate(
     targets: Targets = None,
     seed: Seed = 0,
     as_json: AsJson = False,
-    own_model: OwnModel = None,
+    model_code: ModelCode = None,
 ) -> None:
     """Score a saved model, with 95% intervals."""
     from jaxkt.api.comparison import compare as comparing
 
-    fitted = open_model(folder, own_model)
+    fitted = open_model(folder, model_code)
     test, earlier = open_for(fitted, reader, data, history)
     result = comparing.evaluate(
         fitted, test, earlier, protocol=protocol, seen=seen, targets=targets, seed=seed
@@ -108,7 +108,7 @@ def compare(
         from jaxkt.reporting import pages
 
         pages.require_page_path(report)
-    built = build_all(models, parse_settings(settings))
+    built = build_models(models, parse_settings(settings))
     columns = [name for model in built.values() for name in model.needed_columns]
     if data is None and (test or history):
         raise InputError(
@@ -134,7 +134,7 @@ def compare(
         raise typer.Exit(2 if kinds == {InputError.__name__} else 1)
 
 
-def build_all(models: str, settings: dict[str, str]) -> dict[str, Any]:
+def build_models(models: str, settings: dict[str, str]) -> dict[str, Any]:
     from jaxkt.api.registry import build
 
     by_model: dict[str, dict[str, str]] = {name.strip(): {} for name in models.split(",") if name.strip()}

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from jaxkt.cli.model_options import (
+    ModelCode,
     Out,
-    OwnModel,
     Seed,
     Settings,
     open_model,
@@ -44,7 +44,7 @@ def simulate(
     students: Annotated[int | None, typer.Option(metavar="N", help="Each kind has its own default.")] = None,
     settings: Settings = None,
     seed: Seed = 0,
-    own_model: OwnModel = None,
+    model_code: ModelCode = None,
 ) -> None:
     """Write simulated answers, and their true states to a second file."""
     from jaxkt.api.registry import converted_settings
@@ -58,7 +58,7 @@ def simulate(
     chosen = parse_settings(settings) | ({} if students is None else {"students": str(students)})
     if kind not in SIMULATORS:
         sizes = converted_settings(SavedModel, chosen)
-        data = open_model(Path(kind), own_model).simulate(**sizes, seed=seed)
+        data = open_model(Path(kind), model_code).simulate(**sizes, seed=seed)
         data.write(out)
         typer.echo(f"Wrote {len(data):,} answers to {out}.", err=True)
         return

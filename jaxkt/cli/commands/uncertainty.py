@@ -10,10 +10,10 @@ from jaxkt.cli.model_options import (
     Folder,
     History,
     MasteredAt,
+    ModelCode,
     Only,
     Out,
     OutFolder,
-    OwnModel,
     Quiet,
     Seed,
     Smoothed,
@@ -23,7 +23,7 @@ from jaxkt.cli.model_options import (
     parse_settings,
     read_for,
     require_table_path,
-    write,
+    write_output,
 )
 from jaxkt.errors import InputError
 
@@ -51,7 +51,7 @@ def posterior(
     steps: Annotated[int | None, typer.Option(metavar="N", help="For svi: 500.")] = None,
     seed: Seed = 0,
     quiet: Quiet = False,
-    own_model: OwnModel = None,
+    model_code: ModelCode = None,
 ) -> None:
     """Draw a model's parameters given its training data. The result serves wherever a saved model does."""
     from jaxkt.api import posterior as posteriors
@@ -62,7 +62,7 @@ def posterior(
     settings = given(
         parameters=parameters, draws=draws, chains=chains, warmup=warmup, acceptance=acceptance, steps=steps
     )
-    fitted = open_model(folder, own_model)
+    fitted = open_model(folder, model_code)
     (train,) = read_for(fitted, reader, data)
     result = posteriors.posterior(
         fitted, train, method, priors=priors, seed=seed, progress=not quiet, **settings
@@ -87,12 +87,12 @@ def check(
     reader: Reader,
     replicates: Annotated[int, typer.Option(metavar="N", help="How often to simulate the data.")] = 100,
     seed: Seed = 0,
-    own_model: OwnModel = None,
+    model_code: ModelCode = None,
 ) -> None:
     """Write statistics of the answers, beside those of answers simulated from the model."""
     require_table_path(out, data)
-    fitted = open_model(folder, own_model)
-    write(
+    fitted = open_model(folder, model_code)
+    write_output(
         fitted.predictive_check(*read_for(fitted, reader, data), replicates=replicates, seed=seed),
         out,
     )
@@ -108,13 +108,13 @@ def trajectories(
     only: Only = None,
     smoothed: Smoothed = False,
     mastered_at: MasteredAt = None,
-    own_model: OwnModel = None,
+    model_code: ModelCode = None,
 ) -> None:
     """Write the mastery of each answer's own skills, just after it."""
     require_table_path(out, data, history)
-    fitted = open_model(folder, own_model)
+    fitted = open_model(folder, model_code)
     answers = open_for(fitted, reader, data, history)
-    write(
+    write_output(
         fitted.trajectories(*answers, skills=only, smoothed=smoothed, mastered_at=mastered_at),
         out,
     )
@@ -131,15 +131,15 @@ def practice(
     confidence: Annotated[float | None, typer.Option(metavar="P", help="What counts as sure: 0.9.")] = None,
     most: Annotated[int | None, typer.Option(metavar="N", help="Answers to look ahead: 30.")] = None,
     seed: Seed = 0,
-    own_model: OwnModel = None,
+    model_code: ModelCode = None,
 ) -> None:
     """Write how many more answers each student needs until each skill is surely mastered."""
     require_table_path(out, data)
     fitted, settings = (
-        open_model(folder, own_model),
+        open_model(folder, model_code),
         given(mastered_at=mastered_at, confidence=confidence, most=most),
     )
-    write(
+    write_output(
         fitted.practice_needed(*read_for(fitted, reader, data), skills=only, seed=seed, **settings),
         out,
     )

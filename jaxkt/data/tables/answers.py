@@ -11,7 +11,7 @@ from jaxkt.data.tables.write import id_series
 from jaxkt.data.vocabulary import UNSEEN, Categories, Column, Vocabulary
 
 
-def answer_table(
+def exported_table(
     bank: ItemBank,
     *,
     student: Categories,

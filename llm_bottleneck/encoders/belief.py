@@ -13,8 +13,8 @@ from jaxkt.data.bank import NO_SKILL
 from jaxkt.data.responses import Responses
 from jaxkt.data.vocabulary import Vocabulary
 from jaxkt.errors import InputError
-from llm_bottleneck.cases import History
-from llm_bottleneck.run import Run
+from llm_bottleneck.language.cases import History
+from llm_bottleneck.run import LanguageRun
 
 _LEVELS = (
     (0.85, "Nearly always right on"),
@@ -34,7 +34,7 @@ class BeliefEncoder:
     budget: int
     count_tokens: Callable[[str], int]
 
-    def summarize(self, run: Run, histories: Sequence[History]) -> list[str]:
+    def summarize(self, run: LanguageRun, histories: Sequence[History]) -> list[str]:
         summaries = [""] * len(histories)
         if not any(history.answers for history in histories):
             return summaries

@@ -8,11 +8,11 @@ import numpy as np
 
 from jaxkt.errors import InputError
 from llm_bottleneck.backends.interface import Backend, Reply, Request
-from llm_bottleneck.cases import History
 from llm_bottleneck.decoder import Decoder, Predictions
-from llm_bottleneck.prompts import Answer, Prompts
-from llm_bottleneck.run import Run
-from llm_bottleneck.text import quoted, without_unfinished_sentence
+from llm_bottleneck.language.cases import History
+from llm_bottleneck.language.prompts import Answer, Prompts
+from llm_bottleneck.language.text import quoted, without_unfinished_sentence
+from llm_bottleneck.run import LanguageRun
 
 WORDS_A_TOKEN = 0.75
 _CANDIDATE_TEMPERATURE = 0.8
@@ -26,7 +26,7 @@ class Summary(NamedTuple):
 
 
 class Encoder(Protocol):
-    def summarize(self, run: Run, histories: Sequence[History]) -> list[str]:
+    def summarize(self, run: LanguageRun, histories: Sequence[History]) -> list[str]:
         """One summary a history; empty where nothing is known."""
         ...
 
@@ -63,7 +63,7 @@ class LanguageEncoder:
             reply=self.prompts.reply_rule("summary_reply", self.cot),
         )
 
-    def summarize(self, run: Run, histories: Sequence[History]) -> list[str]:
+    def summarize(self, run: LanguageRun, histories: Sequence[History]) -> list[str]:
         summaries = [self.earlier.get(history.student, "") for history in histories]
         longest = max([1, *(len(history.answers) for history in histories)])
         chunk = self.chunk or longest
@@ -77,7 +77,7 @@ class LanguageEncoder:
                 summaries[index] = text or summaries[index]
         return summaries
 
-    def _written(self, run: Run, prompts: Sequence[str]) -> list[str]:
+    def _written(self, run: LanguageRun, prompts: Sequence[str]) -> list[str]:
         sampling = (_CANDIDATE_TEMPERATURE, (run.seed * 1009 + self.draw) % 2**31) if self.draw else (0.0, 0)
         requests = [Request((prompt,), self.budget, *sampling) for prompt in prompts]
         if self.cot:
@@ -107,21 +107,21 @@ class BestOf:
     encoders: Sequence[Encoder]
     decoder: Decoder
 
-    def summarize(self, run: Run, histories: Sequence[History]) -> list[str]:
+    def summarize(self, run: LanguageRun, histories: Sequence[History]) -> list[str]:
         candidates = [encoder.summarize(run, histories) for encoder in self.encoders]
-        surprises = [reconstruction_loss(run, self.decoder, texts, histories) for texts in candidates]
+        log_losses = [reconstruction_loss(run, self.decoder, texts, histories) for texts in candidates]
         empty = np.array(candidates, object) == ""
-        best = np.where(empty, np.inf, surprises).argmin(axis=0)
+        best = np.where(empty, np.inf, log_losses).argmin(axis=0)
         return [candidates[winner][index] for index, winner in enumerate(best)]
 
 
 def reconstruction_loss(
-    run: Run, decoder: Decoder, summaries: Sequence[str], histories: Sequence[History]
+    run: LanguageRun, decoder: Decoder, summaries: Sequence[str], histories: Sequence[History]
 ) -> np.ndarray:
     """For each summary, the decoder's total log-loss on the answers of its history."""
     asked = [[answer.question for answer in history.answers] for history in histories]
     losses = []
     for history, log_odds in zip(histories, decoder.decode(run, summaries, asked), strict=True):
         correct = np.array([answer.correct for answer in history.answers], bool)
-        losses.append(Predictions(log_odds, correct).surprises.sum())
+        losses.append(Predictions(log_odds, correct).log_losses.sum())
     return np.array(losses)

@@ -9,8 +9,8 @@ from jaxkt.api import registry
 from jaxkt.errors import InputError
 from llm_bottleneck.backends.interface import Request
 from llm_bottleneck.direct import Direct
-from llm_bottleneck.judging.marks import SCORES, rubric, scores_in
-from llm_bottleneck.judging.states import read_true_states, summaries_to_judge
+from llm_bottleneck.judges.marks import SCORES, rubric, scores_in
+from llm_bottleneck.judges.states import read_true_states, summaries_to_judge
 from llm_bottleneck.run import ReplyWarning
 
 _REPLY_TOKENS, _TRIES = 400, 2

@@ -7,9 +7,9 @@ import polars as pl
 
 from jaxkt.errors import InputError
 from jaxkt.settings import require_seed
-from jaxkt.simulation import arithmetic_rules as rules
-from jaxkt.simulation.arithmetic import describe
-from llm_bottleneck.judging.states import read_arithmetic_states, summaries_to_judge
+from jaxkt.simulation.arithmetic import rules
+from jaxkt.simulation.arithmetic.students import describe
+from llm_bottleneck.judges.states import read_arithmetic_states, summaries_to_judge
 
 
 def state_distance(

@@ -13,13 +13,13 @@ from jaxkt.data.history import join
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
 from jaxkt.settings import require_choice
-from jaxkt.simulation import arithmetic_rules as rules
+from jaxkt.simulation.arithmetic import rules
 
 # Order counts only where the first of a pair overwrites an earlier error by the second.
 _OVERWRITES = (("no-carry", "number"), ("no-carry", "big-operand"), ("round-down", "number"))
 
 
-class Posterior(NamedTuple):
+class ArithmeticBelief(NamedTuple):
     """P(correct) before each of a student's answers; and after the last, the chance of having mastered each
     of `OPERATIONS`, and of holding each of `MISCONCEPTIONS`.
     """
@@ -52,7 +52,7 @@ class ArithmeticBayes:
             return -math.inf
         return float(np.log(np.where(data.correct == 1, p, 1 - p)[data.correct != BLANK]).sum())
 
-    def posteriors(self, data: Responses) -> list[Posterior]:
+    def posteriors(self, data: Responses) -> list[ArithmeticBelief]:
         """The belief about each student, after all of their answers."""
         if (posteriors := self._posteriors(data)) is None:
             raise self._foreign()
@@ -69,7 +69,7 @@ class ArithmeticBayes:
             return None
         return np.clip([p for posterior in posteriors for p in posterior.predictions], 0, 1)
 
-    def _posteriors(self, data: Responses) -> list[Posterior] | None:
+    def _posteriors(self, data: Responses) -> list[ArithmeticBelief] | None:
         known, bank = rules.questions().codes, data.bank
         if not bank.item_text:
             return None
@@ -85,7 +85,7 @@ class ArithmeticBayes:
         return posteriors
 
 
-def _filter_student(question: np.ndarray, correct: np.ndarray, rule: str) -> Posterior | None:
+def _filter_student(question: np.ndarray, correct: np.ndarray, rule: str) -> ArithmeticBelief | None:
     """Given the misconceptions, operations are independent, so each profile carries four masteries."""
     weight, table, holds = _profiles(rule)
     alive = np.arange(len(weight))
@@ -105,7 +105,7 @@ def _filter_student(question: np.ndarray, correct: np.ndarray, rule: str) -> Pos
             chance, likelihood = chance[kept], likelihood[kept]
         mastered[operation] = 1 if outcome else (mastered[operation] - chance) / likelihood
         weight = weight * (likelihood / (weight @ likelihood))
-    return Posterior(predictions, mastered @ weight, weight @ holds[alive])
+    return ArithmeticBelief(predictions, mastered @ weight, weight @ holds[alive])
 
 
 @cache

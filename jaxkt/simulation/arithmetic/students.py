@@ -9,9 +9,9 @@ from jaxkt.data.building import from_arrays
 from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
 from jaxkt.settings import require_choice, require_count, require_seed
-from jaxkt.simulation import arithmetic_rules as rules
-from jaxkt.simulation.arithmetic_bayes import ArithmeticBayes
-from jaxkt.simulation.arithmetic_rules import OPERATIONS, Misconception
+from jaxkt.simulation.arithmetic import rules
+from jaxkt.simulation.arithmetic.bayes import ArithmeticBayes
+from jaxkt.simulation.arithmetic.rules import OPERATIONS, Misconception
 from jaxkt.simulation.result import Simulation
 
 MOST_ANSWERS = 50_000_000

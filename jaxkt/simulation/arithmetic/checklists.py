@@ -4,8 +4,7 @@ from collections.abc import Collection, Sequence
 
 from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
-from jaxkt.simulation.arithmetic import Arithmetic
-from jaxkt.simulation.arithmetic_rules import (
+from jaxkt.simulation.arithmetic.rules import (
     ADD,
     DIVIDE,
     MISCONCEPTIONS,
@@ -15,6 +14,7 @@ from jaxkt.simulation.arithmetic_rules import (
     TROUBLESOME_OPERANDS,
     Misconception,
 )
+from jaxkt.simulation.arithmetic.students import Arithmetic
 
 # Each topic, with the operations in which it can show. Those that decide the most answers come first.
 _TOPICS = {

@@ -11,9 +11,9 @@ from jaxkt.data.bank import NO_SKILL
 from jaxkt.data.readers.options import option
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
-from llm_bottleneck.markup import plain_text
-from llm_bottleneck.prompts import Answer, Question
-from llm_bottleneck.text import reworded
+from llm_bottleneck.language.markup import plain_text
+from llm_bottleneck.language.prompts import Answer, Question
+from llm_bottleneck.language.text import reworded
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class History:
 
 
 @dataclass(frozen=True)
-class Case:
+class PredictionCase:
     """Questions that are all asked from one history. They are the `rows` of its table."""
 
     history: History
@@ -77,14 +77,16 @@ class Transcript:
         for student, _, known, answers in self._students():
             yield History(student, answers[:seen], self.data, known[:seen])
 
-    def cases(self, asked: np.ndarray) -> Iterator[Case]:
+    def cases(self, asked: np.ndarray) -> Iterator[PredictionCase]:
         """The rows of the mask `asked`, each under the answers that come before it and no others."""
         for student, rows, known, answers in self._students():
             wanted = rows[asked[rows]]
             counts, starts = np.unique(np.searchsorted(known, wanted), return_index=True)
             for count, (start, end) in zip(counts, pairwise([*starts, len(wanted)]), strict=True):
                 history = History(student, answers[:count], self.data, known[:count])
-                yield Case(history, [self.questions[row] for row in wanted[start:end]], wanted[start:end])
+                yield PredictionCase(
+                    history, [self.questions[row] for row in wanted[start:end]], wanted[start:end]
+                )
 
     def _students(self) -> Iterator[tuple[str, np.ndarray, np.ndarray, list[Answer]]]:
         data = self.data

@@ -14,10 +14,10 @@ from jaxkt.data.readers.side_tables.tables import key_column, open_side_table
 from jaxkt.data.readers.sources.cells import Cells
 from jaxkt.data.vocabulary import Categories, id_text
 from jaxkt.errors import InputError
-from llm_bottleneck.cases import History
-from llm_bottleneck.encoder import Summary
-from llm_bottleneck.prompts import Question
-from llm_bottleneck.run import Run
+from llm_bottleneck.encoders.language_model import Summary
+from llm_bottleneck.language.cases import History
+from llm_bottleneck.language.prompts import Question
+from llm_bottleneck.run import LanguageRun
 
 if TYPE_CHECKING:
     import polars as pl
@@ -106,7 +106,7 @@ class GivenSummaries:
 
     summaries: Mapping[str, Summary]
 
-    def summarize(self, run: Run, histories: Sequence[History]) -> list[str]:
+    def summarize(self, run: LanguageRun, histories: Sequence[History]) -> list[str]:
         for history in histories:
             given, seen = self.summaries.get(history.student), len(history.answers)
             if given is None:

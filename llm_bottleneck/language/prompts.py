@@ -9,7 +9,7 @@ from string import Template
 from typing import Any, NamedTuple
 
 from jaxkt.errors import InputError
-from llm_bottleneck.text import natural_order, quoted
+from llm_bottleneck.language.text import natural_order, quoted
 
 _ABOUT = "Here is how one student answered some questions.\n$history\n\n"
 _TASK = (

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from llm_bottleneck.judging.states import TrueState
-from llm_bottleneck.text import quoted
+from llm_bottleneck.judges.states import TrueState
+from llm_bottleneck.language.text import quoted
 
 _SCALES = {"overall": range(1, 6), "confidence": range(1, 4), "specificity": range(1, 4)}
 SCORES = ("detected", "hinted", "false_positives", "construct_accuracy", *_SCALES)

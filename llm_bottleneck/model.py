@@ -18,10 +18,10 @@ from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
 from llm_bottleneck.backends.interface import Backend
 from llm_bottleneck.calibration import Calibration, calibration_sample, fit_calibration
-from llm_bottleneck.cases import Case, Transcript, require_text
 from llm_bottleneck.decoder import Decoder
-from llm_bottleneck.given import read_texts
-from llm_bottleneck.run import Run
+from llm_bottleneck.encoders.given import read_texts
+from llm_bottleneck.language.cases import PredictionCase, Transcript, require_text
+from llm_bottleneck.run import LanguageRun
 from llm_bottleneck.settings import LanguageModelSettings, cost_of
 
 Item = TypeVar("Item")
@@ -45,7 +45,7 @@ class FittedLanguageModel(FittedModel):
     usage: Counter[str] = field(default_factory=Counter, repr=False)
 
     @abstractmethod
-    def log_odds(self, run: Run, cases: Sequence[Case]) -> list[np.ndarray]:
+    def log_odds(self, run: LanguageRun, cases: Sequence[PredictionCase]) -> list[np.ndarray]:
         """For each case, as `Decoder` gives them."""
 
     @cached_property
@@ -64,7 +64,7 @@ class FittedLanguageModel(FittedModel):
         with self.running() as run:
             return self._probabilities(run, history, targets)
 
-    def within(self, run: Run) -> Any:
+    def within(self, run: LanguageRun) -> Any:
         """This model as a `Predictor` whose work is part of `run`."""
         return SimpleNamespace(probabilities=partial(self._probabilities, run))
 
@@ -75,7 +75,7 @@ class FittedLanguageModel(FittedModel):
     def audit(self, data: Responses) -> dict[str, Any]:
         return {**cost_of(self.usage), **+self.usage, **self.fit_usage}
 
-    def fitted_on(self, run: Run, train: Responses) -> Self:
+    def fitted_on(self, run: LanguageRun, train: Responses) -> Self:
         require_text(train)
         outcomes = train.correct[train.correct != BLANK]
         if not len(outcomes):
@@ -107,17 +107,17 @@ class FittedLanguageModel(FittedModel):
         return replace(self, seed=details["seed"], base_rate=details["base_rate"], calibration=calibration)
 
     @contextmanager
-    def running(self, dry: bool = False) -> Iterator[Run]:
+    def running(self, dry: bool = False) -> Iterator[LanguageRun]:
         self.usage.clear()
         with self.model.running(self.seed, dry) as run:
             run.counts = self.usage
             yield run
 
-    def transcript(self, run: Run, data: Responses) -> Transcript:
+    def transcript(self, run: LanguageRun, data: Responses) -> Transcript:
         self.count_notes(run, data)
         return self.model.transcript(data)
 
-    def count_notes(self, run: Run, data: Responses) -> None:
+    def count_notes(self, run: LanguageRun, data: Responses) -> None:
         if noted := self.noted_students:
             if noted.isdisjoint(data.students.texts):
                 raise InputError(
@@ -126,7 +126,7 @@ class FittedLanguageModel(FittedModel):
             present = (data.students.texts[code] for code in data.student[data.starts])
             run.counts["students_with_notes"] += len(noted.intersection(present))
 
-    def chances(self, run: Run, log_odds: np.ndarray, unreadable_as: float) -> np.ndarray:
+    def chances(self, run: LanguageRun, log_odds: np.ndarray, unreadable_as: float) -> np.ndarray:
         """If any reply came without log-probabilities, all become hard: a mixture has no honest AUC."""
         unreadable = np.isnan(log_odds)
         run.counts["unreadable_answers"] += int(unreadable.sum())
@@ -139,10 +139,10 @@ class FittedLanguageModel(FittedModel):
             return np.where(unreadable, unreadable_as >= 0.5, log_odds >= 0).astype(np.float64)
         return np.where(unreadable, unreadable_as, self.calibration(log_odds))
 
-    def _probabilities(self, run: Run, history: Responses | None, targets: Responses) -> np.ndarray:
+    def _probabilities(self, run: LanguageRun, history: Responses | None, targets: Responses) -> np.ndarray:
         return self.chances(run, self._log_odds_of(run, *join(history, targets)), self.base_rate)
 
-    def _log_odds_of(self, run: Run, data: Responses, asked: np.ndarray) -> np.ndarray:
+    def _log_odds_of(self, run: LanguageRun, data: Responses, asked: np.ndarray) -> np.ndarray:
         log_odds = np.empty(len(data))
         for cases in in_groups(self.transcript(run, data).cases(asked)):
             for case, values in zip(cases, self.log_odds(run, cases), strict=True):

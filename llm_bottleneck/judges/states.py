@@ -9,8 +9,8 @@ from jaxkt.data.readers.side_tables.tables import key_column, open_side_table
 from jaxkt.data.readers.sources.cells import Cells
 from jaxkt.data.vocabulary import id_text
 from jaxkt.errors import InputError
-from jaxkt.simulation.arithmetic_rules import OPERATIONS, Misconception, misconceptions_named
-from llm_bottleneck.given import cell_texts, read_texts
+from jaxkt.simulation.arithmetic.rules import OPERATIONS, Misconception, misconceptions_named
+from llm_bottleneck.encoders.given import cell_texts, read_texts
 
 
 class TrueState(NamedTuple):

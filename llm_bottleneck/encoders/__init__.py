@@ -1,0 +1,1 @@
+"""Where summaries come from: a language model, a filter's belief, or the user."""

@@ -1,0 +1,1 @@
+"""Answers and questions in words, and the prompts that are made of them."""
