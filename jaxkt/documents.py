@@ -25,6 +25,13 @@ Revisions = dict[Path, str]
 """The checksum of each document that a live state was restored from, or last saved to."""
 
 
+class Saved(NamedTuple):
+    """What a fitted model keeps on disk: JSON values, and arrays by name."""
+
+    details: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+
 def digest(content: Any, arrays: Mapping[str, np.ndarray] | None = None) -> str:
     """SHA-256 of JSON values and of arrays."""
     total = hashlib.sha256(json.dumps(content, sort_keys=True).encode())

@@ -181,7 +181,7 @@ def _require_finite_gradients(fitted: FittedModel, data: Responses, when: str) -
         return
     events, coding = fitted.coding.encode(data)
     (batch,) = pack(events)
-    gradient = _gradient(fitted.filter, fitted.params, coding.lookup, batch.events)
+    gradient = _gradient(fitted.filter, fitted.flat_params, coding.lookup, batch.events)
     for name, values in zip(gradient.layout.names, gradient.values, strict=True):
         assert np.isfinite(values).all(), f"The gradient of {name} is not finite{when}."
 
@@ -225,7 +225,10 @@ def long_histories_stay_right(case: Case) -> None:
     events, coding = fitted.coding.encode(table_of(columns))
     (batch,) = pack(events)
     with jax.enable_x64():
-        start = fitted.params, blank_lanes(fitted.filter, fitted.params, coding.lookup, batch.events)
+        start = (
+            fitted.flat_params,
+            blank_lanes(fitted.filter, fitted.flat_params, coding.lookup, batch.events),
+        )
         params, carry = jax.tree.map(
             lambda leaf: leaf.astype(float) if leaf.dtype.kind == "f" else leaf, start
         )

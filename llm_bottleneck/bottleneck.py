@@ -12,9 +12,10 @@ import numpy as np
 
 from jaxkt import documents
 from jaxkt.api import registry
-from jaxkt.api.model import FittedModel, Saved
+from jaxkt.api.model import FittedModel
 from jaxkt.api.storage import models as storage
 from jaxkt.data.responses import Responses
+from jaxkt.documents import Saved
 from jaxkt.errors import InputError
 from jaxkt.settings import require_choice, require_count
 from llm_bottleneck.backends.interface import Backend

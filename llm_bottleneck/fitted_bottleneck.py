@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxkt.api.model import FittedModel, Saved
+from jaxkt.api.model import FittedModel
+from jaxkt.documents import Saved
 from jaxkt.errors import InputError
 from llm_bottleneck.encoders.belief import BeliefEncoder, export_belief
 from llm_bottleneck.encoders.given import GivenSummaries, read_by_student, read_texts, with_absent_students

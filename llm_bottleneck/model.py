@@ -12,9 +12,10 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from jaxkt.api.model import FittedModel, Saved
+from jaxkt.api.model import FittedModel
 from jaxkt.data.history import join
 from jaxkt.data.responses import BLANK, Responses
+from jaxkt.documents import Saved
 from jaxkt.errors import InputError
 from llm_bottleneck.backends.interface import Backend
 from llm_bottleneck.calibration import Calibration, calibration_sample, fit_calibration

@@ -12,9 +12,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxkt.api.model import Model, Saved
+from jaxkt.api.model import Model
 from jaxkt.api.storage.models import MODEL as SAVED_MODEL
 from jaxkt.data.responses import Responses
+from jaxkt.documents import Saved
 from jaxkt.errors import InputError
 from jaxkt.evaluation.protocols import SEEN, Protocol
 from jaxkt.settings import require_count, require_seed

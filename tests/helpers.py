@@ -40,7 +40,7 @@ def learners(students=60, answers=30, seed=0, skills=("A", "B", "A~~B", "C"), **
 
 def raw_parameters(fitted):
     """The stored arrays by name, in float64."""
-    named = zip(fitted.params.layout.names, fitted.params.values, strict=True)
+    named = zip(fitted.flat_params.layout.names, fitted.flat_params.values, strict=True)
     return {name: np.asarray(value, np.float64) for name, value in named}
 
 
@@ -49,7 +49,7 @@ def with_parameters(fitted, **values):
     changed = [
         np.broadcast_to(values.get(name, old), old.shape).astype(np.float32) for name, old in named.items()
     ]
-    return replace(fitted, params=fitted.params.with_values(changed))
+    return replace(fitted, flat_params=fitted.flat_params.with_values(changed))
 
 
 def answers_of(fitted, data):

@@ -10,7 +10,7 @@ import pytest
 
 from jaxkt.batching.devices import Devices
 from jaxkt.batching.lanes import pack
-from jaxkt.core.parametric import Minibatches
+from jaxkt.core.parts import Minibatches
 from jaxkt.fitting.minibatch.feed import Feed
 from tests.devices_run import results
 from tests.helpers import fit, learners

@@ -15,7 +15,6 @@ from scipy.sparse import csr_array
 from jaxkt.adaptive.item_pool import ItemPool, item_codes
 from jaxkt.adaptive.rules import AdaptiveTest
 from jaxkt.adaptive.selection import REASONS, Takers, administer, decide
-from jaxkt.api.model import number_series
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.lanes import gather
 from jaxkt.batching.runs import lanes_that_fit, states_after, students_at_once
@@ -23,6 +22,7 @@ from jaxkt.batching.threads import map_batches
 from jaxkt.core.driver import blank_lanes
 from jaxkt.data.history import join
 from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.tables.results import number_series
 from jaxkt.data.tables.write import id_series
 from jaxkt.data.vocabulary import Vocabulary
 from jaxkt.errors import InputError

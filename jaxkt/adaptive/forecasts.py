@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from jaxkt.adaptive.futures import futures
-from jaxkt.api.model import number_series
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.lanes import gather, padded, round_up
 from jaxkt.batching.probes import INTERVAL
@@ -17,6 +16,7 @@ from jaxkt.batching.skill_items import FEW_ITEMS_A_SKILL, SkillItems, skill_item
 from jaxkt.core.lookup import Events
 from jaxkt.core.params.declaration import PREVIOUS_ITEM
 from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.tables.results import number_series
 from jaxkt.data.tables.write import id_series
 from jaxkt.data.vocabulary import UNSEEN
 from jaxkt.errors import InputError
@@ -90,7 +90,7 @@ def plan_table(
     planned, bank = jax.tree.map(lambda *leaves: np.stack(leaves), *events), end.coding.bank
     practised = np.unique(bank.combination_skills[planned.combination])
     chosen = skill_items(
-        end.fitted, end.coding, bank.skills.ids[practised[practised >= 0]] if show is None else show
+        end.fitted.bound, end.coding, bank.skills.ids[practised[practised >= 0]] if show is None else show
     )
 
     # A blank first step shows the present.
@@ -188,7 +188,7 @@ def cohort_practice_table(
     if not (data.correct != BLANK).any():
         raise InputError("The data holds no answer with an outcome.")
     coding, _, combinations = fitted.coding.covering(data.bank)
-    chosen, tables = skill_items(fitted, coding, skills, FEW_ITEMS_A_SKILL), []
+    chosen, tables = skill_items(fitted.bound, coding, skills, FEW_ITEMS_A_SKILL), []
     for start, length in zip(data.starts, data.lengths, strict=True):
         own = data.take(np.arange(start, start + length))
         if not (own.correct != BLANK).any():

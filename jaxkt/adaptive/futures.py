@@ -11,7 +11,7 @@ from jaxkt.batching.probes import answered, ask, emit_spread, over_lanes
 from jaxkt.core.driver import Carry, emit_probability
 from jaxkt.core.interface import Filter
 from jaxkt.core.lookup import Events, Lookup
-from jaxkt.core.params.declaration import FlatParams
+from jaxkt.core.params.layout import FlatParams
 from jaxkt.data.responses import BLANK
 
 

@@ -12,11 +12,11 @@ from jaxkt.adaptive.information import emit_fisher, emit_information, emit_varia
 from jaxkt.adaptive.rules import AdaptiveTest
 from jaxkt.batching.jit import compiled
 from jaxkt.batching.probes import answered, ask, emit_latent, over_lanes, quantiles
-from jaxkt.core.combinators.ensemble import mean_over_draws
-from jaxkt.core.driver import Carry, Moment, emit_probability, probability
+from jaxkt.core.combinators.ensemble import Ensemble, mean_over_draws
+from jaxkt.core.driver import Carry, Emit, Moment, emit_probability, probability
 from jaxkt.core.interface import Filter
 from jaxkt.core.lookup import Events, Lookup
-from jaxkt.core.params.declaration import FlatParams
+from jaxkt.core.params.layout import FlatParams
 from jaxkt.data.responses import BLANK
 from jaxkt.errors import InputError
 
@@ -77,13 +77,24 @@ def _assess(rules: AdaptiveTest, model: Filter, moment: Moment) -> dict[str, Arr
         score = -jnp.abs(p - (rules.success or USUAL_SUCCESS))
     else:
         # An item whose own parameters are in doubt tells no more about the student for that.
-        score = mean_over_draws(
+        score = given_parameters(
             model, emit_fisher if rules.criterion == "fisher" else emit_information, moment
         )
     extra = {"variance": emit_variance(model, moment)} if rules.precision else {}
     if rules.mastered_at:
         extra |= dict(zip(("lower", "upper"), probability(ends), strict=True))
     return {"p": p, "score": score, **extra}
+
+
+def given_parameters(model: Filter, emit: Emit, moment: Moment) -> Any:
+    """What `emit` says if the parameters are known, averaged over any draws of them."""
+    if not isinstance(model, Ensemble):
+        return emit(model, moment)
+
+    def of_draw(params: Any, before: Any) -> Any:
+        return emit(model.inner, moment._replace(params=params, before=before, after=None))
+
+    return mean_over_draws(model.each(of_draw, moment.params, moment.before))
 
 
 def _figures(

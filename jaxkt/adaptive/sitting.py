@@ -11,7 +11,7 @@ import numpy as np
 from jaxkt.adaptive.item_pool import ItemPool
 from jaxkt.adaptive.rules import AdaptiveTest
 from jaxkt.adaptive.selection import REASONS, Decision, Takers, decide
-from jaxkt.api.model import number_series
+from jaxkt.data.tables.results import number_series
 from jaxkt.errors import InputError
 from jaxkt.settings import require_seed
 

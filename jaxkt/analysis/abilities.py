@@ -7,16 +7,19 @@ import jax
 import numpy as np
 
 from jaxkt.analysis.mastery import Histories, Mastery, Values, assembled
-from jaxkt.api.model import number_series
 from jaxkt.batching.jit import compiled
 from jaxkt.batching.lanes import CELLS_A_BATCH, gather, round_up
 from jaxkt.batching.probes import emit_latent
 from jaxkt.batching.threads import map_batches
+from jaxkt.core.combinators.base import implements
+from jaxkt.core.combinators.ensemble import state_copies
 from jaxkt.core.driver import first_query
 from jaxkt.core.interface import Filter
 from jaxkt.core.lookup import Events, Lookup, answer_params, look_up
-from jaxkt.core.params.declaration import FlatParams
+from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.parts import optional
 from jaxkt.data.responses import Responses
+from jaxkt.data.tables.results import number_series
 from jaxkt.errors import InputError
 
 if TYPE_CHECKING:
@@ -31,9 +34,9 @@ def ability_table(fitted: "FittedFilter", data: Responses, history: Responses | 
     from jaxkt.data.tables.write import id_series
 
     run = Histories.of(fitted, data, history)
-    names = fitted.filter.dimensions(run.coding.trained_bank)
+    names = optional(fitted.filter).dimensions(run.coding.trained_bank)
     count, model = max(len(names), 1), fitted.point.filter
-    at_once = model.is_exchangeable and model.given_all.__func__ is not Filter.given_all
+    at_once = optional(model).is_exchangeable and implements(model, "given_all")
     values = assembled(_at_once(run), data.n_students) if at_once else _filtered(run)
     if not values:
         raise InputError(
@@ -65,7 +68,7 @@ def _at_once(run: Histories) -> Iterator[tuple[np.ndarray, Values]]:
     def batches() -> Iterator[tuple[np.ndarray, Events]]:
         for width in np.unique(widths).tolist():
             alike = np.flatnonzero(widths == width)
-            lanes = min(round_up(len(alike)), max(CELLS_A_BATCH // (width * fitted.filter.copies), 1))
+            lanes = min(round_up(len(alike)), max(CELLS_A_BATCH // (width * state_copies(fitted.filter)), 1))
             for students in np.append(alike, np.repeat(alike[-1], -len(alike) % lanes)).reshape(-1, lanes):
                 place = np.arange(width)
                 rows = np.where(place < lengths[students, None], starts[students, None] + place, -1)
@@ -82,7 +85,7 @@ def _latents(model: Filter, params: FlatParams, lookup: Lookup, events: Events) 
     def of_student(own: Events) -> Any:
         inputs = look_up(params, lookup, own)
         values, queries = jax.vmap(lambda one: (answer_params(params, one), first_query(one)))(inputs)
-        state = model.given_all(values, queries, own.correct.astype(np.float32))
-        return model.latent(jax.tree.map(lambda value: value[0], values), state)
+        state = optional(model).given_all(values, queries, own.correct.astype(np.float32))
+        return optional(model).latent(jax.tree.map(lambda value: value[0], values), state)
 
     return jax.vmap(of_student)(events)

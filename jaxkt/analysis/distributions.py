@@ -8,6 +8,7 @@ import numpy as np
 from jaxkt.batching.skill_items import skill_items
 from jaxkt.core.driver import Moment
 from jaxkt.core.interface import Filter, SkillState, is_belief
+from jaxkt.core.parts import optional
 from jaxkt.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 def distributions(student: "Student", skill: Any) -> dict[str, Any]:
     """A state with several beliefs in one part has each under its path, such as `shared.speed`."""
     fitted = student.fitted
-    chosen = skill_items(fitted, student.coding, None if skill is None else [skill])
+    chosen = skill_items(fitted.bound, student.coding, None if skill is None else [skill])
     state = jax.tree.map(
         lambda leaf: leaf[0], student.ask(_emit_state, chosen.items[:1], chosen.combinations[:1])
     )
@@ -33,9 +34,9 @@ def distributions(student: "Student", skill: Any) -> dict[str, Any]:
     if not found and skill is None:
         raise InputError("This model has one belief for each skill. Name the skill.")
     found |= {} if skill is None else own
-    if fitted.filter.is_static:
-        params = jax.tree.unflatten(fitted.params.layout.tree, fitted.params.values)
-        found["points"] = np.asarray(fitted.filter.population(params)[0])
+    if optional(fitted.filter).is_static:
+        params = fitted.flat_params.tree()
+        found["points"] = np.asarray(optional(fitted.filter).population(params)[0])
     return found
 
 

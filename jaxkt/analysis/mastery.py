@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxkt.api.model import number_series
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.lanes import gather, padded
 from jaxkt.batching.probes import emit_mastery, emit_spread, probe
@@ -18,6 +17,7 @@ from jaxkt.core.interface import DAY
 from jaxkt.core.lookup import Events
 from jaxkt.data.history import join
 from jaxkt.data.responses import Responses
+from jaxkt.data.tables.results import number_series
 from jaxkt.errors import InputError
 from jaxkt.settings import require_at_least, require_share
 
@@ -180,7 +180,7 @@ def mastery_table(
     wanted = (
         run.is_data & (run.ends | np.append(np.diff(run.events.step) != 0, True)) if every_step else run.ends
     )
-    chosen = skill_items(fitted, run.coding, how.skills, how.most_items)
+    chosen = skill_items(fitted.bound, run.coding, how.skills, how.most_items)
     rows = np.flatnonzero(wanted[run.is_data])
     labels = [id_series("student", data.students, data.student[rows]), pl.Series("step", data.step[rows])]
     return run.mastery(labels[: 1 + every_step], run.states(wanted, how), wanted, chosen, how)

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import chdtrc, expit
 
-from jaxkt.api.model import number_series
 from jaxkt.core.lookup import Events
 from jaxkt.core.params.declaration import ITEM
+from jaxkt.core.parts import optional
 from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.tables.results import number_series
 from jaxkt.errors import InputError
 from jaxkt.fitting.em.marginal import Matrix, population_of
 from jaxkt.fitting.information.jacobians import emission, with_jacobian
@@ -34,7 +35,7 @@ def information_table(
     from jaxkt.data.tables.write import id_series
 
     coding, trained = fitted.coding, fitted.coding.axes[ITEM]
-    if not fitted.filter.has_one_ability:
+    if not optional(fitted.filter).has_one_ability:
         raise InputError(
             "Information is defined along one scale of ability, which this model lacks. Use irt."
         )
@@ -69,7 +70,9 @@ def item_fit_table(fitted: "FittedFilter", data: Responses) -> "pl.DataFrame":
     if not len(data):
         raise InputError("Item fit needs answers with outcomes.")
     p = (
-        _given_the_rest(fitted, data) if fitted.filter.is_static else fitted.probabilities(None, data)
+        _given_the_rest(fitted, data)
+        if optional(fitted.filter).is_static
+        else fitted.probabilities(None, data)
     ).astype(float)
     items, item, answers = np.unique(data.item, return_inverse=True, return_counts=True)
     residual, variance = data.correct - p, p * (1 - p)
@@ -88,7 +91,7 @@ def item_fit_table(fitted: "FittedFilter", data: Responses) -> "pl.DataFrame":
     statistic = np.where(usable, gaps**2 / np.maximum(spreads, LEAST_VARIANCE), 0).sum(axis=1)
     overlap = fitted.audit(data)["students_also_in_train"]
     was_fitted_here = len(data) == fitted.summary.answers if overlap is None else overlap > 0
-    df = usable.sum(axis=1) - fitted.values_an_item * was_fitted_here
+    df = usable.sum(axis=1) - fitted.bound.values_an_item * was_fitted_here
     columns = {
         "answers": answers,
         "infit": np.bincount(item, residual**2) / np.bincount(item, variance),
@@ -117,14 +120,14 @@ def reliability(abilities: "pl.DataFrame") -> Any:
 
 def _logits(fitted: "FittedFilter", coding: Any, questions: Events, points: np.ndarray) -> np.ndarray:
     return np.asarray(
-        with_jacobian(fitted.filter, emission, (), fitted.params, coding.lookup, questions, points)[0]
+        with_jacobian(fitted.filter, emission, (), fitted.flat_params, coding.lookup, questions, points)[0]
     )
 
 
 def _given_the_rest(fitted: "FittedFilter", data: Responses) -> np.ndarray:
     """Each answer's chance given all of the student's other answers."""
     events, coding = fitted.coding.encode(data)
-    points, log_prior = population_of(fitted.filter, fitted.params, coarse=False)
+    points, log_prior = population_of(fitted.filter, fitted.flat_params, coarse=False)
     matrix = Matrix.of(coding, [events], len(points))
     column = matrix.columns(events)
     logits = _logits(fitted, coding, matrix.questions, points)

@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxkt.batching.coding import AFTER_THE_ANSWER
 from jaxkt.batching.runs import run
+from jaxkt.core.combinators.base import Wrapper
 from jaxkt.core.driver import Moment, probability
-from jaxkt.core.interface import Filter, Query, Scalar, Wrapper
+from jaxkt.core.interface import Filter, Query, Scalar
 from jaxkt.core.params.declaration import ITEM
 from jaxkt.data.responses import Responses
 from jaxkt.data.vocabulary import Vocabulary

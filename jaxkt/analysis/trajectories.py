@@ -52,7 +52,7 @@ def final_table(fitted: "FittedFilter", data: Responses, how: Mastery) -> pl.Dat
 
 def _practised(run: Histories, how: Mastery) -> tuple[SkillItems, np.ndarray, np.ndarray]:
     """For each answer and each of its skills, the answer's row and the skill's place among those chosen."""
-    chosen = skill_items(run.fitted, run.coding, how.skills, how.most_items)
+    chosen = skill_items(run.fitted.bound, run.coding, how.skills, how.most_items)
     listed = np.full(len(run.coding.bank.skills) + 1, -1)
     listed[chosen.skills] = np.arange(len(chosen.skills))
     skill = listed[run.coding.bank.combination_skills][run.events.combination]

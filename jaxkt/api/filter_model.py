@@ -9,7 +9,7 @@ from jaxkt.analysis.parameters import tables as parameters
 from jaxkt.analysis.parameters.user_tables import imported, read_parameters
 from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.fitted_parametric import FittedParametric
-from jaxkt.api.model import FitSummary, Model, Saved
+from jaxkt.api.model import FitSummary, Model
 from jaxkt.api.storage.fingerprints import data_print, model_print
 from jaxkt.api.storage.training_students import TrainingStudents
 from jaxkt.batching.coding import Coding
@@ -22,7 +22,7 @@ from jaxkt.data.bank_json import bank_from_json
 from jaxkt.data.features import ItemFeatures
 from jaxkt.data.responses import BLANK, Answers, Responses
 from jaxkt.data.vocabulary import Vocabulary
-from jaxkt.documents import digest
+from jaxkt.documents import Saved, digest
 from jaxkt.errors import InputError
 from jaxkt.fitting.checkpoints import Checkpoints, Journal
 from jaxkt.fitting.context import Context
@@ -158,7 +158,7 @@ class FilterModel(Model):
             trained_on_times=details.get("trained_on_times", True),
             numbered_combinations=details.get("numbered_combinations", may_be_numbered(bank)),
         )
-        coding = coding.with_cells(group("cells/"))
+        coding = coding.with_nested_ids(group("cells/"))
         start, values = coding.space().start, group("params/")
         each = zip(start.layout.names, start.layout.specs, start.values, strict=True)
         values = {name: value for name, spec, value in each if spec.optional} | values

@@ -12,7 +12,6 @@ from jaxkt.adaptive.information import emit_uncertainty
 from jaxkt.analysis import mastery
 from jaxkt.analysis.abilities import ability_table
 from jaxkt.api.fitted_parametric import FittedParametric
-from jaxkt.api.model import answer_table
 from jaxkt.api.streams import by_parts
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.probes import emit_trace
@@ -21,6 +20,7 @@ from jaxkt.core.driver import Moment, emit_probability
 from jaxkt.core.interface import Filter
 from jaxkt.data.leaks import require_shared_students
 from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.tables.results import answer_table
 from jaxkt.documents import digest
 from jaxkt.errors import InputError
 from jaxkt.live.single_step import Stepper

@@ -10,16 +10,19 @@ import jax
 import numpy as np
 
 from jaxkt.analysis.parameters import tables as parameters
-from jaxkt.api.model import FitSummary, FittedModel, Saved
+from jaxkt.api.model import FitSummary, FittedModel
 from jaxkt.api.storage.training_students import TrainingStudents
 from jaxkt.api.streams import by_parts
+from jaxkt.batching.bound import BoundModel
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.runs import probabilities
-from jaxkt.core.params.declaration import ITEM, SKILL, FlatParams, parts_of
+from jaxkt.core.params.declaration import ITEM, SKILL
+from jaxkt.core.params.layout import FlatParams
 from jaxkt.data.bank_json import bank_to_json
 from jaxkt.data.history import join
 from jaxkt.data.report import warn
 from jaxkt.data.responses import Answers, Responses
+from jaxkt.documents import Saved
 from jaxkt.errors import InputError
 from jaxkt.fitting.priors import Priors
 
@@ -46,7 +49,7 @@ class FittedParametric(FittedModel):
 
     model: "FilterModel"
     coding: Coding
-    params: FlatParams
+    flat_params: FlatParams
     counts: Mapping[str, np.ndarray]
     errors: Mapping[str, np.ndarray]
     item_covariance: np.ndarray
@@ -61,17 +64,18 @@ class FittedParametric(FittedModel):
     def filter(self) -> Any:
         return self.model.filter
 
-    @property
-    def values_an_item(self) -> int:
-        return sum(np.size(spec.value) for spec in self.params.layout.specs if ITEM in parts_of(spec.table))
+    @cached_property
+    def bound(self) -> BoundModel:
+        """The model as the layers below run it."""
+        return BoundModel(self.filter, self.flat_params, self.coding)
 
     @property
     def skill_text(self) -> Mapping[str, str]:
         return self.coding.bank.skill_text
 
-    @cached_property
+    @property
     def device_params(self) -> FlatParams:
-        return jax.device_put(self.params)
+        return self.bound.device_params
 
     def probabilities(self, history: Responses | None, targets: Responses) -> np.ndarray:
         return self._over(partial(probabilities, self.filter), history, targets)
@@ -86,7 +90,7 @@ class FittedParametric(FittedModel):
         events, coding = self.coding.encode(data)
         slots, rows, *_ = coding.lookup
         new_skill = ((slots >= 0) & (rows[slots] == coding.sizes[SKILL])).any(axis=1)
-        new_item = (events.item >= coding.sizes[ITEM]) & bool(self.values_an_item)
+        new_item = (events.item >= coding.sizes[ITEM]) & bool(self.bound.values_an_item)
         return {"unseen_item": new_item, "unseen_skill": new_skill[events.combination]}
 
     def warn_of_unseen(self, data: Answers) -> None:
@@ -135,13 +139,18 @@ class FittedParametric(FittedModel):
             "skill_text": dict(self.skill_text),
             "numbered_combinations": self.coding.numbered_combinations,
         }
-        layout = self.params.layout
+        layout = self.flat_params.layout
         values = {
             name: value
-            for name, spec, value in zip(layout.names, layout.specs, self.params.values, strict=True)
+            for name, spec, value in zip(layout.names, layout.specs, self.flat_params.values, strict=True)
             if not (spec.optional and (value == np.asarray(spec.value)).all())
         }
-        groups = {"params": values, "errors": self.errors, "counts": self.counts, "cells": self.coding.cells}
+        groups = {
+            "params": values,
+            "errors": self.errors,
+            "counts": self.counts,
+            "cells": self.coding.nested_ids,
+        }
         groups |= {"prior_centre": self.priors.centre, "prior_precision": self.priors.precision}
         arrays = {
             f"{group}/{name}": array for group, named in groups.items() for name, array in named.items()

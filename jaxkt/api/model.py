@@ -4,28 +4,22 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxkt.api.streams import added, by_parts, one_array, one_table
 from jaxkt.data.leaks import require_shared_students
-from jaxkt.data.report import warn
-from jaxkt.data.responses import BLANK, Answers, Responses
+from jaxkt.data.responses import Answers, Responses
 from jaxkt.data.stream.parts import beside
+from jaxkt.data.tables.results import answer_table, warn_of_fewer_answers
 from jaxkt.data.tables.skill_names import with_skill_names
+from jaxkt.documents import Saved
 from jaxkt.errors import InputError
 from jaxkt.evaluation.protocols import Protocol
 
 if TYPE_CHECKING:
     import polars as pl
-
-
-class Saved(NamedTuple):
-    """What a fitted model keeps on disk: JSON values, and arrays by name."""
-
-    details: dict[str, Any]
-    arrays: dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -187,20 +181,6 @@ class FittedModel(ABC):
         return data, history
 
 
-def warn_of_fewer_answers(data: Answers) -> None:
-    """An array with one entry an answer must not be taken for a column of the table that was read."""
-    report = data.report
-    if (
-        report
-        and report.losses()
-        and len(data) + report.merged.total() + report.dropped.total() == report.rows
-    ):
-        warn(
-            f"{report.source} has {report.rows:,} rows but {len(data):,} answers, with one prediction "
-            f"each. Rows: {report.losses()}. The model's trace gives each answer's source_row."
-        )
-
-
 def prediction_table(
     fitted: FittedModel, data: Answers, history: Answers | None, rule: Protocol
 ) -> tuple[Any, dict[str, Any]]:
@@ -215,31 +195,3 @@ def prediction_table(
         return fitted.named(answer_table(part, {"p_correct": p}), part)
 
     return one_table(data, ((pair[0], table(*pair)) for pair in beside(data, history)), "source_row"), counts
-
-
-def answer_table(data: Responses, columns: Mapping[str, np.ndarray]) -> "pl.DataFrame":
-    """The answers in source order, with `columns`, which are given in the order of `data`."""
-    import polars as pl
-
-    from jaxkt.data.tables.write import id_series
-
-    bank = data.bank
-    series = [
-        pl.Series("source_row", data.source_row, pl.Int64),
-        id_series("student", data.students, data.student),
-        id_series("item", bank.items, data.item if bank.has_items else np.full(len(data), -1)),
-        id_series(
-            "skill", bank.combinations, data.combination if bank.has_skills else np.full(len(data), -1)
-        ),
-        pl.Series("correct", data.correct).replace(BLANK, None),
-        *(number_series(name, values) for name, values in columns.items()),
-    ]
-    return pl.DataFrame(series)[data.source_order]
-
-
-def number_series(name: str, values: np.ndarray) -> "pl.Series":
-    import polars as pl
-
-    return pl.Series(
-        name, values.astype(np.float64) if values.dtype.kind == "f" else values, nan_to_null=True
-    )

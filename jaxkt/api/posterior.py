@@ -7,18 +7,21 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from jaxkt.analysis.parameters import draws as posterior_tables
 from jaxkt.api.fit import fit
 from jaxkt.api.fitted_filter import FittedFilter
-from jaxkt.api.model import FittedModel, Saved
+from jaxkt.api.model import FittedModel
+from jaxkt.batching.bound import BoundModel
+from jaxkt.batching.counts import answer_counts
 from jaxkt.batching.runs import run
 from jaxkt.core.combinators.ensemble import Ensemble
 from jaxkt.core.driver import Moment, probability
-from jaxkt.core.params.declaration import SHARED, FlatParams
+from jaxkt.core.params.declaration import SHARED
+from jaxkt.core.params.layout import FlatParams
 from jaxkt.data.responses import BLANK, Responses
+from jaxkt.documents import Saved
 from jaxkt.errors import FitError, FitWarning, InputError
 from jaxkt.posteriors.draws import MOST_VALUES, Drawn, Sampling, draw, faults
 from jaxkt.progress import report_progress, showing_progress
@@ -59,13 +62,15 @@ def posterior(
     fitted, data = fitted.point, fitted.model.read(train)
     events, coding = fitted.coding.encode(data.take(data.correct != BLANK))
     same = len(events.item) == fitted.counts[SHARED].sum()
-    if not same or any((count != fitted.counts[name]).any() for name, count in coding.counts(events).items()):
+    if not same or any(
+        (count != fitted.counts[name]).any() for name, count in answer_counts(coding, events).items()
+    ):
         raise InputError(
             "These are not the answers that the model was fitted on. Pass those, or fit on these."
         )
     with showing_progress("the posterior", progress):
         result = Posterior.around(
-            fitted, draw(coding, fitted.params, fitted.priors, events, how, report_progress)
+            fitted, draw(coding, fitted.flat_params, fitted.priors, events, how, report_progress)
         )
     if severe := faults(result.diagnostics, severe=True):
         error = FitError(f"The draws cannot be trusted. {' '.join(severe)}")
@@ -106,23 +111,25 @@ class Posterior(FittedFilter):
 
     @cached_property
     def filter(self) -> Ensemble:  # type: ignore[override]
-        drawn = tuple(name in self.draws for name in self.params.layout.names)
+        layout = self.flat_params.layout
+        drawn = tuple(layout.names[leaf.place] in self.draws for leaf in layout.leaves)
         return Ensemble(self.point.filter, drawn, len(next(iter(self.draws.values()))))
 
     @cached_property
-    def device_params(self) -> FlatParams:
-        return jax.device_put(
-            self.with_values({name: np.moveaxis(own, 0, -1) for name, own in self.draws.items()})
-        )
+    def bound(self) -> BoundModel:
+        params = self.with_values({name: np.moveaxis(draws, 0, -1) for name, draws in self.draws.items()})
+        return BoundModel(self.filter, params, self.coding, self.point.bound)
 
     def with_values(self, values: Mapping[str, np.ndarray]) -> FlatParams:
-        named = zip(self.params.layout.names, self.params.values, strict=True)
-        return self.params.with_values([values.get(name, fitted) for name, fitted in named])
+        named = zip(self.flat_params.layout.names, self.flat_params.values, strict=True)
+        return self.flat_params.with_values([values.get(name, fitted) for name, fitted in named])
 
     def at(self, index: int) -> FittedFilter:
         """The model under one draw."""
         params = self.with_values({name: own[index] for name, own in self.draws.items()})
-        return replace(self.point, params=params, errors={}, item_covariance=np.zeros((0, 0, 0), np.float32))
+        return replace(
+            self.point, flat_params=params, errors={}, item_covariance=np.zeros((0, 0, 0), np.float32)
+        )
 
     def thinned(self, draws: int) -> "Posterior":
         """With so many of the draws, evenly spaced, for quicker predictions."""

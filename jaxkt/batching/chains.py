@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxkt.batching.lanes import SHORT_LANE, Packed, gather, laid_out, round_up, runs, tiers
-from jaxkt.core.lookup import Events
+from jaxkt.batching.lanes import SHORT_LANE, gather, laid_out, round_up, runs, tiers
+from jaxkt.core.lookup import Events, Packed
 
 BLOCK = 16  # steps
 # Many small batches let the work shrink as skills drop out of a fit.

@@ -10,18 +10,11 @@ import numpy as np
 
 from jaxkt.batching.lanes import round_up
 from jaxkt.batching.numbered_combinations import renumbered
-from jaxkt.core.lookup import Events, Lookup, keys_of, rows_of, skill_weights
+from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.parametric import Parametric
-from jaxkt.core.params.declaration import (
-    ITEM,
-    PREVIOUS_ITEM,
-    SHARED,
-    SKILL,
-    Layout,
-    Space,
-    is_nested,
-    parts_of,
-)
+from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM, SHARED, SKILL, is_nested, parts_of
+from jaxkt.core.params.layout import Layout
+from jaxkt.core.params.space import Space
 from jaxkt.data.assembly.item_bank import set_name
 from jaxkt.data.bank import NO_ITEM, NO_SKILL, SKILL_SEPARATOR, ItemBank, skills_in
 from jaxkt.data.responses import BLANK, Answers, Responses, times_of
@@ -47,7 +40,7 @@ class Coding:
         model: a `Filter` or a `SequenceModel`.
         bank: every known item and skill, answered in training or not.
         axes: for each axis, the ids that have parameters of their own. All others share the next row.
-        cells: for each nested table, the sorted rows of `axes` that make up each of its own rows.
+        nested_ids: for each nested table, the sorted rows of `axes` that make up each of its own rows.
         trained_on_times: whether training had times, which matters if the model's `uses_time` is None.
         numbered_combinations: see the module of that name.
     """
@@ -55,14 +48,14 @@ class Coding:
     model: Any
     bank: ItemBank
     axes: Mapping[str, Vocabulary]
-    cells: Mapping[str, np.ndarray] = field(default_factory=dict)
+    nested_ids: Mapping[str, np.ndarray] = field(default_factory=dict)
     seed: int = 0
     trained_on_times: bool = True
     numbered_combinations: bool = False
 
     @classmethod
     def learn(cls, model: Parametric, train: Answers, seed: int = 0) -> Self:
-        """The ids of `train`. The `cells` come with `with_cells_of`."""
+        """The ids of `train`. The `nested_ids` are added by `with_ids_met`."""
         for name in {*model.classes, *model.controls} & AFTER_THE_ANSWER:
             raise InputError(
                 f"The column {name!r} is known only after the answer, so a model may not use it."
@@ -107,46 +100,23 @@ class Coding:
 
     @property
     def table_sizes(self) -> dict[str, int]:
-        nested = {name: len(cells) + self.sizes[SKILL] + 1 for name, cells in self.cells.items()}
+        nested = {
+            name: len(nested_ids) + self.sizes[SKILL] + 1 for name, nested_ids in self.nested_ids.items()
+        }
         return {SHARED: 1, **{axis: size + 1 for axis, size in self.sizes.items()}, **nested}
 
     def space(self) -> Space:
         return Space.declared(self.layout, self.table_sizes, self.sizes[SKILL])
 
-    def with_cells(self, cells: Mapping[str, np.ndarray]) -> "Coding":
+    def with_nested_ids(self, nested_ids: Mapping[str, np.ndarray]) -> "Coding":
         """With these ids in its nested tables, and none in the others."""
         nested = [name for name in self.layout.tables if is_nested(name)]
-        complete = {name: cells.get(name, np.zeros((0, len(parts_of(name))), np.int32)) for name in nested}
-        changed = replace(self, cells=complete) if nested else self
+        complete = {
+            name: nested_ids.get(name, np.zeros((0, len(parts_of(name))), np.int32)) for name in nested
+        }
+        changed = replace(self, nested_ids=complete) if nested else self
         changed.__dict__.update(layout=self.layout, item_rows=self.item_rows, trained_bank=self.trained_bank)
         return changed
-
-    def with_cells_of(self, events: Events, more: Mapping[str, np.ndarray] | None = None) -> "Coding":
-        """With a row in each nested table for the ids that `events` bring together, and for `more`."""
-        cells = {}
-        for name in filter(is_nested, self.layout.tables):
-            # Having no previous item is a class of its own.
-            limits = [self.sizes[part] + (part == PREVIOUS_ITEM) for part in parts_of(name)]
-            if parts_of(name) == (ITEM,):
-                cells[name] = np.arange(limits[0], dtype=np.int32)[:, None]
-                continue
-            keys = np.stack(np.broadcast_arrays(*keys_of(name, self.lookup, events)), axis=-1).reshape(
-                -1, len(limits)
-            )
-            keys = np.concatenate([keys, (more or {}).get(name, keys[:0])])
-            flat = np.unique(np.ravel_multi_index(keys[(keys < limits).all(axis=1)].T, np.maximum(limits, 1)))
-            cells[name] = np.stack(np.unravel_index(flat, np.maximum(limits, 1)), axis=1).astype(np.int32)
-        return self.with_cells(cells)
-
-    def parents(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """The `[cells, skills]` rows and weights of the skills that a nested table's cells shrink to."""
-        cells, parts = self.cells[name], parts_of(name)
-        if SKILL in parts:
-            return cells[:, [parts.index(SKILL)]], np.ones((len(cells), 1))
-        if ITEM not in parts:
-            raise InputError(f"A nested parameter's axis must hold {ITEM!r} or {SKILL!r}, not only {parts}.")
-        slots = self.lookup.slots[self.trained_bank.item_combination[cells[:, parts.index(ITEM)]]]
-        return self.lookup.rows[slots], skill_weights(slots)
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -176,7 +146,7 @@ class Coding:
         members, rows = self.bank.combination_skills, self.rows(SKILL, self.bank.skills)
         slots = np.pad(members, ((0, round_up(len(members), 32) - len(members)), (0, 0)), mode="edge")
         rows = np.pad(rows, (0, round_up(len(rows), 32) - len(rows)), mode="edge")
-        return Lookup(slots, rows, dict(self.cells), self._feature_rows())
+        return Lookup(slots, rows, dict(self.nested_ids), self._feature_rows())
 
     def _feature_rows(self) -> np.ndarray | None:
         """The trained items', then zeros for an unseen item without any, then those of all that have some."""
@@ -252,34 +222,6 @@ class Coding:
             lambda leaf: np.broadcast_to(leaf, (len(items), *np.shape(leaf))), self.blank_event()
         )
         return events._replace(item=items.astype(np.int32), combination=combinations.astype(np.int32))
-
-    def counts(self, events: Events) -> dict[str, np.ndarray]:
-        """Each table's `[rows, 2]` wrong and right answers. A nested table's skills count all of theirs."""
-
-        def tally(codes: np.ndarray, size: int) -> np.ndarray:
-            keys = np.multiply(codes.T, 2, dtype=np.intp)
-            keys += events.correct
-            return np.bincount(keys.ravel(), minlength=2 * size).reshape(-1, 2)[:size]
-
-        (slots, rows, *_), sizes = self.lookup, self.table_sizes
-        counts = {
-            axis: tally(codes, sizes[axis]) for axis, codes in {ITEM: events.item, **events.classes}.items()
-        }
-        counts[SHARED], counts[SKILL] = counts[ITEM].sum(axis=0)[None], np.zeros((sizes[SKILL], 2), np.int64)
-        by_combination = (
-            tally(events.combination, len(slots))
-            if len(self.bank.combinations) > 1
-            else counts[SHARED] * (np.arange(len(slots)) == 0)[:, None]
-        )
-        np.add.at(counts[SKILL], rows[slots], by_combination[:, None] * (slots >= 0)[..., None])
-        for name, cells in self.cells.items():
-            own = (
-                counts[ITEM]
-                if parts_of(name) == (ITEM,)
-                else tally(rows_of(name, self.lookup, events), len(cells))
-            )
-            counts[name] = np.concatenate([own[: len(cells)], counts[SKILL]])
-        return counts
 
     def covering(self, other: ItemBank) -> tuple["Coding", np.ndarray, np.ndarray]:
         """A coding that also knows the ids of `other`, and the codes there of its items and combinations."""

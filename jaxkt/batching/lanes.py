@@ -2,25 +2,18 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxkt.core.lookup import Events
+from jaxkt.core.lookup import Events, Packed
 from jaxkt.data.responses import BLANK
 
 CELLS_A_BATCH = 1 << 17
 SMALL_BATCH = 512  # cells
 WIDE_ENOUGH = 128  # lanes; more of them stop paying on a CPU
 SHORT_LANE = 2048  # histories up to this long always share one shape
-
-
-class Packed(NamedTuple):
-    """`[steps, lanes]` events, and the row of the table that each came from; -1 marks padding."""
-
-    events: Events
-    rows: np.ndarray
 
 
 def round_up(size: int, least: int = 1) -> int:

@@ -11,10 +11,12 @@ from scipy.special import ndtr
 
 from jaxkt.batching.devices import Devices
 from jaxkt.batching.jit import compiled
+from jaxkt.core.combinators.ensemble import state_copies
 from jaxkt.core.driver import FIXED_SEED, Carry, Emit, Moment, advance, emit_probability, probability
 from jaxkt.core.interface import Filter
 from jaxkt.core.lookup import Events, Lookup, look_up
-from jaxkt.core.params.declaration import FlatParams
+from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.parts import optional
 from jaxkt.data.responses import BLANK
 
 INTERVAL = {"lower": 0.05, "upper": 0.95}
@@ -43,14 +45,14 @@ def ask(
         event = context._replace(first=np.False_, item=item, combination=combination, correct=np.int8(BLANK))
         return emit(model, advance(model, params, FIXED_SEED, carry, look_up(params, lookup, event))[1])
 
-    if model.copies == 1:
+    if state_copies(model) == 1:
         return jax.vmap(one)(questions)
-    return jax.lax.map(one, questions, batch_size=_at_once(model.copies))
+    return jax.lax.map(one, questions, batch_size=_at_once(state_copies(model)))
 
 
 def over_lanes(model: Filter, function: Callable[[Any], Any], lanes: Any, items: int) -> Any:
     """`function` of each lane, in which it asks about so many `items`, for as many at once as fit a cache."""
-    return jax.lax.map(function, lanes, batch_size=_at_once(items * model.copies))
+    return jax.lax.map(function, lanes, batch_size=_at_once(items * state_copies(model)))
 
 
 @compiled(static=2)
@@ -104,13 +106,13 @@ def emit_interval(model: Filter, moment: Moment) -> dict[str, Array]:
 
 
 def emit_trace(model: Filter, moment: Moment) -> tuple[dict[str, Array], list[dict[str, Array]]]:
-    explained = model.explain(moment.params, moment.before, moment.query, moment.correct)
+    explained = optional(model).explain(moment.params, moment.before, moment.query, moment.correct)
     # One dictionary a column keeps their order, which JAX would sort.
     return emit_interval(model, moment), [{name: value} for name, value in explained.items()]
 
 
 def emit_mastery(model: Filter, moment: Moment) -> dict[str, Array]:
-    return emit_interval(model, moment) | model.describe(moment.params, moment.before, moment.query)
+    return emit_interval(model, moment) | optional(model).describe(moment.params, moment.before, moment.query)
 
 
 def emit_spread(model: Filter, moment: Moment) -> dict[str, Array]:
@@ -123,4 +125,4 @@ def emit_spread(model: Filter, moment: Moment) -> dict[str, Array]:
 
 
 def emit_latent(model: Filter, moment: Moment) -> dict[str, Array]:
-    return model.latent(moment.params, moment.before)
+    return optional(model).latent(moment.params, moment.before)

@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxkt.batching.devices import Devices
 from jaxkt.batching.jit import compiled
-from jaxkt.batching.lanes import CELLS_A_BATCH, Packed, gather, pack, round_up
+from jaxkt.batching.lanes import CELLS_A_BATCH, gather, pack, round_up
 from jaxkt.batching.threads import map_batches
+from jaxkt.core.combinators.ensemble import state_copies
 from jaxkt.core.driver import (
     Carry,
     Emit,
@@ -22,8 +23,8 @@ from jaxkt.core.driver import (
     scan_lanes,
 )
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, Lookup
-from jaxkt.core.params.declaration import FlatParams
+from jaxkt.core.lookup import Events, Lookup, Packed
+from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.sequences import SequenceModel, lane_logits
 from jaxkt.data.responses import Responses
 
@@ -77,7 +78,7 @@ def run(model: Filter, emit: Emit, params: FlatParams, lookup: Lookup, events: E
 
     width = 1 if lookup.features is None else lookup.features.shape[1]
     devices, count = Devices.local(), len(events.first)
-    wanted = CELLS_A_BATCH if model.copies == 1 else COPIES_AT_ONCE // model.copies
+    wanted = CELLS_A_BATCH if state_copies(model) == 1 else COPIES_AT_ONCE // state_copies(model)
     lanes = lanes_that_fit(model, params, lookup, events, wanted * devices.width) * len(devices.members)
     cells = min(CELLS_A_BATCH, STATE_VALUES_A_BATCH // (width * devices.width))
     batches = pack(events, cells, lanes, width=devices.width * len(devices.members))

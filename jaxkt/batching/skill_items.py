@@ -1,21 +1,20 @@
 """The items that stand for each skill, and the skill's figures from theirs."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from scipy.special import logit, ndtr
 
+from jaxkt.batching.bound import BoundModel
 from jaxkt.batching.coding import Coding
-from jaxkt.batching.lanes import round_up
-from jaxkt.batching.probes import DEVIATES
-from jaxkt.core.driver import emit_probability
+from jaxkt.batching.lanes import padded, round_up
+from jaxkt.batching.probes import DEVIATES, probe
+from jaxkt.core.driver import blank_lanes, emit_probability
 from jaxkt.core.params.declaration import ITEM
 from jaxkt.data.vocabulary import Vocabulary
 from jaxkt.errors import InputError
-
-if TYPE_CHECKING:
-    from jaxkt.api.fitted_filter import FittedFilter
 
 MOST_ITEMS_A_SKILL = 32
 FEW_ITEMS_A_SKILL = 8  # where each is asked about very many times
@@ -61,7 +60,7 @@ class SkillItems(NamedTuple):
 
 
 def skill_items(
-    fitted: "FittedFilter",
+    bound: BoundModel,
     coding: Coding,
     skills: Sequence[Any] | None = None,
     most: int = MOST_ITEMS_A_SKILL,
@@ -69,8 +68,8 @@ def skill_items(
     """A skill's trained items, or an unseen one if it has none. Of many, a sample spread over difficulty."""
     bank, unseen = coding.bank, coding.sizes[ITEM]
     item, combination = coding.questions(np.flatnonzero(coding.item_rows[:-1] < unseen))
-    alike = fitted.filter.combines_skills and not fitted.values_an_item and coding.lookup.features is None
-    ease = 0 * item if alike else fitted.point.start().ask(emit_probability, item, combination)
+    alike = bound.model.combines_skills and not bound.values_an_item and coding.lookup.features is None
+    ease = 0 * item if alike else _chances_of_new_student(bound.point, item, combination)
     every = np.arange(len(bank.combinations), dtype=np.int32)
     item, combination = np.append(item, np.full_like(every, unseen)), np.append(combination, every)
     candidate, place = np.nonzero(bank.combination_skills[combination] >= 0)
@@ -87,6 +86,14 @@ def skill_items(
     rank = np.arange(size.sum()) - np.repeat(starts, size)
     picked = order[np.repeat(first, size) + ((rank + 0.5) * np.repeat(count / size, size)).astype(int)]
     return SkillItems(listed, starts, item[candidate[picked]], combination[candidate[picked]], place[picked])
+
+
+def _chances_of_new_student(bound: BoundModel, items: np.ndarray, combinations: np.ndarray) -> np.ndarray:
+    model, params, lookup = bound.model, bound.device_params, bound.coding.device_lookup
+    context = bound.coding.asking(np.zeros(1), np.zeros(1))
+    carry = blank_lanes(model, params, lookup, jax.tree.map(lambda column: column[None], context))
+    p = probe(model, emit_probability, params, lookup, carry, context, padded(items), padded(combinations))
+    return np.asarray(p)[0, : len(items)]
 
 
 def with_chance(means: dict[str, np.ndarray], mastered_at: float | None) -> dict[str, np.ndarray]:

@@ -18,7 +18,7 @@ from jaxkt.batching.runs import carried, lanes_that_fit, run, side_by_side, stud
 from jaxkt.core.driver import PRESET, Carry, Moment, blank_lanes, emit_logit, lane_size, scan_lanes
 from jaxkt.core.interface import Filter, SkillState, is_belief, log_loss
 from jaxkt.core.lookup import Events, Lookup
-from jaxkt.core.params.declaration import FlatParams
+from jaxkt.core.params.layout import FlatParams
 from jaxkt.errors import InputError
 
 MOST_KEPT = 1_000_000_000  # numbers, in the states of one history

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxkt.batching.lanes import Packed, batches_of_rows, gather, runs
-from jaxkt.core.lookup import Events
+from jaxkt.batching.lanes import batches_of_rows, gather, runs
+from jaxkt.core.lookup import Events, Packed
 from jaxkt.data.responses import BLANK
 from jaxkt.data.sort import latest, occurrence, run_starts
 

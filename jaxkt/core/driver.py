@@ -18,10 +18,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxkt.core.combinators.ensemble import state_copies
 from jaxkt.core.interface import Filter, Query, SkillState
 from jaxkt.core.lookup import Events, Inputs, Lookup, answer_params, look_up, skill_weights
-from jaxkt.core.params.declaration import FlatParams
+from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.skill_rows import read_rows, write_rows
+from jaxkt.data.responses import BLANK
 from jaxkt.errors import InputError
 
 FIXED_SEED = np.zeros(2, np.uint32)
@@ -120,6 +122,7 @@ def first_query(inputs: Inputs, seed: Any = FIXED_SEED) -> Query:
         features=inputs.features,
         classes=event.classes,
         seed=seed,
+        extra=event.extra,
     )
 
 
@@ -131,7 +134,7 @@ def advance(
     `stored` has those rows of the carry's tables, if they have been read already.
     """
     event, own = inputs.event, answer_params(params, inputs)
-    absorbed = event.correct >= 0
+    absorbed = event.correct != BLANK
     position = jnp.where(event.first, 0, carry.position)
     born = jnp.where(event.first, carry.clock, carry.born)
     started = position > 0
@@ -166,7 +169,7 @@ def advance(
     forecast = model.forecast(own, whole(shared, rows), query._replace(position=position.clip(min=1)))
     shared = _select(started & opens_step, _parts(forecast).shared, shared)
     before = whole(shared, rows)
-    correct = (event.correct > 0).astype(jnp.float32)
+    correct = jnp.where(absorbed, event.correct, 0).astype(float)
     after = model.update(own, before, query, correct)
 
     moved = (_parts(after).shared, clock, event.step, event.item, event.time)
@@ -220,7 +223,7 @@ def scan_lanes(
 
     def step(seed: Any, lane: tuple[Carry, Any], turn: tuple[Inputs, Array]) -> tuple[Any, Any]:
         (carry, stored), (inputs, next_slots) = lane, turn
-        if model.copies > 1:  # the values of a whole batch would not fit in memory
+        if state_copies(model) > 1:  # the values of a whole batch would not fit in memory
             inputs = look_up(params, lookup, inputs.event)
         if shift is not None:
             inputs = inputs._replace(values=tuple(map(jnp.add, inputs.values, shift)))

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping, Set
-from functools import cached_property
-from operator import attrgetter
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxkt.core.parametric import Parametric
-from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int, UInt32
 
+Params = Any  # the pytree that `init_params` declared, with arrays in place of its `Param`s
+State = Any  # the pytree that `prior` gives
 Scalar = Array  # of no dimensions
 Logit = Scalar
 DAY = 86_400.0  # seconds
@@ -37,6 +35,7 @@ class Query(NamedTuple):
         controls: the filter's `controls` columns.
         features: the item's, standardised, for a filter that `uses_features`; zeros if it has none.
         classes: the code of each of the filter's `classes`.
+        extra: values for each answer that a combinator has attached for itself; otherwise None.
     """
 
     item: Int[Array, ""]
@@ -51,6 +50,7 @@ class Query(NamedTuple):
     features: Float[Array, " features"]
     classes: Mapping[str, Int[Array, ""]]
     seed: UInt32[Array, " 2"]
+    extra: Any = None
 
     @property
     def key(self) -> Array:
@@ -94,129 +94,53 @@ class Filter(Parametric):
     """
 
     @abstractmethod
-    def prior(self, params: Any, student: Mapping[str, Array]) -> Any:
+    def prior(self, params: Params, student: Mapping[str, Array]) -> State:
         """The belief before any answer. `student` holds the code of each of the `classes`."""
 
-    def forecast(self, params: Any, state: Any, query: Query) -> Any:
-        """Between steps: time passes, teaching happens. In a `SkillState` it moves the shared part."""
+    def forecast(self, params: Params, state: State, query: Query) -> State:
+        """The state after time has passed between steps. In a `SkillState` it moves the shared part."""
         return state
 
-    def recall(self, params: Any, skills: Any, query: Query) -> Any:
+    def recall(self, params: Params, skills: State, query: Query) -> State:
         """The forecast of a `SkillState`'s rows, made on reading those last practised in an earlier step."""
         return skills
 
     @abstractmethod
-    def predict(self, params: Any, state: Any, query: Query) -> Logit:
+    def predict(self, params: Params, state: State, query: Query) -> Logit:
         """The log-odds of a right answer, with the belief integrated out."""
 
     @abstractmethod
-    def update(self, params: Any, state: Any, query: Query, correct: Scalar) -> Any:
+    def update(self, params: Params, state: State, query: Query, correct: Scalar) -> State:
         """Condition on one answer, 1.0 or 0.0, and learn from it."""
 
-    def quantile(self, params: Any, state: Any, query: Query, level: Scalar) -> Logit | None:
+    def quantile(self, params: Params, state: State, query: Query, level: Scalar) -> Logit | None:
         """That quantile of the belief about the log-odds of a right answer. None without a belief."""
         return None
 
-    def describe(self, params: Any, state: Any, query: Query) -> dict[str, Array]:
-        """Further columns for the mastery table: each one value, or one for each of the item's skills."""
-        return {}
-
-    def explain(self, params: Any, state: Any, query: Query, correct: Scalar) -> dict[str, Scalar]:
-        """Further columns for the trace table, from the state before the answer."""
-        return {}
-
-    def latent(self, params: Any, state: Any) -> dict[str, Array]:
-        """Columns for the abilities table: each one value, or one for each of the `dimensions`."""
-        return {}
-
-    def beliefs(self, state: Any) -> Any:
+    def beliefs(self, state: State) -> State:
         """`state`, with each bare array that is a belief wrapped in its class from `jaxkt.beliefs`."""
         return state
 
-    def given_all(self, params: Any, queries: Query, correct: Array) -> Any:
-        """The state given all of a student's answers, for an `is_exchangeable` filter with inexact updates.
-
-        Each argument has a leading axis of answers, and `correct` is negative on padding.
-        """
-        raise NotImplementedError
-
-    def dimensions(self, bank: ItemBank) -> list[str]:
-        return []
-
-    def population(self, params: Any, coarse: bool = False) -> tuple[Any, Array]:
-        """The `[points, dimensions]` latent states and their prior log weights; `coarse` for fitting."""
-        raise NotImplementedError
-
-    def emission(self, params: Any, points: Any, query: Query) -> Array:
-        """The log-odds of a right answer in each latent state."""
-        raise NotImplementedError
-
-    def repopulate(
-        self, points: np.ndarray, counts: np.ndarray, held: Set[str]
-    ) -> tuple[dict[str, Any], np.ndarray]:
-        """EM's step for the population, from the expected students at each point.
-
-        Returns new values of the `population_params`, and the points, moved if the scale is to be pinned.
-        `held` names the item parameters that have anchors.
-        """
-        return {}, points
-
-    def loss(self, params: Any, beliefs: Beliefs, query: Query, correct: Scalar) -> Scalar:
+    def loss(self, params: Params, beliefs: Beliefs, query: Query, correct: Scalar) -> Scalar:
         """One answer's share of the training loss."""
         return log_loss(beliefs.logit, correct)
 
-    copies = 1  # of the state, for an `Ensemble`
-    is_static = False  # if so, answers are independent given one of `population`'s points, and EM fits it
-    is_exchangeable = False  # if so, the order of a student's answers says nothing about them
-    has_one_ability = False  # if so, `emission` takes abilities on one scale
-    population_params = ()  # type: tuple[str, ...]  # those that `repopulate` sets
 
-
-class Wrapper(Filter):
-    """Passes on to the filter `inner` whatever a subclass does not define itself."""
-
-    inner: Any
-    # Set here, or the class would count as abstract.
-    init_params: Any
-    prior: Any
-    predict: Any
-    update: Any
-    init_params = prior = predict = update = None
-
-
-for _name in (name for name in vars(Parametric) | vars(Filter) if not name.startswith("_")):
-    setattr(Wrapper, _name, property(attrgetter(f"inner.{_name}")))
-
-
-class Delegate(Wrapper):
-    """Settings that choose among filters. Everything is passed on to the one that `choose` gives."""
-
-    @abstractmethod
-    def choose(self) -> Filter: ...
-
-    @cached_property
-    def inner(self) -> Filter:
-        return self.choose()
-
-
-def require_filter(model: Any, user: str) -> None:
+def require_filter(model: object, caller: str) -> None:
     if not isinstance(model, Filter):
-        raise InputError(f"{user} takes filters, such as jaxkt.Elo(); {model!r} is not one.")
+        raise InputError(f"{caller} takes filters, such as jaxkt.Elo(); {model!r} is not one.")
 
 
-def is_belief(part: Any) -> bool:
+def is_belief(part: object) -> bool:
     """Whether a part of a state is one of the classes in `jaxkt.beliefs`."""
     return hasattr(part, "smoothed")
 
 
-def undelegated(model: Filter) -> Filter:
-    return undelegated(model.inner) if isinstance(model, Delegate) else model
-
-
-def has_custom_loss(model: Any) -> bool:
-    """Whether it trains on something other than the log-loss. Wrappers pass on their filter's method."""
-    return isinstance(model, Filter) and getattr(model.loss, "__func__", None) is not Filter.loss
-
-
 def log_loss(logit: Array, correct: Array) -> Array:
-    return jax.nn.softplus((1 - 2 * correct) * logit)
+    """`-correct * log(p) - (1 - correct) * log(1 - p)`, in a form that keeps its digits for p near 0 or 1."""
+    nearest = correct > 0.5
+    loss = jax.nn.softplus(jnp.where(nearest, -logit, logit))
+    if not jnp.issubdtype(jnp.result_type(correct), jnp.floating):
+        return loss
+    # This term is 0 for a right or a wrong answer, but gives the loss its gradient by the outcome.
+    return loss + (nearest - correct) * jnp.where(jnp.isfinite(logit), logit, 0)

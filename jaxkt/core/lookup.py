@@ -6,10 +6,11 @@ Finding rows works on NumPy and JAX arrays alike.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxkt.core.params.declaration import ITEM, SKILL, FlatParams, is_nested, parts_of
+from jaxkt.core.params.declaration import ITEM, SKILL, is_nested, parts_of
+from jaxkt.core.params.layout import FlatParams
 
 
 class Events(NamedTuple):
@@ -18,6 +19,7 @@ class Events(NamedTuple):
     `item` is a row of the parameters. Past the last, it is an unseen item that has features of its own.
     `time` is a pair of float32s that add up to the seconds, as one alone resolves a date only to minutes.
     `classes` has the row of each class, and may hold a nested table's rows, to save finding them again.
+    `extra` is a pytree that reaches the filter as `Query.extra`.
     """
 
     first: Any
@@ -28,19 +30,27 @@ class Events(NamedTuple):
     time: Any
     controls: Any
     classes: Mapping[str, Any]
+    extra: Any = None
+
+
+class Packed(NamedTuple):
+    """`[steps, lanes]` events, and the flat event that each came from; -1 marks padding."""
+
+    events: Events
+    rows: np.ndarray
 
 
 class Lookup(NamedTuple):
     """Where a combination's skills are: `slots` in the state (-1 pads), and each slot's row of parameters.
 
     They differ for unseen skills, which share the fallback parameters but each have a state of their own.
-    `cells` has, for each nested table, the sorted `[rows, parts]` ids of the rows that are not skills'.
+    `nested_ids` has, for each nested table, the sorted `[rows, parts]` ids of the rows that are not skills'.
     `features` has a row for each of `Events.item`, if the model was fitted with any.
     """
 
     slots: Any
     rows: Any
-    cells: Mapping[str, Any]
+    nested_ids: Mapping[str, Any]
     features: Any = None
 
 
@@ -69,24 +79,24 @@ def rows_of(name: str, lookup: Lookup, events: Events) -> Any:
         return keys_of(name, lookup, events)[0]
     if name in events.classes:
         return events.classes[name]
-    cells, keys = lookup.cells[name], keys_of(name, lookup, events)
-    fallback = len(cells) + lookup.rows[lookup.slots[events.combination]]
-    if not len(cells):
+    nested_ids, keys = lookup.nested_ids[name], keys_of(name, lookup, events)
+    fallback = len(nested_ids) + lookup.rows[lookup.slots[events.combination]]
+    if not len(nested_ids):
         return fallback
     xp = fallback.__array_namespace__()
     if parts_of(name) == (ITEM,):
-        return xp.where(keys[0] < len(cells), keys[0], fallback)
+        return xp.where(keys[0] < len(nested_ids), keys[0], fallback)
     # Bisect for the last cell that is not after the keys.
     row = xp.zeros_like(fallback)
-    for power in reversed(range((len(cells) - 1).bit_length())):
-        trial, not_after = xp.minimum(row + (1 << power), len(cells) - 1), True
+    for power in reversed(range((len(nested_ids) - 1).bit_length())):
+        trial, not_after = xp.minimum(row + (1 << power), len(nested_ids) - 1), True
         for part, key in reversed(list(enumerate(keys))):
-            ids = cells[:, part][trial]
+            ids = nested_ids[:, part][trial]
             not_after = (ids < key) | ((ids == key) & not_after)
         row = xp.where(not_after, trial, row)
     found = True
     for part, key in enumerate(keys):
-        found = found & (cells[:, part][row] == key)
+        found = found & (nested_ids[:, part][row] == key)
     return xp.where(found, row, fallback)
 
 
@@ -100,9 +110,9 @@ def skill_matrix(lookup: Lookup, events: Events, skills: int) -> Any:
     from scipy.sparse import csr_array
 
     combination, place = (lookup.slots >= 0).nonzero()
-    cells = combination, lookup.rows[lookup.slots[combination, place]]
+    places = combination, lookup.rows[lookup.slots[combination, place]]
     weights = skill_weights(lookup.slots)[combination, place]
-    return csr_array((weights, cells), (len(lookup.slots), skills + 1))[events.combination]
+    return csr_array((weights, places), (len(lookup.slots), skills + 1))[events.combination]
 
 
 def look_up(params: FlatParams, lookup: Lookup, events: Events) -> Inputs:
@@ -133,5 +143,8 @@ def _rows_in(params: FlatParams, table: str) -> int:
 
 def answer_params(params: FlatParams, inputs: Inputs) -> Any:
     """The pytree that the filter declared, holding the values for one answer."""
-    pairs = zip(params.values, inputs.values, strict=True)
-    return jax.tree.unflatten(params.layout.tree, [whole if row is None else row for whole, row in pairs])
+    values, leading_axes = [], []
+    for spec, whole, rows in zip(params.layout.specs, params.values, inputs.values, strict=True):
+        values.append(whole if rows is None else rows)
+        leading_axes.append(0 if rows is None else np.ndim(inputs.event.item) + spec.separate)
+    return params.layout.unflatten(values, leading_axes)

@@ -9,7 +9,7 @@ from jax import Array
 from jaxkt.core.driver import Carry, Moment, emit_logit, scan_lanes
 from jaxkt.core.interface import Beliefs, Filter, Query, SkillState, log_loss
 from jaxkt.core.lookup import Events, Inputs, Lookup, answer_params, look_up
-from jaxkt.core.params.declaration import FlatParams
+from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.sequences import SequenceModel, lane_logits
 
 

@@ -7,10 +7,9 @@ from typing import Any
 import jax
 from jax import Array
 
-from jaxkt.batching.lanes import Packed
-from jaxkt.core.lookup import Events, Inputs, Lookup, answer_params, look_up
+from jaxkt.core.lookup import Events, Inputs, Lookup, Packed, answer_params, look_up
 from jaxkt.core.parametric import Parametric
-from jaxkt.core.params.declaration import FlatParams
+from jaxkt.core.params.layout import FlatParams
 from jaxkt.data.responses import Responses
 
 

@@ -10,13 +10,20 @@ import numpy as np
 
 from jaxkt.batching.chains import Chains
 from jaxkt.batching.coding import Coding
-from jaxkt.batching.lanes import Packed, pack
+from jaxkt.batching.counts import answer_counts
+from jaxkt.batching.lanes import pack
+from jaxkt.batching.nested import parent_skills, with_ids_met
 from jaxkt.batching.runs import cells_a_batch
+from jaxkt.core.combinators.base import implements
 from jaxkt.core.combinators.per_skill import chain_of
-from jaxkt.core.interface import Filter, has_custom_loss, undelegated
-from jaxkt.core.lookup import Events, rows_of, skill_matrix
+from jaxkt.core.interface import Filter
+from jaxkt.core.lookup import Events, Packed, rows_of, skill_matrix
 from jaxkt.core.parametric import Parametric
-from jaxkt.core.params.declaration import ITEM, SKILL, FlatParams, Space, float32, is_nested
+from jaxkt.core.params.declaration import ITEM, SKILL, is_nested
+from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.params.space import Space
+from jaxkt.core.parts import optional
+from jaxkt.core.precision import as_floats
 from jaxkt.core.sequences import SequenceModel
 from jaxkt.data.responses import Responses
 from jaxkt.data.sort import stable_order
@@ -67,23 +74,23 @@ def fit_filter(context: Context, model: Parametric, valid: Responses | None, opt
     train = context.train
     ids = merged_ids(Coding.learn(model, train, context.seed), options.earlier).covering(train.bank)[0]
     # Where order means nothing but updates are approximate, the fit must not depend on the order of columns.
-    by_item = isinstance(model, Filter) and model.is_exchangeable and not model.is_static
+    by_item = isinstance(model, Filter) and optional(model).is_exchangeable and not optional(model).is_static
     events = train.each(lambda part: ids.encode(_by_item(part) if by_item else part).events)
     coding, cells = ids, merged_cells(ids, options.earlier)
     for part in events if any(map(is_nested, ids.layout.tables)) else ():
-        coding = ids.with_cells_of(part, cells)
-        cells = dict(coding.cells)
+        coding = with_ids_met(ids, part, cells)
+        cells = dict(coding.nested_ids)
     job = _Job(context, coding, events, options)
     space, outcome = job.space(), None
     if not space.specs:
         outcome = FitResult((), "none", 0, True)
-    elif model.minibatches is not None:
+    elif optional(model).minibatches is not None:
         from jaxkt.fitting.minibatch.early_stopping import fit_with_early_stopping
 
         if options.standard_errors:
             raise InputError("A model trained by minibatches is at no maximum, so it has no standard errors.")
         outcome = fit_with_early_stopping(context, coding, space, events, valid)
-    elif isinstance(model, Filter) and model.is_static:
+    elif isinstance(model, Filter) and optional(model).is_static:
         from jaxkt.fitting.em.fit import fit_by_em, suits_em
 
         if suits_em(coding, space):
@@ -93,7 +100,7 @@ def fit_filter(context: Context, model: Parametric, valid: Responses | None, opt
     params = space.fitted(outcome.raw)
     if coding.lookup.features is not None:
         params = shared_out(params, space, coding.lookup.features)
-    if isinstance(model, Filter) and model.is_exchangeable:
+    if isinstance(model, Filter) and optional(model).is_exchangeable:
         job.notes += unlinked_groups(coding, events, job.anchored_items)
     return Fit(
         coding,
@@ -121,7 +128,7 @@ class _Job:
 
     @cached_property
     def outcomes(self) -> dict[str, np.ndarray]:
-        return reduce(partial(jax.tree.map, np.add), map(self.coding.counts, self.events))
+        return reduce(partial(jax.tree.map, np.add), map(partial(answer_counts, self.coding), self.events))
 
     @cached_property
     def counts(self) -> dict[str, np.ndarray]:
@@ -155,9 +162,9 @@ class _Job:
                 for spec in space.specs
             ]
             space = with_values(space, placed(self.options.start, coding)[0], idle)
-        if type(undelegated(coding.model)).counted is not Parametric.counted:
+        if implements(coding.model, "counted"):
             sample = self.events[0]
-            tables = coding.model.counted(
+            tables = optional(coding.model).counted(
                 skill_matrix(coding.lookup, sample, coding.sizes[SKILL]), sample.first
             )
             values = [
@@ -165,7 +172,7 @@ class _Job:
                 for name, start in zip(coding.layout.names, space.start.values, strict=True)
             ]
             space = with_values(space, values, [True] * len(values))
-        own = [Given(*entry) for entry in coding.model.anchors(coding.trained_bank)]
+        own = [Given(*entry) for entry in optional(coding.model).anchors(coding.trained_bank)]
         for entries in filter(None, (own, self.options.anchors)):
             values, unknown = placed(entries, coding)
             if unknown == len(entries):
@@ -180,7 +187,7 @@ class _Job:
     def fit_skills_then_cells(self, space: Space) -> tuple[FitResult, Space]:
         """Nested parameters are first fitted for whole skills, which then centre their cells' priors."""
         passes = 0
-        if any(len(cells) for cells in self.coding.cells.values()):
+        if any(len(cells) for cells in self.coding.nested_ids.values()):
             skills = self.coding.sizes[SKILL] + 1
             tail = [slice(-skills, None) if spec.nested else ... for spec in space.specs]
 
@@ -192,7 +199,7 @@ class _Job:
             counts = {
                 name: count[-skills:] if is_nested(name) else count for name, count in self.counts.items()
             }
-            first = self._fit(self.coding.with_cells({}), whole, counts)
+            first = self._fit(self.coding.with_nested_ids({}), whole, counts)
             space, passes = self._centred(space, first.raw), first.passes
         outcome = self._fit(self.coding, space, self.counts, last=True)
         return outcome._replace(passes=passes + outcome.passes), space
@@ -201,20 +208,20 @@ class _Job:
         raw, centres = [], []
         for spec, point, centre in space.each(of_skills, space.centre):
             if spec.nested:
-                rows, shares = self.coding.parents(spec.table)
+                rows, shares = parent_skills(self.coding, spec.table)
                 point = np.concatenate([np.einsum("cs,cs...->c...", shares, point[rows]), point])
             raw.append(point)
             centres.append(point if spec.nested else centre)
-        start = space.start if self.options.start else space.params(float32(raw))
-        return replace(space, start=start, centre=float32(centres))
+        start = space.start if self.options.start else space.params(as_floats(raw))
+        return replace(space, start=start, centre=as_floats(centres))
 
     def _fit(
         self, coding: Coding, space: Space, counts: dict[str, np.ndarray], last: bool = False
     ) -> FitResult:
-        has_cells = any(len(cells) for cells in coding.cells.values())
+        has_cells = any(len(cells) for cells in coding.nested_ids.values())
         few = sum(np.size(spec.value) for spec in space.specs) <= MOST_SCORED_PARAMETERS
         context, seed = self.context, self.context.seed
-        if self.chain is not None and few and not has_cells and not has_custom_loss(self.chain):
+        if self.chain is not None and few and not has_cells and not implements(self.chain, "loss"):
 
             def batches_of(skills: np.ndarray, one_in: int) -> Iterator[Events]:
                 # The sample goes by the students' codes, so that it is the same however they are stored.
@@ -229,7 +236,8 @@ class _Job:
         batches = context.kept(batch.events for batch in self._batches(model, coding, space))
         starts = [space.first_point(seed)]
         starts += [
-            space.first_point(seed + 1 + n, RESTART_JITTER) for n in range(0 if has_cells else model.restarts)
+            space.first_point(seed + 1 + n, RESTART_JITTER)
+            for n in range(0 if has_cells else optional(model).restarts)
         ]
         tries = [
             fit_by_lbfgs(context, model, space, coding.lookup, batches, counts, start) for start in starts
@@ -246,7 +254,7 @@ class _Job:
         width = self.context.devices.width
 
         def with_rows(events: Events) -> Events:
-            found = {name: rows_of(name, coding.lookup, events) for name in coding.cells}
+            found = {name: rows_of(name, coding.lookup, events) for name in coding.nested_ids}
             return events._replace(classes={**events.classes, **found})
 
         if self.chain is not None:

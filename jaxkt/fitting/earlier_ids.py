@@ -28,6 +28,6 @@ def merged_cells(coding: Coding, earlier: Coding | None) -> dict[str, np.ndarray
             ],
             axis=1,
         )
-        for name, cells in (earlier.cells.items() if earlier else ())
+        for name, cells in (earlier.nested_ids.items() if earlier else ())
         if earlier and name in coding.layout.tables
     }

@@ -6,7 +6,9 @@ and gradient steps follow them too slowly. So it is solved afterwards, which cha
 
 import numpy as np
 
-from jaxkt.core.params.declaration import FlatParams, Space, float32
+from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.params.space import Space
+from jaxkt.core.precision import as_floats
 
 PENALTIES = np.geomspace(1e-2, 1e4, 49)  # relative to features of length 1
 
@@ -27,7 +29,7 @@ def shared_out(params: FlatParams, space: Space, features: np.ndarray) -> FlatPa
         )
         rest = sums - known @ values[index]
         values[own] = np.concatenate([rest, rest.mean(axis=0, keepdims=True)])
-    return params.with_values(float32(values))
+    return params.with_values(as_floats(values))
 
 
 def _ridge(features: np.ndarray, targets: np.ndarray) -> np.ndarray:

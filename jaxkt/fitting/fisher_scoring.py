@@ -16,7 +16,9 @@ from jaxkt.batching.threads import in_background
 from jaxkt.core.driver import emit_logit, scan_lanes
 from jaxkt.core.interface import Filter
 from jaxkt.core.lookup import Events, Lookup
-from jaxkt.core.params.declaration import FlatParams, Space
+from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.params.space import Space
+from jaxkt.core.parts import optional
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.information.blocks import Block, with_prior
 from jaxkt.fitting.result import FitResult, require_finite
@@ -125,7 +127,7 @@ def fit_by_scoring(
         return _descend(space, passed, packed, report, everything, answers, start)
 
     best = solve(0)
-    for restart in range(1, chain.restarts + 1):
+    for restart in range(1, optional(chain).restarts + 1):
         other = solve(restart)
         better = other.loss < best.loss
         for ours, theirs in zip(best, other, strict=True):

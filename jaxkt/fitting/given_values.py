@@ -7,18 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxkt.batching.coding import Coding
+from jaxkt.batching.nested import parent_skills
 from jaxkt.core.parametric import Parametric
-from jaxkt.core.params.declaration import (
-    PREVIOUS_ITEM,
-    SKILL,
-    FlatParams,
-    Layout,
-    Space,
-    float32,
-    is_nested,
-    natural,
-    parts_of,
-)
+from jaxkt.core.params.declaration import PREVIOUS_ITEM, SKILL, is_nested, parts_of
+from jaxkt.core.params.layout import FlatParams, Layout
+from jaxkt.core.params.space import Space, natural
+from jaxkt.core.parts import optional
+from jaxkt.core.precision import as_floats
 from jaxkt.errors import InputError
 
 SLACK = 1e-3
@@ -43,7 +38,7 @@ def placed(entries: Iterable[Given], coding: Coding) -> tuple[list[np.ndarray], 
     finder, unknown = _RowFinder(coding), 0
     # The general before the particular, so that an item's value overrides its skill's.
     for ids, values in sorted(entries, key=lambda entry: len(entry.ids)):
-        declared, missed = coding.model.declared_values(values), False
+        declared, missed = optional(coding.model).declared_values(values), False
         for label, value in declared.items():
             if label not in homes:
                 known = [name for name in homes if not name.startswith("_")][:12]
@@ -85,12 +80,12 @@ def with_values(space: Space, given: Sequence[np.ndarray], hold: Sequence[np.nda
         inside = raw if spec.constraint.unbounded else raw.clip(-7, 7)
         starts.append(np.where(taken | ~np.isnan(new).all(), natural(spec, inside, held), start))
         helds.append(held)
-    return replace(space, start=space.start.with_values(float32(starts)), held=float32(helds))
+    return replace(space, start=space.start.with_values(as_floats(starts)), held=as_floats(helds))
 
 
 def with_derived(model: Parametric, params: FlatParams) -> FlatParams:
     values = dict(zip(params.layout.names, params.values, strict=True))
-    return params.with_values(float32(list((values | dict(model.derived(values))).values())))
+    return params.with_values(as_floats(list((values | dict(optional(model).derived(values))).values())))
 
 
 def _shape(layout: Layout, index: int, sizes: Mapping[str, int]) -> tuple[int, ...]:
@@ -103,9 +98,9 @@ class _RowFinder:
         self.coding = coding
         self.cells = {
             name: {tuple(key): row for row, key in enumerate(cells.tolist())}
-            for name, cells in coding.cells.items()
+            for name, cells in coding.nested_ids.items()
         }
-        self.parents = {name: coding.parents(name)[0][:, 0] for name in coding.cells}
+        self.parents = {name: parent_skills(coding, name)[0][:, 0] for name in coding.nested_ids}
 
     def rows(self, table: str, ids: Mapping[str, str], label: str) -> slice | int | np.ndarray | None:
         """None if the ids are not in the model."""

@@ -11,10 +11,12 @@ from scipy.optimize import minimize
 
 from jaxkt.batching.devices import on_each_device
 from jaxkt.batching.jit import compiled
-from jaxkt.core.interface import Filter, has_custom_loss
+from jaxkt.core.combinators.base import implements
+from jaxkt.core.interface import Filter
 from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.losses import batch_loss
-from jaxkt.core.params.declaration import SHARED, Space
+from jaxkt.core.params.declaration import SHARED
+from jaxkt.core.params.space import Space
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.result import FitResult, require_finite
 
@@ -76,7 +78,9 @@ def fit_by_lbfgs(
     without_prior = np.count_nonzero(precision == 0)
     tolerance = max(TOLERANCE_AN_ANSWER * answers, TOLERANCE_A_PARAMETER * without_prior)
     raw, converged = _descend(objective, start, _flat(_standard_errors(space, counts)), tolerance)
-    return FitResult(raw, "L-BFGS", passes, converged, best[0], None if has_custom_loss(model) else -best[1])
+    return FitResult(
+        raw, "L-BFGS", passes, converged, best[0], None if implements(model, "loss") else -best[1]
+    )
 
 
 def _descend(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxkt.batching.coding import Coding
-from jaxkt.core.params.declaration import Space
+from jaxkt.core.params.space import Space
 
 
 class Priors(NamedTuple):
@@ -26,5 +26,5 @@ class Priors(NamedTuple):
             precision = learned_sds[name] ** -2 if name in learned_sds else declared
             precisions[name] = np.where(np.isnan(held), precision, np.inf).astype(np.float32)
             if spec.table:
-                precisions[name][len(coding.cells.get(spec.table, ())) or -1 :] = np.inf
+                precisions[name][len(coding.nested_ids.get(spec.table, ())) or -1 :] = np.inf
         return cls(dict(zip(precisions, space.centre, strict=True)), precisions)

@@ -18,7 +18,7 @@ from jaxkt.batching.lanes import runs
 from jaxkt.core.driver import emit_probability
 from jaxkt.core.interface import Filter
 from jaxkt.core.lookup import Events, Lookup
-from jaxkt.core.params.declaration import FlatParams
+from jaxkt.core.params.layout import FlatParams
 from jaxkt.live.single_step import Forms, Rows, stepped
 
 ANSWERS_A_CALL, WORDS_A_CALL, TURNS_A_FULL_CALL = 1 << 14, 1 << 19, 64

@@ -9,10 +9,10 @@ import jax
 import numpy as np
 
 from jaxkt.analysis.mastery import Asker, Mastery
-from jaxkt.api.model import warn_of_fewer_answers
 from jaxkt.batching.runs import lanes_that_fit, students_at_once
 from jaxkt.batching.skill_items import skill_items
 from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.tables.results import warn_of_fewer_answers
 from jaxkt.data.vocabulary import Vocabulary
 from jaxkt.documents import Revisions
 from jaxkt.errors import InputError
@@ -133,7 +133,7 @@ class Cohort:
             names = list(self) if students is None else as_list(students)
             codes, coding, fitted = self._known(names), self._states.coding, self.fitted
         chosen, skill_rows = (
-            skill_items(fitted, coding, how.skills),
+            skill_items(fitted.bound, coding, how.skills),
             fitted.stepper_for(coding).skill_rows,
         )
         blank = coding.asking(*np.zeros((2, 1)))

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxkt.api.model import Saved
-from jaxkt.documents import FolderFormat, Revisions, damaged
+from jaxkt.documents import FolderFormat, Revisions, Saved, damaged
 from jaxkt.live.cohort_states import States
 from jaxkt.live.replays import Latest
 from jaxkt.live.student_storage import by_name, coding_of, from_names, origin, time_of

@@ -13,7 +13,7 @@ from jaxkt.batching.jit import jitted
 from jaxkt.core.driver import FIXED_SEED, Carry, Moment, advance, blank_lanes
 from jaxkt.core.interface import Filter
 from jaxkt.core.lookup import Events, Lookup, look_up
-from jaxkt.core.params.declaration import FlatParams
+from jaxkt.core.params.layout import FlatParams
 from jaxkt.live.words import Words
 
 

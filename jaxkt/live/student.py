@@ -158,7 +158,7 @@ class Student:
         require_inputs(self.stepper, time, columns)
         now = None if time is None else self._not_earlier(seconds(time))
         student, previous = self.under(coding), self.previous
-        _, _, _, number, _, moment, controls, classes = self._context(now, step, columns)
+        _, _, _, number, _, moment, controls, classes, _ = self._context(now, step, columns)
         if PREVIOUS_ITEM in classes:
             classes = {**classes, PREVIOUS_ITEM: np.int32(previous.get(int(combination), coding.sizes[ITEM]))}
             previous = {**previous, int(combination): int(row)}
@@ -206,7 +206,7 @@ class Student:
         import polars as pl
 
         how = Mastery(None if skills is None else as_list(skills), False, after_days, mastered_at)
-        chosen = skill_items(self.fitted, self.coding, how.skills)
+        chosen = skill_items(self.fitted.bound, self.coding, how.skills)
         context = how.later(self.coding, self._context(None, None, {}))
         values = self.ask(how.emit, chosen.items, chosen.combinations, context)
         means = chosen.averaged({name: row[None] for name, row in values.items()})
@@ -254,7 +254,7 @@ class Student:
         """
         from jaxkt.adaptive.forecasts import Forecast, practice_table
 
-        chosen = skill_items(self.fitted, self.coding, skills, FEW_ITEMS_A_SKILL)
+        chosen = skill_items(self.fitted.bound, self.coding, skills, FEW_ITEMS_A_SKILL)
         return self.fitted.named(
             practice_table(self, chosen, range(len(chosen.skills)), Forecast.of(settings))
         )

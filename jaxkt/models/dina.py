@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxkt.core.beliefs.grid import GridFilter
 from jaxkt.core.interface import Query, Scalar
+from jaxkt.core.parametric import computed
 from jaxkt.core.params.constraints import Interval, Positive, SumBelow
 from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
@@ -65,16 +66,16 @@ class DINA(GridFilter):
     def ordered(self) -> list[str]:
         return prerequisite_order(self.prerequisites)
 
-    @property
-    def is_static(self) -> bool:  # type: ignore[override]
+    @computed
+    def is_static(self) -> bool:
         return not self.dynamic
 
-    @property
-    def population_params(self) -> tuple[str, ...]:  # type: ignore[override]
+    @computed
+    def population_params(self) -> tuple[str, ...]:
         return () if self.dynamic else ("profile",)
 
-    @property
-    def parameterisation(self) -> str:  # type: ignore[override]
+    @computed
+    def parameterisation(self) -> str:
         return EQUATIONS[self.link]
 
     def init_params(self, key: Any, bank: ItemBank) -> dict[str, Param]:

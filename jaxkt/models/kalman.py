@@ -11,9 +11,10 @@ from jax import Array
 
 from jaxkt.core.beliefs.gaussian import Gaussian, JointGaussian
 from jaxkt.core.interface import Filter, Logit, Query, Scalar, SkillState
-from jaxkt.core.parametric import Minibatches
+from jaxkt.core.parametric import computed
 from jaxkt.core.params.constraints import Positive
 from jaxkt.core.params.declaration import Param
+from jaxkt.core.parts import Minibatches
 from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
 from jaxkt.models.shared.difficulty import difficulty, difficulty_params, without_difficulty
@@ -71,7 +72,7 @@ class KalmanTracer(Filter):
         if self.factors > MOST_FACTORS or self.recent > MOST_RECENT:
             raise InputError(f"KalmanTracer takes at most {MOST_FACTORS} factors, and recent={MOST_RECENT}.")
 
-    @property
+    @computed
     def minibatches(self) -> Minibatches:
         return Minibatches(self.learning_rate, self.max_epochs, window=64, epochs=12)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxkt.batching.coding import Coding
 from jaxkt.core.lookup import Events
-from jaxkt.core.params.declaration import FlatParams
+from jaxkt.core.params.layout import FlatParams
 from jaxkt.errors import InputError
 from jaxkt.fitting.priors import Priors
 from jaxkt.fitting.result import Progress

@@ -10,7 +10,7 @@ from scipy import sparse
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.runs import STATE_VALUES_A_BATCH
 from jaxkt.core.lookup import Events
-from jaxkt.core.params.declaration import float32
+from jaxkt.core.precision import as_floats
 from jaxkt.fitting.information.standard_errors import answer_gradients, history_scores
 from jaxkt.fitting.result import require_finite
 from jaxkt.posteriors.likelihood import histories
@@ -41,7 +41,7 @@ class Laplace(NamedTuple):
 
 def laplace(coding: Coding, events: Events, unknowns: Unknowns, centre: np.ndarray, seed: int) -> Laplace:
     space, blocks, points = unknowns.space, unknowns.blocks, unknowns.tables(centre)
-    params = space.start.with_values(float32(unknowns.params(centre).values))
+    params = space.start.with_values(as_floats(unknowns.params(centre).values))
     tables = [coding.layout.specs[block.members[0]].table for block in blocks]
     rules = [block.jacobian(space, point) for block, point in zip(blocks, points, strict=True)]
     shared = blocks[tables.index("")].members if "" in tables else ()

@@ -12,13 +12,14 @@ from jax import Array
 
 from jaxkt.batching.chains import Chains
 from jaxkt.batching.coding import Coding
-from jaxkt.batching.lanes import CELLS_A_BATCH, Packed, gather, pack
+from jaxkt.batching.lanes import CELLS_A_BATCH, gather, pack
 from jaxkt.batching.runs import cells_a_batch
 from jaxkt.core.combinators.per_skill import chain_of
 from jaxkt.core.driver import emit_logit, first_query, scan_lanes
 from jaxkt.core.interface import Filter, log_loss
-from jaxkt.core.lookup import Events, Inputs, Lookup, answer_params, look_up
-from jaxkt.core.params.declaration import FlatParams
+from jaxkt.core.lookup import Events, Inputs, Lookup, Packed, answer_params, look_up
+from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.parts import optional
 from jaxkt.fitting.em.marginal import Matrix, population_of
 
 
@@ -49,7 +50,7 @@ class Likelihood:
 
     @classmethod
     def of(cls, coding: Coding, params: FlatParams, events: Events) -> "Likelihood":
-        if coding.model.is_static:
+        if optional(coding.model).is_static:
             matrix = Matrix.of(coding, [events], len(population_of(coding.model, params, coarse=True)[0]))
             if isinstance(matrix.sheets[0].right, np.ndarray):
                 return cls(
@@ -81,10 +82,10 @@ class Likelihood:
         return of_batch
 
     def _marginal(self, params: FlatParams) -> Any:
-        points, log_prior = self.model.population(jax.tree.unflatten(params.layout.tree, params.values), True)
+        points, log_prior = optional(self.model).population(params.tree(), True)
 
         def emitted(inputs: Inputs) -> Array:
-            return self.model.emission(answer_params(params, inputs), points, first_query(inputs))
+            return optional(self.model).emission(answer_params(params, inputs), points, first_query(inputs))
 
         assert self.questions is not None
         logits = jax.vmap(emitted)(look_up(params, self.lookup, self.questions))

@@ -8,7 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxkt.core.params.declaration import FlatParams, Layout, Space, float32, natural
+from jaxkt.core.params.layout import FlatParams, Layout
+from jaxkt.core.params.space import Space, natural
+from jaxkt.core.precision import as_floats
 from jaxkt.errors import InputError
 from jaxkt.fitting.information.blocks import Block
 from jaxkt.fitting.priors import Priors
@@ -55,7 +57,9 @@ class Unknowns:
         used = tuple(block for block in blocks if block.members)
         places = np.flatnonzero(np.concatenate([block.stack(free).ravel() for block in used]))
         return cls(
-            Space(fit, float32(held), float32(centres), float32(precisions)), used, places.astype(np.int32)
+            Space(fit, as_floats(held), as_floats(centres), as_floats(precisions)),
+            used,
+            places.astype(np.int32),
         )
 
     def flat(self, arrays: Sequence[Any]) -> np.ndarray:

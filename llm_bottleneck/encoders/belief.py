@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from jaxkt.api import registry
-from jaxkt.api.model import FittedModel, Saved
+from jaxkt.api.model import FittedModel
 from jaxkt.api.storage import models as storage
 from jaxkt.data.bank import NO_SKILL
 from jaxkt.data.responses import Responses
 from jaxkt.data.vocabulary import Vocabulary
+from jaxkt.documents import Saved
 from jaxkt.errors import InputError
 from llm_bottleneck.language.cases import History
 from llm_bottleneck.run import LanguageRun

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import jaxkt
 from jaxkt.cli.app import app
-from jaxkt.core.parametric import Minibatches
+from jaxkt.core.parts import Minibatches
 from jaxkt.evaluation.metrics import RankCounts, auc
 from jaxkt.fitting import fisher_scoring
 from jaxkt.fitting.minibatch.feed import Feed

@@ -11,6 +11,7 @@ from jaxkt.api.registry import build
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.jit import jitted
 from jaxkt.batching.lanes import pack
+from jaxkt.batching.nested import with_ids_met
 from jaxkt.batching.runs import run
 from jaxkt.core.losses import batch_loss
 from jaxkt.fitting import lbfgs
@@ -57,7 +58,7 @@ def test_a_filter_is_told_of_steps_and_gaps_to_a_fraction_of_a_second():
     fitted = fit(Tally(), data)
     events, coding = fitted.coding.encode(data)
     forecasts, skill, elapsed, steps, skill_elapsed = run(
-        Tally(), emit_everything, fitted.params, coding.lookup, events
+        Tally(), emit_everything, fitted.flat_params, coding.lookup, events
     )
     assert forecasts.tolist() == [0, 0, 1, 2, 2, 0]
     assert skill.tolist() == [0, 1, 0, 102, 101, 0]
@@ -74,7 +75,7 @@ def elo():
 def loss_and_gradient(fitted, data):
     events, coding = fitted.coding.encode(data)
     (batch,) = pack(events)
-    return summed_loss(fitted.params, fitted.filter, coding.lookup, batch.events)
+    return summed_loss(fitted.flat_params, fitted.filter, coding.lookup, batch.events)
 
 
 summed_loss = jax.jit(
@@ -107,7 +108,7 @@ def test_the_compiled_scan_and_its_gradient_touch_the_table_of_all_skills_only_b
     model, skills = build(name).filter, [f"k{number}" for number in range(777)]
     data = table([(number % 50, skill, skill, 1) for number, skill in enumerate(skills)])
     events, coding = Coding.learn(model, data).encode(data)
-    (batch,), space = pack(events), coding.with_cells_of(events).space()
+    (batch,), space = pack(events), with_ids_met(coding, events).space()
     arguments = space, coding.lookup, space.first_point(0), batch.events
     program = (
         jitted(lbfgs.loss_and_gradient.__wrapped__, static_argnums=0)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import jaxkt
 from jaxkt import testing
 from jaxkt.beliefs import Evidence, Interval, JointGaussian
-from jaxkt.core.parametric import Minibatches
+from jaxkt.core.parts import Minibatches
 from tests.helpers import fit, learners
 
 COLUMNS = testing.training_columns(())

@@ -10,7 +10,7 @@ import pytest
 
 import jaxkt
 from jaxkt.api import filter_model
-from jaxkt.core.parametric import Minibatches
+from jaxkt.core.parts import Minibatches
 from jaxkt.fitting import checkpoints, context
 from jaxkt.fitting.em import marginal
 from jaxkt.fitting.minibatch import train

@@ -8,8 +8,8 @@ import pytest
 from scipy.stats import binom, norm
 
 import jaxkt
-from jaxkt.core.parametric import Minibatches
 from jaxkt.core.params.constraints import Interval
+from jaxkt.core.parts import Minibatches
 from jaxkt.fitting import fisher_scoring
 from jaxkt.simulation import BKTStudents
 from tests.fitting.test_checkpoints import Stochastic

@@ -112,7 +112,7 @@ def total_loss(fitted, data, **settings):
     loss = jax.jit(batch_loss, static_argnums=0)
     model = jaxkt.LENS(**settings)
     return sum(
-        float(loss(model, fitted.params, coding.lookup, batch.events)[0].sum()) for batch in pack(events)
+        float(loss(model, fitted.flat_params, coding.lookup, batch.events)[0].sum()) for batch in pack(events)
     )
 
 
@@ -174,7 +174,7 @@ def test_the_papers_form_learns_to_predict_without_skills():
     train, test = learners(students=300, step=np.arange(9000) // 5).split()
     fitted = fit(jaxkt.LENS(preset="paper"), train)
     assert jaxkt.evaluate(fitted, test).auc > 0.72
-    assert "skill" not in fitted.params.layout.tables
+    assert "skill" not in fitted.flat_params.layout.tables
 
 
 def test_a_forecast_of_draws_carries_a_belief_through_a_linear_network_exactly():

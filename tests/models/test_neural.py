@@ -208,7 +208,7 @@ def test_matches_a_loop_in_float64(name, monkeypatch):
     settings = {"window": WINDOW, "blocks": 2, "heads": 2} if name in ATTENTIVE else {}
     fitted = untrained(build(name, {"width": WIDTH, **settings}).filter, monkeypatch)
     weights = Weights(
-        raw_parameters(fitted), cells=next(iter(fitted.coding.cells.values()), np.zeros(0)).tolist()
+        raw_parameters(fitted), cells=next(iter(fitted.coding.nested_ids.values()), np.zeros(0)).tolist()
     )
     reference, expected = RECURRENT.get(name) or in_windows(ATTENTIVE[name]), []
     for answers in answers_of(fitted, DATA):

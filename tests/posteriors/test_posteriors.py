@@ -113,8 +113,8 @@ def test_what_was_held_stays_and_a_posterior_is_saved_whole(posterior, model, da
 def test_irt_has_the_likelihood_and_errors_of_its_own_fit():
     data = IRTStudents(students=400, items=6).simulate(0).data
     model = fit("irt", data)
-    surprises = Likelihood.of(model.coding, model.params, model.coding.encode(data).events).surprises(
-        model.params
+    surprises = Likelihood.of(model.coding, model.flat_params, model.coding.encode(data).events).surprises(
+        model.flat_params
     )
     assert -float(surprises.sum()) == pytest.approx(model.summary.log_likelihood, abs=0.05)
     drawn = jaxkt.posterior(model, data, draws=600).parameters(by="item")

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxkt.analysis.parameters import tables as parameters
-from jaxkt.api.model import number_series
+from jaxkt.batching.nested import row_ids
+from jaxkt.data.tables.results import number_series
 from jaxkt.errors import InputError
 from jaxkt.posteriors.draws import mixing
 
@@ -42,13 +43,13 @@ def to_arviz(posterior: "Posterior") -> Any:
     except ImportError as error:
         raise InputError("ArviZ is not installed. Run: pip install arviz") from error
 
-    coding, layout = posterior.coding, posterior.params.layout
+    coding, layout = posterior.coding, posterior.flat_params.layout
     values, dimensions, coordinates = {}, {}, {}
     for name, own in posterior.drawn.values.items():
         spec = layout.specs[layout.names.index(name)]
         if spec.table:
-            ids = parameters.row_ids(coding, spec.table)
-            count = len(coding.cells.get(spec.table, ())) or own.shape[2] - 1
+            ids = row_ids(coding, spec.table)
+            count = len(coding.nested_ids.get(spec.table, ())) or own.shape[2] - 1
             kinds = [kind for kind, codes in ids.items() if (codes[:count] >= 0).any()]
             texts = [np.append(coding.axes[kind].texts, "")[ids[kind][:count]] for kind in kinds]
             coordinates[axis := "_".join(kinds)] = [" / ".join(parts) for parts in zip(*texts, strict=True)]

@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxkt.api.model import number_series
 from jaxkt.batching.coding import Coding
+from jaxkt.batching.nested import row_ids
 from jaxkt.core.params.constraints import Constraint, Real
-from jaxkt.core.params.declaration import ITEM, SHARED, SKILL, FlatParams, is_nested, parts_of
+from jaxkt.core.params.declaration import ITEM, SHARED, SKILL, parts_of
+from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.parts import optional
 from jaxkt.data.bank import SKILL_SEPARATOR, ItemBank
+from jaxkt.data.tables.results import number_series
 from jaxkt.data.tables.skill_names import SKILL_NAME
 from jaxkt.errors import InputError
 from jaxkt.fitting.information.blocks import Block
@@ -44,20 +47,6 @@ class _Column(NamedTuple):
     constraint: Constraint
 
 
-def row_ids(coding: Coding, table: str) -> dict[str, np.ndarray]:
-    """For each kind of id, its code in each row of `table` but the last; -1 where a row has none."""
-    if not is_nested(table):
-        return {axis: np.arange(coding.sizes[axis]) for axis in parts_of(table)}
-    cells, skills = coding.cells[table], np.arange(coding.sizes[SKILL])
-    ids = {
-        part: np.append(np.where(codes < coding.sizes[part], codes, -1), np.full_like(skills, -1))
-        for part, codes in zip(parts_of(table), cells.T, strict=True)
-    }
-    return ids | {
-        SKILL: np.append(ids[SKILL][: len(cells)] if SKILL in ids else np.full(len(cells), -1), skills)
-    }
-
-
 def _columns(params: FlatParams, errors: Mapping[str, np.ndarray], table: str) -> dict[str, _Column]:
     layout = params.layout
     columns: dict[str, _Column] = {}
@@ -83,7 +72,7 @@ def _flags(
     answers, ids = wrong + right, row_ids(coding, table)
     whole_skill = np.all([(codes >= 0) == (kind == SKILL) for kind, codes in ids.items()], axis=0)
     values = {label: column.values for label, column in _columns(params, {}, table).items()}
-    return coding.model.flags(values) | {
+    return optional(coding.model).flags(values) | {
         f"fewer than {THIN} answers": whole_skill & (answers > 0) & (answers < THIN),
         "only right answers": (right > 0) & (wrong == 0),
         "only wrong answers": (wrong > 0) & (right == 0),
@@ -130,7 +119,7 @@ def long_table(fitted: "FittedParametric") -> "pl.DataFrame":
         else pl.DataFrame(schema={"parameter": str, "value": float})
     )
     ids = [axis for axis in dict.fromkeys([SKILL, *fitted.coding.axes]) if axis in table.columns]
-    if equation := fitted.filter.parameterisation:
+    if equation := optional(fitted.filter).parameterisation:
         table = table.with_columns(parameterisation=pl.lit(equation))
     return table.select("parameter", *ids, pl.exclude("parameter", *ids)).drop_nulls("value")
 
@@ -164,7 +153,7 @@ def wide_table(fitted: "FittedParametric", long: "pl.DataFrame", by: str) -> "pl
 
 def _tables(fitted: "FittedParametric") -> Iterator[tuple[str, dict[str, _Column]]]:
     for table in sorted(fitted.coding.layout.tables, key=lambda table: (not table, ITEM in parts_of(table))):
-        columns = _columns(fitted.params, fitted.errors, table)
+        columns = _columns(fitted.flat_params, fitted.errors, table)
         yield table, _with_derived(fitted, table, columns) if parts_of(table) == (ITEM,) else columns
 
 
@@ -182,7 +171,7 @@ def _frames(fitted: "FittedParametric") -> Iterator["pl.DataFrame"]:
             skills = [pl.Series(ITEM_SKILLS, _skills_of(coding.trained_bank, ids[ITEM]), pl.String)]
         if not columns:
             continue
-        flags = _flags(coding, fitted.params, fitted.counts, table) if table else {}
+        flags = _flags(coding, fitted.flat_params, fitted.counts, table) if table else {}
         if ITEM in ids and fitted.summary.miskeyed:
             miskeyed = np.isin(ids[ITEM], list(map(coding.axes[ITEM].code, fitted.summary.miskeyed)))
             flags |= {"probably miskeyed": miskeyed}
@@ -223,7 +212,7 @@ def _skills_of(bank: ItemBank, items: np.ndarray) -> list[str | None]:
 
 def _with_derived(fitted: "FittedParametric", table: str, columns: dict[str, _Column]) -> dict[str, _Column]:
     """Adds the filter's `item_values`, with errors by the delta method."""
-    coding, layout, count = fitted.coding, fitted.params.layout, fitted.coding.sizes[ITEM]
+    coding, layout, count = fitted.coding, fitted.flat_params.layout, fitted.coding.sizes[ITEM]
     own = Block.of(layout, table)
     shared = tuple(
         index for index in Block.of(layout, SHARED).members if layout.names[index] in fitted.errors
@@ -231,7 +220,7 @@ def _with_derived(fitted: "FittedParametric", table: str, columns: dict[str, _Co
     members = own.members + shared if fitted.item_covariance.size else own.members[:1]
     questions = coding.asking(np.arange(count), coding.trained_bank.item_combination)
     derived, slopes = jax.device_get(
-        with_jacobian(fitted.filter, item_values, members, fitted.params, coding.lookup, questions)
+        with_jacobian(fitted.filter, item_values, members, fitted.flat_params, coding.lookup, questions)
     )
     rows, added = len(fitted.counts[table]) - 1, {}
     for label, values in derived.items():

@@ -9,8 +9,11 @@ import numpy as np
 from jaxkt.analysis.parameters.pybkt import CLASS, from_pybkt
 from jaxkt.analysis.parameters.tables import BOOKKEEPING, ITEM_SKILLS
 from jaxkt.batching.coding import Coding, model_bank
+from jaxkt.batching.nested import parent_skills, with_ids_met
 from jaxkt.core.parametric import Parametric
-from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM, SKILL, FlatParams, is_nested, parts_of
+from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM, SKILL, is_nested, parts_of
+from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.parts import optional
 from jaxkt.data.bank import NO_SKILL
 from jaxkt.data.building import from_arrays
 from jaxkt.data.vocabulary import Vocabulary, id_order
@@ -115,7 +118,7 @@ def _owner(ids: Mapping[str, str]) -> str:
 def imported(model: Parametric, entries: Sequence[Given]) -> tuple[Coding, FlatParams]:
     coding = _coding_of(model, entries)
     space, (values, _) = coding.space(), placed(entries, coding)
-    own = placed([Given(*entry) for entry in model.anchors(coding.trained_bank)], coding)[0]
+    own = placed([Given(*entry) for entry in optional(model).anchors(coding.trained_bank)], coding)[0]
     for index, (spec, given, held, anchored) in enumerate(space.each(values, space.held, own)):
         given[...] = np.where(np.isnan(given), np.where(np.isnan(anchored), held, anchored), given)
         if spec.nested:
@@ -139,7 +142,7 @@ def imported(model: Parametric, entries: Sequence[Given]) -> tuple[Coding, FlatP
 
 def _fill_skills(coding: Coding, table: str, given: np.ndarray) -> None:
     """A skill with no value of its own takes the mean of its cells'."""
-    parents, shares = coding.parents(table)
+    parents, shares = parent_skills(coding, table)
     cells, skills = (
         part.reshape(len(part), -1) for part in np.split(given.reshape(len(given), -1), [len(parents)])
     )
@@ -187,4 +190,4 @@ def _coding_of(model: Parametric, entries: Sequence[Given]) -> Coding:
         whole = (ids for ids, _ in entries if ids.keys() | {PREVIOUS_ITEM} >= set(parts))
         rows = [[coding.row(part, ids.get(part, "")) for part in parts] for ids in whole]
         given_cells[name] = np.array(rows, np.int32).reshape(-1, len(parts))
-    return coding.with_cells_of(coding.asking(np.zeros(0), np.zeros(0)), given_cells)
+    return with_ids_met(coding, coding.asking(np.zeros(0), np.zeros(0)), given_cells)

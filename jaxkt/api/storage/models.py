@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxkt.api.model import FittedModel, Saved
+from jaxkt.api.model import FittedModel
 from jaxkt.api.registry import build, class_path, find, registered, registered_name, settings_of
-from jaxkt.documents import FolderFormat, damaged
+from jaxkt.documents import FolderFormat, Saved, damaged
 from jaxkt.errors import InputError
 
 MODEL = FolderFormat("model", "arrays")

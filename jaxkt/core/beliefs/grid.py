@@ -6,9 +6,10 @@ from jax import Array
 
 from jaxkt.core.beliefs.discrete import Discrete
 from jaxkt.core.interface import Filter, Logit, Query, Scalar
+from jaxkt.core.parts import LatentTraits
 
 
-class GridFilter(Filter):
+class GridFilter(Filter, LatentTraits):
     """Defined by `population` and `emission` alone. The state is a log weight for each latent point."""
 
     def prior(self, params: Any, student: Any) -> Array:

@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxkt.core.interface import DAY, Filter, Query, SkillState, Wrapper, require_filter
+from jaxkt.core.combinators.base import Wrapper
+from jaxkt.core.interface import DAY, Filter, Params, Query, SkillState, State, require_filter
+from jaxkt.core.parametric import computed
 from jaxkt.core.params.constraints import Positive
 from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
@@ -32,40 +34,41 @@ class WithForgetting(Wrapper):
         require_positive(self, "half_life")
         require_choice(self, "unit", ("steps", "days"))
 
-    @property
-    def uses_time(self) -> bool | None:  # type: ignore[override]
+    @computed
+    def uses_time(self) -> bool | None:
         return self.unit == "days" or self.inner.uses_time
 
     @property
     def _name(self) -> str:
         return f"half_life_{self.unit}"
 
-    def init_params(self, key: Any, bank: ItemBank) -> dict[str, Any]:
-        own = self.inner.init_params(key, bank)
-        if not isinstance(own, Mapping) or self._name in own:
+    def init_params(self, key: Array, bank: ItemBank) -> dict[str, Any]:
+        declared = self.inner.init_params(key, bank)
+        if not isinstance(declared, Mapping) or self._name in declared:
             raise InputError(
                 f"with_forgetting adds {self._name!r} to a dictionary of parameters. "
                 f"{type(self.inner).__name__} must declare one, without that name."
             )
-        return {**own, self._name: Param(self.half_life, Positive(), prior_sd=2.0)}
+        return {**declared, self._name: Param(self.half_life, Positive(), prior_sd=2.0)}
 
-    def forecast(self, params: Any, state: Any, query: Query) -> Any:
-        moved, prior = self.inner.forecast(params, state, query), self.prior(params, query.classes)
+    def forecast(self, params: Params, state: State, query: Query) -> State:
+        moved = self.inner.forecast(params, state, query)
+        prior = self.prior(params, query.classes)
         kept = self._kept(params, jnp.ones(()), query.elapsed)
         if isinstance(moved, SkillState):
             return moved._replace(shared=faded(moved.shared, kept, prior.shared))
         return faded(moved, kept, prior)
 
-    def recall(self, params: Any, skills: Any, query: Query) -> Any:
+    def recall(self, params: Params, skills: State, query: Query) -> State:
         kept = self._kept(params, query.skill_steps, query.skill_elapsed)
         prior = self.prior(params, query.classes).skills
         return jax.vmap(faded, (0, 0, None))(self.inner.recall(params, skills, query), kept, prior)
 
-    def beliefs(self, state: Any) -> Any:
+    def beliefs(self, state: State) -> State:
         """Bare arrays fade linearly, which no longer follows the rules of a belief."""
         return state
 
-    def _kept(self, params: Any, steps: Array, seconds: Array) -> Array:
+    def _kept(self, params: Params, steps: Array, seconds: Array) -> Array:
         gap = steps if self.unit == "steps" else jnp.maximum(seconds, 0) / DAY
         return jnp.exp(-np.log(2) * gap / params[self._name])
 
@@ -82,8 +85,8 @@ def with_forgetting(model: Filter, half_life: float = 30.0, unit: str = "steps")
     return WithForgetting(model, half_life, unit)
 
 
-def faded(state: Any, kept: Array, prior: Any) -> Any:
-    def fade(part: Any, start: Any) -> Any:
+def faded(state: State, kept: Array, prior: State) -> State:
+    def fade(part: Any, start: Any) -> State:
         if _fades_itself(part):
             return part.faded(kept, start)
         if not jnp.issubdtype(jnp.result_type(part), jnp.floating):

@@ -1,37 +1,41 @@
-"""Filters made from filters."""
+"""One independent filter for each skill."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxkt.core.combinators.base import Combinator, View, undelegated
 from jaxkt.core.interface import (
     Beliefs,
     Filter,
     Logit,
+    Params,
     Query,
     Scalar,
     SkillState,
-    has_custom_loss,
+    State,
     require_filter,
-    undelegated,
 )
-from jaxkt.core.parametric import Minibatches
-from jaxkt.core.params.declaration import SKILL, Param
+from jaxkt.core.parametric import Parametric
+from jaxkt.core.params.declaration import SKILL, Param, map_declared
 from jaxkt.data.bank import ItemBank
 
 
-class _Row(NamedTuple):
-    state: Any
-    position: Any
-    previous_item: Any
+class ChainRow(NamedTuple):
+    """One skill's state, with the number of answers in that skill and the item of the last."""
+
+    state: State
+    position: Array
+    previous_item: Array
 
 
 @dataclass(frozen=True)
-class PerSkill(Filter):
+class PerSkill(Combinator):
     """Runs `chain` once for each skill, with parameters of its own, on that skill's answers alone.
 
     An item with several skills belongs to the chain of their combination. A parameter that the chain
@@ -42,86 +46,51 @@ class PerSkill(Filter):
     combines_skills = True
 
     @property
-    def controls(self) -> tuple[str, ...]:  # type: ignore[override]
-        return self.chain.controls
+    def members_by_prefix(self) -> Mapping[str, Filter]:
+        return {"": self.chain}
 
-    @property
-    def classes(self) -> tuple[str, ...]:  # type: ignore[override]
-        return self.chain.classes
+    def views(self, params: Params, state: SkillState, query: Query) -> Sequence[View]:
+        return [_in_chain(params, state, query)]
 
-    @property
-    def uses_time(self) -> bool | None:  # type: ignore[override]
-        return self.chain.uses_time
+    def init_params(self, key: Array, bank: ItemBank) -> Any:
+        return map_declared(_for_each_skill, self.chain.init_params(key, bank))
 
-    @property
-    def uses_features(self) -> bool:  # type: ignore[override]
-        return self.chain.uses_features
+    def prior(self, params: Params, student: Mapping[str, Array]) -> SkillState:
+        return SkillState((), ChainRow(self.chain.prior(params, student), jnp.int32(0), jnp.int32(-1)))
 
-    @property
-    def restarts(self) -> int:  # type: ignore[override]
-        return self.chain.restarts
-
-    @property
-    def minibatches(self) -> Minibatches | None:
-        return self.chain.minibatches
-
-    @property
-    def loss(self) -> Any:  # type: ignore[override]
-        return self._loss_of_chain if has_custom_loss(self.chain) else super().loss
-
-    def _loss_of_chain(self, params: Any, beliefs: Beliefs, query: Query, correct: Scalar) -> Scalar:
-        (before, asked), (after, _) = _in_chain(beliefs.before, query), _in_chain(beliefs.after, query)
-        opens_step = (asked.position == 0) | (query.skill_steps[0] > 0)
-        return self.chain.loss(
-            params, Beliefs(beliefs.logit, before, after, after, opens_step), asked, correct
-        )
-
-    def init_params(self, key: Any, bank: ItemBank) -> Any:
-        def for_each_skill(leaf: Any) -> Param:
-            spec = leaf if isinstance(leaf, Param) else Param(leaf)
-            if spec.axis in (None, SKILL):
-                return replace(spec, axis=SKILL)
-            parts = spec.axis if isinstance(spec.axis, tuple) else (spec.axis,)
-            return replace(spec, axis=(SKILL, *parts), nested=True, nested_sd=spec.nested_sd or spec.prior_sd)
-
-        return jax.tree.map(for_each_skill, self.chain.init_params(key, bank))
-
-    def prior(self, params: Any, student: Mapping[str, Array]) -> SkillState:
-        return SkillState((), _Row(self.chain.prior(params, student), jnp.int32(0), jnp.int32(-1)))
-
-    def recall(self, params: Any, skills: _Row, query: Query) -> _Row:
-        state, asked = _in_chain(SkillState((), skills), query)
-        moved = self.chain.forecast(params, state, asked._replace(position=asked.position.clip(min=1)))
+    def recall(self, params: Params, skills: ChainRow, query: Query) -> ChainRow:
+        _, state, query = _in_chain(params, SkillState((), skills), query)
+        # A forecast always follows an answer, even where the driver throws its result away.
+        moved = self.chain.forecast(params, state, query._replace(position=query.position.clip(min=1)))
         return skills._replace(state=_as_rows(moved))
 
-    def predict(self, params: Any, state: SkillState, query: Query) -> Logit:
-        return self.chain.predict(params, *_in_chain(state, query))
+    def predict(self, params: Params, state: SkillState, query: Query) -> Logit:
+        return self.chain.predict(*_in_chain(params, state, query))
 
-    def update(self, params: Any, state: SkillState, query: Query, correct: Scalar) -> SkillState:
-        inner, asked = _in_chain(state, query)
-        row = _Row(self.chain.update(params, inner, asked, correct), asked.position + 1, query.item)
+    def update(self, params: Params, state: SkillState, query: Query, correct: Scalar) -> SkillState:
+        view = _in_chain(params, state, query)
+        row = ChainRow(self.chain.update(*view, correct), view.query.position + 1, query.item)
         return SkillState((), _as_rows(row))
 
-    def quantile(self, params: Any, state: SkillState, query: Query, level: Scalar) -> Logit | None:
-        return self.chain.quantile(params, *_in_chain(state, query), level)
-
-    def describe(self, params: Any, state: SkillState, query: Query) -> dict[str, Array]:
-        return self.chain.describe(params, *_in_chain(state, query))
-
-    def explain(self, params: Any, state: SkillState, query: Query, correct: Scalar) -> dict[str, Scalar]:
-        return self.chain.explain(params, *_in_chain(state, query), correct)
+    def quantile(self, params: Params, state: SkillState, query: Query, level: Scalar) -> Logit | None:
+        return self.chain.quantile(*_in_chain(params, state, query), level)
 
     def beliefs(self, state: SkillState) -> SkillState:
         return state._replace(skills=state.skills._replace(state=self.chain.beliefs(state.skills.state)))
 
-    def anchors(self, bank: ItemBank) -> Any:
-        return self.chain.anchors(bank)
+    def loss(self, params: Params, beliefs: Beliefs, query: Query, correct: Scalar) -> Scalar:
+        before = _in_chain(params, beliefs.before, query)
+        after = _in_chain(params, beliefs.after, query).state
+        opens_step = (before.query.position == 0) | (query.skill_steps[0] > 0)
+        of_chain = Beliefs(beliefs.logit, before.state, after, settled=after, opens_step=opens_step)
+        return self.chain.loss(params, of_chain, before.query, correct)
 
-    def declared_values(self, values: Mapping[str, float]) -> Mapping[str, float]:
-        return self.chain.declared_values(values)
+    # The chain's whole tables have no axis of skills, so they do not fit this filter's.
+    def counted(self, skills: Any, first: np.ndarray) -> Mapping[str, np.ndarray]:
+        return {}
 
-    def flags(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        return self.chain.flags(parameters)
+    def derived(self, values: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        return {}
 
 
 def per_skill(chain: Filter) -> Filter:
@@ -130,23 +99,31 @@ def per_skill(chain: Filter) -> Filter:
     return PerSkill(chain)
 
 
-def chain_of(model: Any) -> Filter | None:
+def chain_of(model: Parametric) -> Filter | None:
     """The filter of one skill, if the model's skills are independent."""
     model = undelegated(model)
     return model.chain if isinstance(model, PerSkill) and model.combines_skills else None
 
 
-def _in_chain(state: SkillState, query: Query) -> tuple[Any, Query]:
+def _for_each_skill(spec: Param) -> Param:
+    if spec.axis in (None, SKILL):
+        return replace(spec, axis=SKILL)
+    axes = spec.axis if isinstance(spec.axis, tuple) else (spec.axis,)
+    return replace(spec, axis=(SKILL, *axes), nested=True, nested_sd=spec.nested_sd or spec.prior_sd)
+
+
+def _in_chain(params: Params, state: SkillState, query: Query) -> View:
     """The chain's state, and the query as it would be had the student practised nothing else."""
     row = jax.tree.map(lambda leaf: leaf[0], state.skills)
-    return row.state, query._replace(
+    query = query._replace(
         position=row.position,
         previous_item=row.previous_item,
         elapsed=query.skill_elapsed[0],
         skill_steps=jnp.zeros_like(query.skill_steps),
         skill_elapsed=jnp.zeros_like(query.skill_elapsed),
     )
+    return View(params, row.state, query)
 
 
-def _as_rows(state: Any) -> Any:
+def _as_rows(state: State) -> State:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], state)

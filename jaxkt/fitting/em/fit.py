@@ -13,8 +13,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from jaxkt.batching.coding import Coding
+from jaxkt.batching.nested import parent_skills
 from jaxkt.core.lookup import Events
-from jaxkt.core.params.declaration import ITEM, SHARED, SKILL, Param, Space
+from jaxkt.core.params.declaration import ITEM, SHARED, SKILL, Param
+from jaxkt.core.params.space import Space
+from jaxkt.core.parts import optional
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.em.anderson import Anderson
 from jaxkt.fitting.em.marginal import Matrix, population_of
@@ -44,7 +47,7 @@ class State(NamedTuple):
 
 
 def suits_em(coding: Coding, space: Space) -> bool:
-    if not coding.model.is_static or not {ITEMS} <= set(coding.layout.tables) <= {ITEMS, SHARED}:
+    if not optional(coding.model).is_static or not {ITEMS} <= set(coding.layout.tables) <= {ITEMS, SHARED}:
         return False
     points = len(population_of(coding.model, space.start, coarse=True)[0])
     return coding.sizes[ITEM] * points * Block.of(coding.layout, ITEMS).size <= MOST_DERIVATIVES
@@ -93,10 +96,10 @@ class _EM:
         model, layout, space = self.coding.model, self.coding.layout, self.space
         hidden = [name for name in layout.names if name.startswith("_")]
         self.items = Block.of(layout, ITEMS)
-        self.shared = Block.of(layout, SHARED, [*model.population_params, *hidden])
-        self.population = Block(layout, tuple(map(layout.names.index, model.population_params)))
+        self.shared = Block.of(layout, SHARED, [*optional(model).population_params, *hidden])
+        self.population = Block(layout, tuple(map(layout.names.index, optional(model).population_params)))
         self.count = self.coding.sizes[ITEM]
-        rows, shares = self.coding.parents(ITEMS)
+        rows, shares = parent_skills(self.coding, ITEMS)
         places = rows.ravel(), np.repeat(np.arange(self.count), rows.shape[1])
         self.to_skills = csr_array(
             (shares.ravel().astype(float), places), (self.coding.sizes[SKILL] + 1, self.count)
@@ -137,7 +140,7 @@ class _EM:
         points, log_prior = population_of(model, params, coarse=True)
         logits, slopes = self.curves(params, points)
         right, asked, students, log_likelihood = self.matrix.expected_counts(logits, log_prior)
-        values, moved_points = model.repopulate(points, students, self.anchored)
+        values, moved_points = optional(model).repopulate(points, students, self.anchored)
         if moved_points is not points:
             logits, slopes = self.curves(params, moved_points.astype(points.dtype))
         p = 0.5 + 0.5 * np.tanh(0.5 * logits)
@@ -225,7 +228,9 @@ class _EM:
         items, shared = covariances(
             self.matrix, logits, slopes, log_prior, self.space, blocks, variances, self.to_skills
         )
-        miskeyed = miskeyed_items(self.matrix, logits, points, log_prior) if model.has_one_ability else {}
+        miskeyed = (
+            miskeyed_items(self.matrix, logits, points, log_prior) if optional(model).has_one_ability else {}
+        )
         return [(self.items, items), (self.shared, shared)], miskeyed
 
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from scipy.sparse import csr_array
 
 from jaxkt.batching.coding import Coding
 from jaxkt.core.interface import Filter
 from jaxkt.core.lookup import Events
-from jaxkt.core.params.declaration import FlatParams
+from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.parts import optional
 
 DENSE_ABOVE = 0.08  # the share of filled cells from which dense products are quicker
 WEIGHTS_A_SHEET = 1 << 16, 1 << 21  # dense sheets fit the cache; sparse ones repay their wide results
@@ -132,7 +132,7 @@ def _sheet(correct: np.ndarray, column: np.ndarray, bounds: np.ndarray, width: i
 
 def population_of(model: Filter, params: FlatParams, coarse: bool) -> tuple[np.ndarray, np.ndarray]:
     """It depends on shared parameters alone."""
-    points, log_prior = model.population(jax.tree.unflatten(params.layout.tree, params.values), coarse)
+    points, log_prior = optional(model).population(params.tree(), coarse)
     return np.asarray(points), np.asarray(log_prior, np.float32)
 
 

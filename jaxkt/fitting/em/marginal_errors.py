@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxkt.core.params.declaration import Space
+from jaxkt.core.params.space import Space
 from jaxkt.fitting.em.marginal import Matrix, dense
 from jaxkt.fitting.information.blocks import with_prior
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxkt.core.params.declaration import Layout, Space, natural
+from jaxkt.core.params.layout import Layout
+from jaxkt.core.params.space import Space, natural
 
 NUDGE = 1e-4
 

@@ -11,7 +11,8 @@ from jaxkt.batching.jit import compiled
 from jaxkt.core.driver import first_query
 from jaxkt.core.interface import Filter, Query
 from jaxkt.core.lookup import Events, Inputs, Lookup, answer_params, look_up
-from jaxkt.core.params.declaration import FlatParams
+from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.parts import optional
 from jaxkt.fitting.information.blocks import Block
 
 
@@ -47,8 +48,8 @@ def with_jacobian(
 
 
 def emission(model: Filter, params: Any, query: Query, points: Any) -> Any:
-    return model.emission(params, points, query)
+    return optional(model).emission(params, points, query)
 
 
 def item_values(model: Filter, params: Any, query: Query, _: None) -> Any:
-    return model.item_values(params, query)
+    return optional(model).item_values(params, query)

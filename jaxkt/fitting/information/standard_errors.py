@@ -15,7 +15,9 @@ from jaxkt.batching.jit import compiled
 from jaxkt.core.driver import emit_logit, scan_lanes
 from jaxkt.core.interface import Filter, log_loss
 from jaxkt.core.lookup import Events, Lookup, look_up, rows_of, skill_weights
-from jaxkt.core.params.declaration import SHARED, FlatParams, Space
+from jaxkt.core.params.declaration import SHARED
+from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.params.space import Space
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.information.blocks import Block, with_prior
 

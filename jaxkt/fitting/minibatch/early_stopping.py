@@ -8,7 +8,10 @@ import numpy as np
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.runs import probabilities
 from jaxkt.core.lookup import Events
-from jaxkt.core.params.declaration import ITEM, FlatParams, Space, parts_of
+from jaxkt.core.params.declaration import ITEM, parts_of
+from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.params.space import Space
+from jaxkt.core.parts import optional
 from jaxkt.data.responses import Answers, Responses
 from jaxkt.evaluation.metrics import log_losses
 from jaxkt.fitting.context import Context
@@ -26,7 +29,8 @@ def fit_with_early_stopping(
     context: Context, coding: Coding, space: Space, events: Sequence[Events], valid: Responses | None
 ) -> FitResult:
     """Without `valid`, some of the training students serve for it, unless the epochs are planned."""
-    settings, train, seed = coding.model.minibatches, context.train, context.seed
+    settings, train, seed = optional(coding.model).minibatches, context.train, context.seed
+    assert settings is not None
 
     def train_on(data: Answers, valid: Responses | None, epochs: float) -> tuple[FitResult, float]:
         parts = events if data is train else data.each(lambda part: coding.encode(part).events)

@@ -10,7 +10,7 @@ from jaxkt.background import ahead
 from jaxkt.batching.lanes import cut_short, ring_windows
 from jaxkt.batching.windows import shuffled_pieces
 from jaxkt.core.lookup import Events
-from jaxkt.core.parametric import Minibatches
+from jaxkt.core.parts import Minibatches
 from jaxkt.core.sequences import SequenceModel
 
 FEWEST_LANES, WINDOWS_AN_EPOCH = 4, 16

@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxkt.core.params.declaration import Space
+from jaxkt.core.params.space import Space
 
 MEMORY = 100  # updates over which squared gradients are averaged
 WAIT = 40  # updates before a width moves; values that have not yet spread out would collapse it

@@ -15,7 +15,8 @@ from jaxkt.core.driver import Carry, blank_lanes
 from jaxkt.core.interface import Filter
 from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.losses import batch_loss
-from jaxkt.core.params.declaration import FlatParams, Space
+from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.params.space import Space
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.minibatch import learned_priors
 from jaxkt.fitting.minibatch.feed import Feed

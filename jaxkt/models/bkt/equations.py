@@ -10,7 +10,8 @@ from jax import Array
 
 from jaxkt.core.beliefs.discrete import Binary
 from jaxkt.core.combinators.per_skill import PerSkill
-from jaxkt.core.interface import DAY, Filter, Logit, Query, Scalar, SkillState
+from jaxkt.core.interface import DAY, Beliefs, Filter, Logit, Query, Scalar, SkillState, log_loss
+from jaxkt.core.parametric import computed
 from jaxkt.core.params.constraints import Interval, Positive, SumBelow
 from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM, SKILL, Param
 from jaxkt.data.bank import ItemBank
@@ -30,8 +31,8 @@ class MasteryChain(Filter):
 
     settings: Any
 
-    @property
-    def classes(self) -> tuple[str, ...]:  # type: ignore[override]
+    @computed
+    def classes(self) -> tuple[str, ...]:
         named = self.settings.prior_by, self.settings.learn_by, self.settings.guess_slip_by
         return tuple(
             dict.fromkeys(
@@ -39,12 +40,12 @@ class MasteryChain(Filter):
             )
         )
 
-    @property
-    def uses_time(self) -> bool:  # type: ignore[override]
+    @computed
+    def uses_time(self) -> bool:
         return self.settings.decays
 
-    @property
-    def restarts(self) -> int:  # type: ignore[override]
+    @computed
+    def restarts(self) -> int:
         return self.settings.restarts
 
     def init_params(self, key: Any, bank: ItemBank) -> dict[str, Param]:
@@ -188,6 +189,9 @@ class Conjunctive(PerSkill):
     def beliefs(self, state: SkillState) -> SkillState:
         """A row holds no belief until its skill has been practised."""
         return state
+
+    def loss(self, params: Any, beliefs: Beliefs, query: Query, correct: Scalar) -> Scalar:
+        return log_loss(beliefs.logit, correct)
 
     def _odds(self, params: Any, rows: _Row) -> Array:
         return jnp.where(rows.practised, rows.odds, self.chain.prior(params, {}))

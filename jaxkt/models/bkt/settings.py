@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
 
+from jaxkt.core.combinators.base import Delegate
 from jaxkt.core.combinators.per_skill import per_skill
-from jaxkt.core.interface import Delegate, Filter
+from jaxkt.core.interface import Filter
 from jaxkt.data.vocabulary import id_text
 from jaxkt.errors import InputError
 from jaxkt.models.bkt.equations import ITEM_PAIR, Conjunctive, MasteryChain

@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxkt.core.beliefs.gaussian import JointGaussian
 from jaxkt.core.interface import Query
+from jaxkt.core.parametric import computed
 from jaxkt.core.params.constraints import Interval, Positive
 from jaxkt.core.params.declaration import ITEM, SKILL, Param
 from jaxkt.data.bank import ItemBank
@@ -49,16 +50,16 @@ class MIRT(GaussianAbilities):
         require_choice(self, "kind", KINDS[1:])
         require_count(self, 1, "factors")
 
-    @property
-    def is_static(self) -> bool:  # type: ignore[override]
+    @computed
+    def is_static(self) -> bool:
         return not self.by_skill and not self.drift and self.factors in GRID_POINTS
 
-    @property
-    def is_exchangeable(self) -> bool:  # type: ignore[override]
+    @computed
+    def is_exchangeable(self) -> bool:
         return not self.drift
 
-    @property
-    def parameterisation(self) -> str:  # type: ignore[override]
+    @computed
+    def parameterisation(self) -> str:
         return equation(self.kind, "sum of discrimination * ability")
 
     def dimensions(self, bank: ItemBank) -> list[str]:

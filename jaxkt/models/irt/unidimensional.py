@@ -12,7 +12,9 @@ from jax import Array
 
 from jaxkt.core.beliefs.gaussian import JointGaussian
 from jaxkt.core.beliefs.grid import GridFilter
-from jaxkt.core.interface import Delegate, Filter, Logit, Query, Scalar
+from jaxkt.core.combinators.base import Delegate
+from jaxkt.core.interface import Filter, Logit, Query, Scalar
+from jaxkt.core.parametric import computed
 from jaxkt.core.params.constraints import Positive
 from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
@@ -64,8 +66,8 @@ class _OneAbility(Filter):
     shrink: bool
     has_one_ability = True
 
-    @property
-    def parameterisation(self) -> str:  # type: ignore[override]
+    @computed
+    def parameterisation(self) -> str:
         return equation(self.kind, "discrimination * ability") + "; difficulty = -intercept / discrimination"
 
     def init_params(self, key: Any, bank: ItemBank) -> dict[str, Param]:

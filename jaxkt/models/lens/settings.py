@@ -10,9 +10,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from jaxkt.core.parametric import Minibatches, Parametric
+from jaxkt.core.parametric import Parametric, computed
 from jaxkt.core.params.constraints import Positive
 from jaxkt.core.params.declaration import Param
+from jaxkt.core.parts import Minibatches
 from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
 from jaxkt.models.lens.forecasts import FORECASTS
@@ -112,11 +113,11 @@ class Settings(Parametric):
         chosen = {name: getattr(self, name) for name in Form._fields if getattr(self, name) is not None}
         return PRESETS[self.preset]._replace(**chosen)
 
-    @property
-    def classes(self) -> tuple[str, ...]:  # type: ignore[override]
+    @computed
+    def classes(self) -> tuple[str, ...]:
         return () if self.source is None else (self.source,)
 
-    @property
+    @computed
     def minibatches(self) -> Minibatches:
         # The ELBO treats a step as a whole, so its windows are long enough to hold a test.
         return Minibatches(

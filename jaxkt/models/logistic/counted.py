@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxkt.batching.lanes import Packed, gather, round_up
+from jaxkt.batching.lanes import gather, round_up
 from jaxkt.core.interface import DAY
-from jaxkt.core.lookup import Events, Inputs, Lookup
+from jaxkt.core.lookup import Events, Inputs, Lookup, Packed
 from jaxkt.core.params.declaration import Param
 from jaxkt.core.sequences import SequenceModel
 from jaxkt.data.bank import ItemBank

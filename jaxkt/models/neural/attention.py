@@ -11,10 +11,10 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from jaxkt.batching.lanes import Packed
 from jaxkt.batching.windows import Sight, overlapping_windows
-from jaxkt.core.lookup import Events, Inputs, Lookup
-from jaxkt.core.parametric import Minibatches
+from jaxkt.core.lookup import Events, Inputs, Lookup, Packed
+from jaxkt.core.parametric import computed
+from jaxkt.core.parts import Minibatches
 from jaxkt.core.sequences import SequenceModel
 from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
@@ -47,7 +47,7 @@ class Attentive(Neural, SequenceModel):
                 f"{LONGEST_WINDOW:,}; they are {self.width}, {self.heads} and {self.window}."
             )
 
-    @property
+    @computed
     def minibatches(self) -> Minibatches:
         return replace(super().minibatches, window=self.window)
 

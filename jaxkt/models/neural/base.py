@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array
 
 from jaxkt.core.interface import Beliefs, Filter, Logit, Query, Scalar, log_loss
-from jaxkt.core.parametric import Minibatches, Parametric
+from jaxkt.core.parametric import Parametric, computed
 from jaxkt.core.params.declaration import Param
+from jaxkt.core.parts import Minibatches
 from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
 from jaxkt.models.shared.networks import Network
@@ -67,7 +68,7 @@ class Neural(Parametric):
         if self.dropout > 0.9:
             raise InputError(f"{type(self).__name__}'s dropout must be at most 0.9, not {self.dropout}.")
 
-    @property
+    @computed
     def minibatches(self) -> Minibatches:
         # These networks often rest for a few epochs before they gain again.
         return Minibatches(

@@ -9,6 +9,7 @@ from flax import nnx
 from jax import Array
 
 from jaxkt.core.interface import Logit, Query, Scalar
+from jaxkt.core.parametric import computed
 from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
 from jaxkt.models.neural.base import Dropout, NeuralFilter, of_outcome
@@ -25,8 +26,8 @@ class DKT(NeuralFilter):
 
     width: int = 64
 
-    @property
-    def lanes(self) -> int:  # type: ignore[override]
+    @computed
+    def lanes(self) -> int:
         # Each step of the scan sweeps all weights and their gradients, a cost that more lanes share.
         return int(np.clip(self.width**2 // 128, 32, 256))
 
