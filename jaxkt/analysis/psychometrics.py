@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import chdtrc, expit
 
+from jaxkt.batching.bound import BoundModel
+from jaxkt.batching.runs import probabilities
 from jaxkt.core.lookup import Events
 from jaxkt.core.params.declaration import ITEM
 from jaxkt.core.parts import optional
-from jaxkt.data.responses import BLANK, Responses
+from jaxkt.data.responses import Responses
 from jaxkt.data.tables.results import number_series
 from jaxkt.errors import InputError
 from jaxkt.fitting.em.marginal import Matrix, population_of
@@ -19,8 +21,6 @@ from jaxkt.live.inputs import as_list
 if TYPE_CHECKING:
     import polars as pl
 
-    from jaxkt.api.fitted_filter import FittedFilter
-
 ABILITIES = np.linspace(-4, 4, 33)
 NUDGE = 0.01
 MOST_GROUPS, ANSWERS_A_GROUP, LEAST_VARIANCE = 10, 40, 3.0
@@ -28,14 +28,14 @@ WEIGHTS_AT_ONCE = 1 << 22
 
 
 def information_table(
-    fitted: "FittedFilter", abilities: Sequence[float] | None, items: Sequence[Any] | None, by_item: bool
+    bound: BoundModel, abilities: Sequence[float] | None, items: Sequence[Any] | None, by_item: bool
 ) -> "pl.DataFrame":
     import polars as pl
 
     from jaxkt.data.tables.write import id_series
 
-    coding, trained = fitted.coding, fitted.coding.axes[ITEM]
-    if not optional(fitted.filter).has_one_ability:
+    coding, trained = bound.coding, bound.coding.axes[ITEM]
+    if not optional(bound.model).has_one_ability:
         raise InputError(
             "Information is defined along one scale of ability, which this model lacks. Use irt."
         )
@@ -49,7 +49,7 @@ def information_table(
     at = ABILITIES if abilities is None else np.array(as_list(abilities), float)
     points = np.concatenate([at - NUDGE, at, at + NUDGE])[:, None].astype(np.float32)
     questions = coding.asking(rows, coding.trained_bank.item_combination[rows])
-    below, logits, above = np.split(_logits(fitted, coding, questions, points).astype(np.float64), 3, axis=1)
+    below, logits, above = np.split(_logits(bound, coding, questions, points).astype(np.float64), 3, axis=1)
     p = expit(logits)
     information = p * (1 - p) * ((above - below) / (2 * NUDGE)) ** 2
     if not by_item:
@@ -61,19 +61,18 @@ def information_table(
     return pl.DataFrame({"item": id_series("item", trained, np.repeat(rows, len(at))), **columns})
 
 
-def item_fit_table(fitted: "FittedFilter", data: Responses) -> "pl.DataFrame":
+def item_fit_table(bound: BoundModel, data: Responses, was_fitted_here: bool) -> "pl.DataFrame":
+    """`data` has no blank outcomes.
+
+    If the model `was_fitted_here`, on these students, its items' values use up degrees of freedom.
+    """
     import polars as pl
 
     from jaxkt.data.tables.write import id_series
 
-    data = data.take(data.correct != BLANK)
     if not len(data):
         raise InputError("Item fit needs answers with outcomes.")
-    p = (
-        _given_the_rest(fitted, data)
-        if optional(fitted.filter).is_static
-        else fitted.probabilities(None, data)
-    ).astype(float)
+    p = _given_the_rest(bound, data) if optional(bound.model).is_static else _given_the_past(bound, data)
     items, item, answers = np.unique(data.item, return_inverse=True, return_counts=True)
     residual, variance = data.correct - p, p * (1 - p)
 
@@ -89,9 +88,7 @@ def item_fit_table(fitted: "FittedFilter", data: Responses) -> "pl.DataFrame":
     )
     usable = spreads >= LEAST_VARIANCE
     statistic = np.where(usable, gaps**2 / np.maximum(spreads, LEAST_VARIANCE), 0).sum(axis=1)
-    overlap = fitted.audit(data)["students_also_in_train"]
-    was_fitted_here = len(data) == fitted.summary.answers if overlap is None else overlap > 0
-    df = usable.sum(axis=1) - fitted.bound.values_an_item * was_fitted_here
+    df = usable.sum(axis=1) - bound.values_an_item * was_fitted_here
     columns = {
         "answers": answers,
         "infit": np.bincount(item, residual**2) / np.bincount(item, variance),
@@ -118,19 +115,19 @@ def reliability(abilities: "pl.DataFrame") -> Any:
     return dict(abilities.group_by("dimension", maintain_order=True).agg(share).rows())
 
 
-def _logits(fitted: "FittedFilter", coding: Any, questions: Events, points: np.ndarray) -> np.ndarray:
+def _logits(bound: BoundModel, coding: Any, questions: Events, points: np.ndarray) -> np.ndarray:
     return np.asarray(
-        with_jacobian(fitted.filter, emission, (), fitted.flat_params, coding.lookup, questions, points)[0]
+        with_jacobian(bound.model, emission, (), bound.params, coding.lookup, questions, points)[0]
     )
 
 
-def _given_the_rest(fitted: "FittedFilter", data: Responses) -> np.ndarray:
+def _given_the_rest(bound: BoundModel, data: Responses) -> np.ndarray:
     """Each answer's chance given all of the student's other answers."""
-    events, coding = fitted.coding.encode(data)
-    points, log_prior = population_of(fitted.filter, fitted.flat_params, coarse=False)
+    events, coding = bound.coding.encode(data)
+    points, log_prior = population_of(bound.model, bound.params, coarse=False)
     matrix = Matrix.of(coding, [events], len(points))
     column = matrix.columns(events)
-    logits = _logits(fitted, coding, matrix.questions, points)
+    logits = _logits(bound, coding, matrix.questions, points)
     chance, student, p = expit(logits).clip(1e-7, 1 - 1e-7), np.cumsum(events.first) - 1, np.empty(len(data))
     for sheet, weights, _ in matrix.posteriors(logits, log_prior):
         span = np.arange(sheet.rows.start, sheet.rows.stop)
@@ -141,3 +138,9 @@ def _given_the_rest(fitted: "FittedFilter", data: Responses) -> np.ndarray:
             )
             p[rows] = (rest * right).sum(axis=1) / rest.sum(axis=1)
     return p
+
+
+def _given_the_past(bound: BoundModel, data: Responses) -> np.ndarray:
+    """Each answer's chance given the student's earlier answers."""
+    events, coding = bound.coding.encode(data)
+    return probabilities(bound.model, bound.device_params, coding.device_lookup, events, data).astype(float)

@@ -204,13 +204,13 @@ class FittedFilter(FittedParametric):
         """Each item's P(correct) and Fisher information at each ability, by default from -4 to 4."""
         from jaxkt.analysis.psychometrics import information_table
 
-        return information_table(self.point, abilities, items, by_item=True)
+        return information_table(self.point.bound, abilities, items, by_item=True)
 
     def test_information(self, abilities: Any = None, items: Any = None) -> "pl.DataFrame":
         """The expected score, information and standard error of a test of `items`, by default all."""
         from jaxkt.analysis.psychometrics import information_table
 
-        return information_table(self.point, abilities, items, by_item=False)
+        return information_table(self.point.bound, abilities, items, by_item=False)
 
     def item_fit(self, data: Any) -> "pl.DataFrame":
         """Each item's `infit` and `outfit`, near 1 if it fits, and a chi-square test over groups of answers.
@@ -219,7 +219,11 @@ class FittedFilter(FittedParametric):
         """
         from jaxkt.analysis.psychometrics import item_fit_table
 
-        return item_fit_table(self.point, self.read(data)[0])
+        answers = self.read(data)[0]
+        answers = answers.take(answers.correct != BLANK)
+        overlap = self.training_students.count_in(answers)
+        was_fitted_here = len(answers) == self.summary.answers if overlap is None else overlap > 0
+        return item_fit_table(self.point.bound, answers, was_fitted_here)
 
     def reliability(self, data: Any) -> Any:
         """The share of the variance in ability that the scores recover; by dimension if several."""
