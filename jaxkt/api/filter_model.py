@@ -24,7 +24,7 @@ from jaxkt.data.responses import BLANK, Answers, Responses
 from jaxkt.data.vocabulary import Vocabulary
 from jaxkt.documents import Saved, digest
 from jaxkt.errors import InputError
-from jaxkt.fitting.checkpoints import Checkpoints, Journal
+from jaxkt.fitting.checkpoints import Checkpointer, Checkpoints
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.dispatch import FitOptions, fit_filter
 from jaxkt.fitting.priors import Priors
@@ -87,10 +87,10 @@ class FilterModel(Model):
             guides = repr([options.start, options.anchors, options.standard_errors, devices.width])
             return digest([model_print(self), data_print(train), data_print(valid), guides, int(seed)])
 
-        journal = Journal(options.checkpoints, job, devices)
-        if journal.resumed and options.checkpoints:
+        checkpointer = Checkpointer(options.checkpoints, job, devices)
+        if checkpointer.resumed and options.checkpoints:
             report_line(f"Resuming from {options.checkpoints.folder}.")
-        context = Context(train, seed, report_progress, journal, devices)
+        context = Context(train, seed, report_progress, checkpointer, devices)
         coding, params, counts, outcome, notes, priors = fit_filter(context, self.filter, valid, options)
         if not outcome.converged:
             notes.append(

@@ -1,16 +1,23 @@
-"""Checkpoints. A fit that is run again takes up what its journal holds, and goes on from there.
+"""Checkpoints: the state of each fitter, kept on disk so that an interrupted fit can go on.
 
-Minibatch training notes its whole state. A full-batch fitter notes what each pass over the data gave: the
-same passes lead its optimiser to the same state again, and cost nothing the second time.
+A fit is a fixed sequence of stages, such as its restarts. Each stage is one loop of this form:
+
+    state = context.checkpoints.resume(fresh_state)
+    while not state.finished:
+        state = step(state)
+        context.checkpoints.save(state, final=state.finished)
+
+When the fit is run again, a stage that had finished gets its final state back, and so skips its loop.
 """
 
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -21,8 +28,7 @@ from jaxkt.errors import FitWarning, InputError
 from jaxkt.settings import require_at_least
 
 CHECKPOINT = FolderFormat("checkpoint", "progress")
-MOST_BYTES = 500_000_000  # of passes; later ones are computed again
-Entry = list[np.ndarray]
+Tree = TypeVar("Tree")
 
 
 @dataclass(frozen=True)
@@ -42,97 +48,128 @@ class Checkpoints:
         object.__setattr__(self, "folder", Path(self.folder).expanduser())
 
 
-class Journal:
-    def __init__(self, place: Checkpoints | None, job: Callable[[], str], devices: Devices) -> None:
-        """`job` gives a hash of all that the fit depends on. It reads all the data, so is seldom called."""
-        self._place, self._hash_job, self._devices = place, job, devices
-        self._entries: list[Entry] = []
-        self._next, self._written, self.resumed = 0, time.monotonic(), False
+class Checkpointer:
+    """Saves and restores the stages of one fit. Without `settings` it does nothing.
+
+    A state is a pytree of arrays and Python numbers. Its structure must stay the same throughout its stage,
+    but the shapes of its arrays may change. In a fit on several processes, all must make the same calls.
+
+    Args:
+        fingerprint: gives a hash of all that the fit depends on. It reads all the data, so it is called
+            only when needed.
+    """
+
+    def __init__(
+        self, settings: Checkpoints | None, fingerprint: Callable[[], str], devices: Devices
+    ) -> None:
+        self._settings = settings
+        self._compute_fingerprint = fingerprint
+        self._devices = devices
+        self._stages: list[list[np.ndarray]] = []  # the leaves of each stage's latest state
+        self._stage = -1
+        self._revision = ""  # the checksum of the checkpoint that was read
+        self._writes = devices.processes == 1 or jax.process_index() == 0
+        self._written_at = time.monotonic()
         if devices.processes > 1:
-            devices.require_same(self._job, "Give each one all of the data, and the same model and seed.")
-        if place is not None:
-            self._unless_optional(self._read)
-            # A minibatch entry begins with its number of updates.
-            position = len(self._entries), float(self._entries[-1][0]) if self._entries else 0
-            devices.require_same(f"{position!s:>60}", "Give them one checkpoint folder that all can read.")
+            remedy = "Give each one all of the data, and the same model and seed."
+            devices.require_same(self._fingerprint, remedy)
+        if settings is not None:
+            with self._giving_up_if_optional(settings):
+                self._read(settings)
+            devices.require_same(
+                self._revision.rjust(64), "Give them one checkpoint folder that all can read."
+            )
+
+    @property
+    def resumed(self) -> bool:
+        """Whether an earlier run of this fit had left a checkpoint."""
+        return bool(self._revision)
+
+    def resume(self, fresh: Tree) -> Tree:
+        """Open the next stage. Gives its saved state, in NumPy arrays, or `fresh` if there is none."""
+        self._stage += 1
+        if self._settings is None:
+            return fresh
+        if self._stage == len(self._stages):
+            self._stages.append([])
+        saved = self._stages[self._stage]
+        if not saved:
+            return fresh
+        leaves, structure = jax.tree.flatten(fresh)
+        if len(saved) != len(leaves):
+            raise damaged(self._settings.folder, "it does not hold the state that this fitter keeps")
+        return jax.tree.unflatten(structure, map(_restored, saved, leaves))
+
+    def save(self, state: Any, final: bool = False) -> None:
+        """Write the open stage's state if a checkpoint is due. A `final` one is kept for later writes."""
+        if self._settings is None:
+            return
+        due = self._devices.agreed(time.monotonic() - self._written_at >= self._settings.every)
+        if due or final:
+            self._stages[self._stage] = [_stored(leaf) for leaf in jax.tree.leaves(state)]
+        if due:
+            if self._writes:
+                with self._giving_up_if_optional(self._settings):
+                    self._write(self._settings.folder)
+            self._written_at = time.monotonic()
 
     @cached_property
-    def _job(self) -> str:
-        return self._hash_job()
+    def _fingerprint(self) -> str:
+        return self._compute_fingerprint()
 
-    def passed(self, point: np.ndarray, compute: Callable[[], Sequence[Any]]) -> Sequence[Any]:
-        """What a pass over the data gives at `point`."""
-        if self._place is None:
-            return compute()
-        mark, at = np.abs(point).sum(dtype=np.float64), self._next
-        self._next += 1
-        # On other hardware the optimiser may have taken another path.
-        if at < len(self._entries) and np.isclose(self._entries[at][0], mark, rtol=1e-6):
-            return [array.copy() for array in self._entries[at][1:]]
-        del self._entries[at:]
-        results = compute()
-        if at == len(self._entries) and sum(a.nbytes for entry in self._entries for a in entry) < MOST_BYTES:
-            self._entries.append([np.array(value) for value in (mark, *results)])
-            if self._due():
-                self._unless_optional(self._write)
-        return results
+    def _write(self, folder: Path) -> None:
+        arrays = {
+            f"{stage}/{place}": leaf
+            for stage, leaves in enumerate(self._stages)
+            for place, leaf in enumerate(leaves)
+        }
+        content = {"job": self._fingerprint, "stages": [len(leaves) for leaves in self._stages]}
+        CHECKPOINT.write(folder, content, arrays)
 
-    def begin(self, fresh: Any) -> Any:
-        """The noted state of the next run of minibatches, or else `fresh`, whose first leaf is a number."""
-        self._next += 1
-        if self._next > len(self._entries):
-            return fresh
-        return jax.tree.unflatten(jax.tree.structure(fresh), self._entries[self._next - 1])
-
-    def note(self, state: Any, final: bool) -> None:
-        """Keep the state of that run if it is `final`, or if a checkpoint is due."""
-        if self._place is not None and ((due := self._devices.agreed(self._due())) or final):
-            self._entries[self._next - 1 :] = [[np.array(leaf) for leaf in jax.tree.leaves(fetched(state))]]
-            if due:
-                self._unless_optional(self._write)
-
-    def _due(self) -> bool:
-        return self._place is not None and time.monotonic() - self._written >= self._place.every
-
-    def _write(self, place: Checkpoints) -> None:
-        if jax.process_index() == 0 or self._devices.processes == 1:
-            # Orbax takes milliseconds for each array, and a journal can hold thousands.
-            forms = [[[array.dtype.name, array.shape] for array in entry] for entry in self._entries]
-            packed = b"".join(array.tobytes() for entry in self._entries for array in entry)
-            content = {"job": self._job, "entries": forms}
-            CHECKPOINT.write(place.folder, content, {"entries": np.frombuffer(packed, np.uint8)})
-        self._written = time.monotonic()
-
-    def _read(self, place: Checkpoints) -> None:
-        CHECKPOINT.require_room(place.folder)
-        if not (place.folder / CHECKPOINT.manifest).exists():
+    def _read(self, settings: Checkpoints) -> None:
+        folder = settings.folder
+        CHECKPOINT.require_room(folder)
+        if not (folder / CHECKPOINT.manifest).exists():
             return
-        document, arrays = CHECKPOINT.read(place.folder)
-        if document.get("job") != self._job:
-            if place.optional:
+        revisions: dict[Path, str] = {}
+        document, arrays = CHECKPOINT.read(folder, revisions)
+        if document.get("job") != self._fingerprint or "stages" not in document:
+            if settings.optional:
                 return
             raise InputError(
-                f"{place.folder} holds the progress of another fit: the data, model, settings, seed or "
-                "version differ. Repeat that fit exactly, or choose another folder."
+                f"{folder} holds the progress of another fit: the data, model, settings, fitter, optimizer, "
+                "seed or version differ. Repeat that fit exactly, or choose another folder."
             )
-        offset = 0
         try:
-            for forms in document["entries"]:
-                self._entries.append([])
-                for kind, shape in forms:
-                    array = np.frombuffer(arrays["entries"], kind, int(np.prod(shape)), offset)
-                    self._entries[-1].append(array.reshape(shape).copy())
-                    offset += array.nbytes
-        except (KeyError, TypeError, ValueError) as error:
-            raise damaged(place.folder, "its entries do not fit its arrays") from error
-        self.resumed = True
+            self._stages = [
+                [arrays[f"{stage}/{place}"] for place in range(count)]
+                for stage, count in enumerate(document["stages"])
+            ]
+        except (KeyError, TypeError) as error:
+            raise damaged(folder, "its stages do not fit its arrays") from error
+        (self._revision,) = revisions.values()
 
-    def _unless_optional(self, action: Callable[[Checkpoints], None]) -> None:
-        assert self._place is not None
+    @contextmanager
+    def _giving_up_if_optional(self, settings: Checkpoints) -> Iterator[None]:
         try:
-            action(self._place)
+            yield
         except InputError as error:
-            if not self._place.optional:
+            if not settings.optional:
                 raise
             warnings.warn(f"The fit goes on without checkpoints. {error}", FitWarning, stacklevel=2)
-            self._place, self._entries = None, []
+            self._writes = False
+
+
+def _is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _stored(leaf: Any) -> np.ndarray:
+    """A copy on the host, as the fitter may change or donate the original."""
+    return np.array(fetched(jax.random.key_data(leaf) if _is_key(leaf) else leaf))
+
+
+def _restored(stored: np.ndarray, like: Any) -> Any:
+    if _is_key(like):
+        return jax.random.wrap_key_data(stored, impl=jax.random.key_impl(like))
+    return stored.item() if isinstance(like, int | float) else stored.copy()

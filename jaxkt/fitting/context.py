@@ -13,7 +13,7 @@ from jaxkt.core.lookup import Events
 from jaxkt.data.responses import Answers
 from jaxkt.data.stream.parts import Stream
 from jaxkt.data.stream.spill import spilled
-from jaxkt.fitting.checkpoints import Journal
+from jaxkt.fitting.checkpoints import Checkpointer
 from jaxkt.fitting.result import Progress
 
 
@@ -23,7 +23,7 @@ class Context(NamedTuple):
     train: Answers
     seed: int
     progress: Progress
-    journal: Journal
+    checkpoints: Checkpointer
     devices: Devices
 
     def kept(self, batches: Iterable[Events]) -> Sequence[Events]:

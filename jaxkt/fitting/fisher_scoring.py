@@ -95,16 +95,13 @@ def fit_by_scoring(
     block, passes, devices = _everything(space.start), 0, context.devices
     lookup = devices.copied(lookup)
 
-    def report(loss: float) -> None:
+    def report(loss: float, more_passes: int) -> None:
         nonlocal passes
-        passes += 1
+        passes += more_passes
         context.progress(passes, loss)
 
     def sums_at(params: FlatParams, batches: Iterable[Events]) -> Sequence[np.ndarray]:
         return context.total(partial(skill_sums, chain, devices.copied(params), lookup), batches)
-
-    def passed(params: FlatParams, batches: Iterable[Events]) -> Sequence[np.ndarray]:
-        return context.journal.passed(block.stack(params.values), partial(sums_at, params, batches))
 
     def packed(skills: np.ndarray, one_in: int = 1) -> Sequence[Events]:
         return context.kept(batches_of(skills, one_in))
@@ -123,8 +120,8 @@ def fit_by_scoring(
     def solve(restart: int) -> Solution:
         start = block.stack(space.first_point(context.seed + restart, RESTART_JITTER if restart else 0.0))
         if sample:
-            start = _descend(space, passed, None, report, sample, sampled, start).point
-        return _descend(space, passed, packed, report, everything, answers, start)
+            start = _descend(context, space, sums_at, None, report, sample, sampled, start).point
+        return _descend(context, space, sums_at, packed, report, everything, answers, start)
 
     best = solve(0)
     for restart in range(1, optional(chain).restarts + 1):
@@ -143,10 +140,11 @@ def _everything(params: FlatParams) -> Block:
 
 
 def _descend(
+    context: Context,
     space: Space,
     passed: Callable[[FlatParams, Iterable[Events]], Sequence[np.ndarray]],
     repacked: Callable[[np.ndarray], Sequence[Events]] | None,
-    report: Callable[[float], None],
+    report: Callable[[float, int], None],
     batches: Sequence[Events],
     answers: np.ndarray,
     trial: np.ndarray,
@@ -162,16 +160,24 @@ def _descend(
         np.full(skills, 0.02),
     )
     gradient, (fisher, curvature) = np.zeros((skills, size)), np.zeros((2, skills, size, size))
-    done, in_batches = np.zeros(skills, bool), answers.sum()
+    done, in_batches = np.zeros(skills, bool), np.ones(skills, bool)
+    fresh = 0, trial, damping, done, in_batches, (point, loss, surprise, gradient, fisher, curvature)
+    passes, trial, damping, done, in_batches, kept = context.checkpoints.resume(fresh)
+    point, loss, surprise, gradient, fisher, curvature = kept
+    if passes:
+        report(loss.sum() / answers.sum(), passes)
+    if repacked and not in_batches.all() and not done.all():
+        batches = repacked(in_batches)
 
-    for number in range(MAX_PASSES):
+    for number in range(passes, passes if done.all() else MAX_PASSES):
         # Skills that are done drop out, whenever that is worth packing again.
-        if repacked and answers[~done].sum() < 0.6 * in_batches and len(batches) > 1:
-            in_batches, batches = answers[~done].sum(), repacked(~done)
+        if repacked and answers[~done].sum() < 0.6 * answers[in_batches].sum() and len(batches) > 1:
+            in_batches, batches = ~done, repacked(~done)
         params = space.start.with_values(block.into(space.centre, block.natural(space, trial)))
         new_surprise, sums = passed(params, batches)
         if number == 0:
-            require_finite(new_surprise + sums.sum(axis=(1, 2)), "the loss or its gradient", "at the start")
+            totals = new_surprise + sums.sum(axis=(1, 2))
+            require_finite(totals, "the loss or its gradient", "at the start", params)
         rule = block.jacobian(space, trial)
         new_loss = new_surprise + 0.5 * (precision * (trial - centre) ** 2).sum(axis=1)
         new_gradient = (rule @ sums[..., -1:])[..., 0] + precision * (trial - centre)
@@ -181,21 +187,22 @@ def _descend(
         )
 
         better = ~done & (new_loss < loss) & np.isfinite(corrected).all(axis=(1, 2))
-        kept = point, loss, surprise, gradient, fisher, curvature
         for old, new in zip(
             kept, (trial, new_loss, new_surprise, new_gradient, information, corrected), strict=True
         ):
             old[better] = new[better]
         damping = np.where(better, damping / 5, np.maximum(damping, 0.02) * 6).clip(max=1e12)
-        report(loss.sum() / answers.sum())
+        report(loss.sum() / answers.sum(), 1)
 
         damped = curvature * (1 + damping[:, None, None] * np.eye(size)) + FLATTEST * np.eye(size)
         step = np.linalg.solve(damped, -gradient[..., None])[..., 0]
         done |= -0.5 * (gradient * step).sum(axis=1) < tolerance
-        if done.all():
-            break
         step /= np.maximum(np.abs(step).max(axis=1, keepdims=True) / LONGEST_STEP, 1)
         trial = np.where(done[:, None], point, point + step)
+        final = done.all() or number + 1 == MAX_PASSES
+        context.checkpoints.save((number + 1, trial, damping, done, in_batches, kept), final)
+        if final:
+            break
     return Solution(point, loss, surprise, fisher, done)
 
 

@@ -67,7 +67,7 @@ def fit_by_lbfgs(
     def objective(raw: tuple[np.ndarray, ...]) -> tuple[float, np.ndarray]:
         nonlocal passes, best
         passes, point = passes + 1, _flat(raw)
-        surprise, slopes = context.journal.passed(point, partial(totals, raw))
+        surprise, slopes = totals(raw)
         offsets = np.where(precision > 0, point - centre, 0)
         loss, gradient = surprise + 0.5 * precision @ offsets**2, slopes + precision * offsets
         require_finite(loss + gradient.sum(), "the loss or its gradient", f"in pass {passes}")

@@ -5,7 +5,9 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from jaxkt.core.params.layout import FlatParams
 from jaxkt.errors import FitError
 from jaxkt.fitting.information.blocks import Block
 
@@ -37,9 +39,15 @@ class FitResult(NamedTuple):
     miskeyed: Mapping[int, float] = MappingProxyType({})
 
 
-def require_finite(values: Any, what: str, where: str) -> None:
+class NotFinite(FitError):
+    """A fit met a value that is not finite. `fit_filter` looks for the cause at `params`, and reports it."""
+
+    def __init__(self, message: str, params: FlatParams | None = None) -> None:
+        super().__init__(message)
+        self.params = params
+
+
+def require_finite(values: ArrayLike, what: str, where: str, params: FlatParams | None = None) -> None:
+    """`params` are those, in natural units, at which the `values` were computed."""
     if not np.isfinite(values).all():
-        raise FitError(
-            f"The fit diverged: {what} is not finite {where}. "
-            "Lower the learning rate, or check the filter's equations and constraints."
-        )
+        raise NotFinite(f"The fit diverged: {what} is not finite {where}.", params)

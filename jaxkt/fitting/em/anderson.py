@@ -11,8 +11,13 @@ LONGEST_LEAP = 1.0
 class Anderson:
     """Extrapolates from the last few steps to where they would vanish."""
 
-    def __init__(self) -> None:
-        self._history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=MEMORY)
+    def __init__(self, history: np.ndarray) -> None:
+        self._history: deque[tuple[np.ndarray, np.ndarray]] = deque(history, maxlen=MEMORY)
+
+    @property
+    def history(self) -> np.ndarray:
+        """`[steps, 2, size]`: where each of the last steps led, and the step itself."""
+        return np.array(self._history)
 
     def next_point(self, here: np.ndarray, there: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """Where to go, given that the plain iteration leads from `here` to `there`."""

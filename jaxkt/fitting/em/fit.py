@@ -5,7 +5,6 @@ Items shrink towards their skills, by as much as the data call for: the priors a
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -63,22 +62,27 @@ def fit_by_em(
     state = State(em.items.stack(raw), em.shared.stack(raw), em.population.stack(raw), np.log(em.declared_sd))
     edges = np.cumsum([part.size for part in state])[:-1]
     tolerance = TOLERANCE_AN_ANSWER * total + TOLERANCE_A_PARAMETER * state.items.size**1.5
-    mixer = Anderson()
-    for passes in range(1, MAX_PASSES + 1):
+    fresh = state, np.zeros(0), np.zeros(0), 0.0, 0, False
+    state, history, variances, log_likelihood, passes, converged = context.checkpoints.resume(fresh)
+    mixer = Anderson(history)
+    while not converged and passes < MAX_PASSES:
+        passes += 1
         here = _flat(state)
-        there, weights, likelihood, variances = context.journal.passed(here, partial(em.step, state))
+        there, weights, likelihood, variances = em.step(state)
         log_likelihood = float(likelihood)
-        require_finite(log_likelihood, "the likelihood", f"in pass {passes}")
+        require_finite(log_likelihood, "the likelihood", f"in pass {passes}", em.space.params(em.raw(state)))
         context.progress(passes, -log_likelihood / total)
         mixed = mixer.next_point(here, there, np.sqrt(weights))
         # EM's own step can be tiny far from the optimum; the extrapolated one tells the distance left.
         converged = (
             passes > 2 and 0.5 * max(weights @ (point - here) ** 2 for point in (there, mixed)) < tolerance
         )
-        if converged:
-            break
-        state = State(
-            *(piece.reshape(part.shape) for piece, part in zip(np.split(mixed, edges), state, strict=True))
+        if not converged:
+            pieces = zip(np.split(mixed, edges), state, strict=True)
+            state = State(*(piece.reshape(part.shape) for piece, part in pieces))
+        context.checkpoints.save(
+            (state, mixer.history, variances, log_likelihood, passes, converged),
+            final=converged or passes == MAX_PASSES,
         )
     errors, miskeyed = em.diagnostics(state, variances)
     outcome = FitResult(em.raw(state), "EM", passes, bool(converged), -log_likelihood, log_likelihood, errors)

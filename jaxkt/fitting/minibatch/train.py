@@ -95,7 +95,7 @@ def fit_by_minibatches(
     """Train for `epochs`, or until `validate` stops falling. Also gives the epochs that the best took."""
     model, settings, devices, an_epoch = feed.model, feed.settings, context.devices, feed.updates_an_epoch
     interval, last = int(np.clip(an_epoch / 2, 10, 200)), max(round(epochs * an_epoch), 1)
-    run = context.journal.begin(_fresh(context, feed, space, lookup))
+    run = context.checkpoints.resume(_fresh(context, feed, space, lookup))
     trainer = devices.copied(run.trainer._replace(carry=None))._replace(
         carry=devices.split(run.trainer.carry, feed.lanes)
     )
@@ -122,7 +122,7 @@ def fit_by_minibatches(
         # However flat the loss, every answer is seen once.
         over = validate is not None and not patient and update >= an_epoch
         run = run._replace(update=update, trainer=trainer, over=over)
-        context.journal.note(run, final=over or update == last)
+        context.checkpoints.save(run, final=over or update == last)
         if over:
             break
     widths = {space.start.layout.names[index]: float(own) ** 0.5 for index, own in run.best_variances.items()}
