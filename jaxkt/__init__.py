@@ -63,6 +63,7 @@ _HOMES = {
     "BestLR": "jaxkt.models.logistic.counted",
     "DAS3H": "jaxkt.models.logistic.counted",
     "beliefs": "jaxkt.beliefs",
+    "extension": "jaxkt.extension",
     "simulation": "jaxkt.simulation",
     "testing": "jaxkt.testing",
 }

@@ -1,6 +1,6 @@
 """Language bottlenecks: summarise a student in words, and predict their answers from the words alone."""
 
-from jaxkt.lazy import lazy_attributes
+from jaxkt.extension import lazy_attributes
 
 _HOMES = {
     "LanguageBottleneck": "llm_bottleneck.bottleneck",

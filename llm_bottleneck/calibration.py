@@ -6,8 +6,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from jaxkt.data.responses import BLANK, Responses
-from jaxkt.errors import InputError
+from jaxkt import InputError
+from jaxkt.extension import BLANK, Responses
 
 MOST_TARGETS, USUAL_TARGETS = 20, 4
 
@@ -33,9 +33,8 @@ def fit_calibration(log_odds: np.ndarray, correct: np.ndarray) -> Calibration:
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         scaled = inputs @ weights
-        return np.mean(np.logaddexp(0, scaled) - label * scaled), (expit(scaled) - label) @ inputs / len(
-            label
-        )
+        gradient = (expit(scaled) - label) @ inputs / len(label)
+        return np.mean(np.logaddexp(0, scaled) - label * scaled), gradient
 
     slope, intercept = minimize(loss, np.zeros(2), jac=True, tol=1e-8).x
     return Calibration(float(slope / spread), float(intercept - slope * centre / spread))

@@ -2,27 +2,30 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxkt.cli.app import run_commands
-from jaxkt.cli.commands.scores import build_models
-from jaxkt.cli.counts import print_model_counts
-from jaxkt.cli.data_options import Reader, with_data_options
-from jaxkt.cli.model_options import (
-    Data,
-    ProtocolName,
-    Seed,
-    Seen,
-    Settings,
-    Targets,
+import jaxkt
+import llm_bottleneck
+from jaxkt import InputError
+from jaxkt.extension import (
+    Reader,
+    build_models,
     parse_settings,
+    print_model_counts,
     require_table_path,
+    run_commands,
+    with_data_options,
     write_output,
 )
-from jaxkt.errors import InputError
-from llm_bottleneck.training import commands as training
+from llm_bottleneck.options import Data, Settings
+from llm_bottleneck.training.commands import app as training_app
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from llm_bottleneck.bottleneck import FittedBottleneck
 
 app = typer.Typer(
     help="Summarise students in words, and predict their answers from the words alone.",
@@ -30,7 +33,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.add_typer(training.app)
+app.add_typer(training_app)
 
 ModelName = Annotated[
     str | None,
@@ -39,6 +42,7 @@ ModelName = Annotated[
 Out = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A .csv, .tsv or .parquet file; by default, JSON lines.")
 ]
+Seed = Annotated[int, typer.Option(metavar="N", help="The seed of everything random.")]
 Estimate = Annotated[bool, typer.Option("--estimate", help="Send nothing; print the tokens it would take.")]
 
 
@@ -114,16 +118,20 @@ def estimate(
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="MODEL.KEY=VALUE", help="A setting; repeatable.")
     ] = None,
-    protocol: ProtocolName = None,
-    seen: Seen = None,
-    targets: Targets = None,
+    protocol: Annotated[str | None, typer.Option(metavar="NAME", help="As for jaxkt compare.")] = None,
+    seen: Annotated[int | None, typer.Option(metavar="X", help="As for jaxkt compare.")] = None,
+    targets: Annotated[int | None, typer.Option(metavar="Y", help="As for jaxkt compare.")] = None,
     seed: Seed = 0,
 ) -> None:
     """Print the requests and tokens that `jaxkt compare` would take with these options. Nothing is sent."""
     built = build_models(models, parse_settings(settings))
     columns = [name for model in built.values() for name in model.needed_columns]
     answers = reader(data, columns)
-    train, scored = answers.split(seed=seed) if test is None else (answers, reader(test, columns))
+    if test is None:
+        train, scored = answers.split(seed=seed)
+    else:
+        train = answers
+        scored = reader(test, columns)
     rule = {"protocol": protocol, "seen": seen, "targets": targets, "seed": seed}
     paid = {name: model for name, model in built.items() if hasattr(model, "estimate")}
     if not paid:
@@ -154,16 +162,17 @@ def judge(
     seed: Seed = 0,
 ) -> None:
     """Score summaries of simulated students against their true states."""
-    import llm_bottleneck
-
     if out is not None:
         require_table_path(out, summaries, states)
     if by == "rubric":
         chosen = parse_settings(settings) | ({} if model is None else {"model": model})
-        table, label = llm_bottleneck.judge(summaries, states, **chosen), "Model-labelled means"
+        table = llm_bottleneck.judge(summaries, states, **chosen)
+        label = "Model-labelled means"
     elif by == "decoder":
-        asking = {"questions": questions, "rule": rule, "seed": seed}
-        table = llm_bottleneck.state_distance(_bottleneck(model, settings, seed), summaries, states, **asking)
+        bottleneck = _bottleneck(model, settings, seed)
+        table = llm_bottleneck.state_distance(
+            bottleneck, summaries, states, questions=questions, rule=rule, seed=seed
+        )
         label = "Means"
     else:
         raise InputError(f"--by takes rubric or decoder, not {by!r}.")
@@ -175,20 +184,18 @@ def judge(
     typer.echo(f"{label}: {listed}.", err=True)
 
 
-def _bottleneck(model: str | None, settings: list[str] | None, seed: int) -> Any:
-    from jaxkt.api import registry
-    from jaxkt.api.storage import models as storage
-    from llm_bottleneck.settings import is_saved_model
+def _bottleneck(model: str | None, settings: list[str] | None, seed: int) -> "FittedBottleneck":
+    from jaxkt.extension import build, is_saved_model
 
     chosen = parse_settings(settings)
     if model is None or not is_saved_model(model):
-        built: Any = registry.build("lbm", chosen | ({} if model is None else {"model": model}))
+        built: Any = build("lbm", chosen | ({} if model is None else {"model": model}))
         if built.calibrate:
             raise InputError(
                 "calibrate needs training students. Use jaxkt fit, and give its folder as --model."
             )
         return built.prepared(None, None, seed)
-    fitted = storage.load(model)
+    fitted = jaxkt.load(model)
     if chosen or not hasattr(fitted, "summarize"):
         raise InputError(
             f"{model} is a saved model, so it must be an lbm, and its settings cannot be changed."
@@ -196,7 +203,7 @@ def _bottleneck(model: str | None, settings: list[str] | None, seed: int) -> Any
     return fitted
 
 
-def _report(bottleneck: Any, table: Any, out: Path | None, estimated: bool) -> None:
+def _report(bottleneck: "FittedBottleneck", table: "pl.DataFrame", out: Path | None, estimated: bool) -> None:
     from llm_bottleneck.settings import cost_of
 
     if estimated:
@@ -206,7 +213,7 @@ def _report(bottleneck: Any, table: Any, out: Path | None, estimated: bool) -> N
     print_model_counts("lbm", bottleneck.usage)
 
 
-def _emit(table: Any, out: Path | None) -> None:
+def _emit(table: "pl.DataFrame", out: Path | None) -> None:
     if out is None:
         typer.echo(table.write_ndjson(), nl=False)
     else:

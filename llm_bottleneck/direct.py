@@ -5,15 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxkt.data.responses import Responses
+from jaxkt.extension import Responses
 from llm_bottleneck.language.cases import PredictionCase
-from llm_bottleneck.model import FittedLanguageModel
+from llm_bottleneck.model import FittedLanguageModel, LanguageModel
 from llm_bottleneck.run import LanguageRun
-from llm_bottleneck.settings import LanguageModelSettings
 
 
 @dataclass(frozen=True)
-class Direct(LanguageModelSettings):
+class Direct(LanguageModel):
     """One language model reads the history and the question, with no summary between them."""
 
     def prepared(self, train: Responses | None, valid: Responses | None, seed: int) -> "FittedDirect":

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from jaxkt.errors import InputError
+from jaxkt import InputError
 
 
 def require_extra(*modules: str) -> None:

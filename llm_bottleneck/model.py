@@ -1,5 +1,6 @@
-"""What the bottleneck and the Direct baseline do alike once fitted."""
+"""What the bottleneck and the Direct baseline do alike: calibrating, predicting and saving."""
 
+import os
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,11 +13,8 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from jaxkt.api.model import FittedModel
-from jaxkt.data.history import join
-from jaxkt.data.responses import BLANK, Responses
-from jaxkt.documents import Saved
-from jaxkt.errors import InputError
+from jaxkt import InputError
+from jaxkt.extension import BLANK, FittedModel, Protocol, Responses, Saved, join
 from llm_bottleneck.backends.interface import Backend
 from llm_bottleneck.calibration import Calibration, calibration_sample, fit_calibration
 from llm_bottleneck.decoder import Decoder
@@ -29,16 +27,68 @@ Item = TypeVar("Item")
 
 _HISTORIES_AT_ONCE = 256  # enough to fill batches, and few enough that their prompts fit in memory
 ABOUT_STUDENTS = ("history_notes", "summary_notes", "summaries")
+ENDPOINT_VARIABLE = "LLM_BOTTLENECK_ENDPOINT"
+
+
+class LanguageModel(LanguageModelSettings):
+    """A `Model` that predicts by asking a language model."""
+
+    @abstractmethod
+    def prepared(self, train: Responses | None, valid: Responses | None, seed: int) -> "FittedLanguageModel":
+        """The model before calibration."""
+
+    def fit(self, train: Responses, valid: Responses | None, seed: int) -> "FittedLanguageModel":
+        """No weights change. This learns the base rate, and any calibration or belief."""
+        with self.running(seed) as run:
+            return self.prepared(train, valid, seed).fitted_on(run, train)
+
+    def restore(self, saved: Saved) -> "FittedLanguageModel":
+        model = self
+        if saved.details["served"] and self.endpoint is None:
+            if not os.environ.get(ENDPOINT_VARIABLE):
+                raise InputError(
+                    "This model was fitted at an endpoint, and a saved file never names one. "
+                    f"Put its address in the environment variable {ENDPOINT_VARIABLE}."
+                )
+            model = replace(self, endpoint=os.environ[ENDPOINT_VARIABLE])
+        return model.restored(saved).with_details(saved.details)
+
+    def restored(self, saved: Saved) -> "FittedLanguageModel":
+        return self.prepared(None, None, 0)
+
+    def estimate(
+        self,
+        data: Any,
+        train: Any = None,
+        *,
+        protocol: str | None = None,
+        seen: int | None = None,
+        targets: int | None = None,
+        seed: int = 0,
+    ) -> dict[str, int]:
+        """The requests and tokens that fitting on `train` and predicting `data` would take. Nothing is sent.
+
+        What is in the cache is left out, and every reply is taken to be as long as it may be.
+        """
+        rule = Protocol.of(protocol or self.default_protocol, seen, targets)
+        train = None if train is None else self.read(train)
+        with self.running(seed, dry=True) as run:
+            fitted = self.prepared(train, None, seed)
+            fitted = fitted if train is None else fitted.fitted_on(run, train)
+            rule.predict(fitted.within(run), self.read(data))
+        return cost_of(run.counts)
 
 
 @dataclass(frozen=True, eq=False)
 class FittedLanguageModel(FittedModel):
-    """Attributes:
+    """A language model with what it learned from the training students.
+
+    Attributes:
     base_rate: the training students' share of right answers, which stands in for an unreadable reply.
     usage: the requests, tokens and doubtful replies of the latest call.
     """
 
-    model: LanguageModelSettings
+    model: LanguageModel
     seed: int = 0
     base_rate: float = np.nan
     calibration: Calibration = field(default_factory=Calibration)
@@ -141,7 +191,8 @@ class FittedLanguageModel(FittedModel):
         return np.where(unreadable, unreadable_as, self.calibration(log_odds))
 
     def _probabilities(self, run: LanguageRun, history: Responses | None, targets: Responses) -> np.ndarray:
-        return self.chances(run, self._log_odds_of(run, *join(history, targets)), self.base_rate)
+        both, is_target = join(history, targets)
+        return self.chances(run, self._log_odds_of(run, both, is_target), self.base_rate)
 
     def _log_odds_of(self, run: LanguageRun, data: Responses, asked: np.ndarray) -> np.ndarray:
         log_odds = np.empty(len(data))
@@ -153,4 +204,5 @@ class FittedLanguageModel(FittedModel):
 
 def in_groups(items: Iterable[Item]) -> Iterator[list[Item]]:
     remaining = iter(items)
-    return iter(lambda: list(islice(remaining, _HISTORIES_AT_ONCE)), [])
+    while group := list(islice(remaining, _HISTORIES_AT_ONCE)):
+        yield group

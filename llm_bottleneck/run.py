@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from jaxkt.errors import FitWarning
+from jaxkt import FitWarning
 from llm_bottleneck.backends.cache import Cache, key_of
 from llm_bottleneck.backends.interface import Backend, Chat, Reply, Request, Verdict
 from llm_bottleneck.language.text import longest_start

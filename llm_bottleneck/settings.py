@@ -3,22 +3,16 @@
 # ruff: noqa: RUF009  (`unsaved` returns a dataclass field)
 import json
 import os
-from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import KW_ONLY, Field, dataclass, field, fields, replace
+from dataclasses import KW_ONLY, Field, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from jaxkt.api.model import Model
-from jaxkt.api.storage.models import MODEL as SAVED_MODEL
-from jaxkt.data.responses import Responses
-from jaxkt.documents import Saved
-from jaxkt.errors import InputError
-from jaxkt.evaluation.protocols import SEEN, Protocol
-from jaxkt.settings import require_count, require_seed
+from jaxkt import InputError
+from jaxkt.extension import Model, Protocol, Responses, require_count, require_seed
 from llm_bottleneck.backends.cache import Cache
 from llm_bottleneck.backends.endpoint import Endpoint
 from llm_bottleneck.backends.interface import Backend
@@ -27,12 +21,8 @@ from llm_bottleneck.language.cases import Transcript
 from llm_bottleneck.language.prompts import Prompts
 from llm_bottleneck.run import LanguageRun
 
-if TYPE_CHECKING:
-    from llm_bottleneck.model import FittedLanguageModel
-
 # Openly licensed, with a context for thousands of answers, and small enough for one modest GPU.
 DEFAULT_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
-ENDPOINT_VARIABLE = "LLM_BOTTLENECK_ENDPOINT"
 
 
 def unsaved(default: Any) -> Any:
@@ -42,7 +32,9 @@ def unsaved(default: Any) -> Any:
 
 @dataclass(frozen=True)
 class LanguageModelSettings(Model):
-    """Attributes:
+    """Which language models to use, and how to put the answers into words for them.
+
+    Attributes:
     model: a hub name or folder, the name of a model at `endpoint`, or a `Backend`.
     cot: reason before each reply.
     constructs: show the names of each question's skills.
@@ -67,7 +59,7 @@ class LanguageModelSettings(Model):
     prompts: Any = None
     history_notes: Any = unsaved(None)
     calibrate: int = 0
-    calibration_seen: int = SEEN
+    calibration_seen: int = Protocol.seen
     cache: Any = unsaved("default")
     device: str = unsaved(LocalModel.device)
     dtype: str = LocalModel.dtype
@@ -83,8 +75,7 @@ class LanguageModelSettings(Model):
 
     def __post_init__(self) -> None:
         require_count(self, 0, "calibrate", "calibration_seen")
-        pairs = (self.shorten or {}).items() if isinstance(self.shorten or {}, dict) else [("", "")]
-        if not all(old and isinstance(old, str) and isinstance(new, str) for old, new in pairs):
+        if self.shorten and not _maps_phrases(self.shorten):
             raise InputError('shorten maps phrases to what replaces them, as {"What is": ""}.')
         # A saved model holds the wording itself, not the path of a file.
         object.__setattr__(self, "prompts", Prompts.of(self.prompts or {}).changes() or None)
@@ -98,7 +89,7 @@ class LanguageModelSettings(Model):
 
     @cached_property
     def backends(self) -> dict[str, Backend]:
-        """By role."""
+        """The back end of each role: the decoder, and any encoder."""
         return {"decoder": self._backend(self.model, served=True)}
 
     @cached_property
@@ -112,56 +103,12 @@ class LanguageModelSettings(Model):
     def transcript(self, data: Responses) -> Transcript:
         return Transcript(data, self.shows_skills, self.html, self.shorten, self.grouped)
 
-    @abstractmethod
-    def prepared(self, train: Responses | None, valid: Responses | None, seed: int) -> "FittedLanguageModel":
-        """The model before calibration."""
-
-    def fit(self, train: Responses, valid: Responses | None, seed: int) -> "FittedLanguageModel":
-        """No weights change. This learns the base rate, and any calibration or belief."""
-        with self.running(seed) as run:
-            return self.prepared(train, valid, seed).fitted_on(run, train)
-
-    def restore(self, saved: Saved) -> "FittedLanguageModel":
-        model = self
-        if saved.details["served"] and self.endpoint is None:
-            if not os.environ.get(ENDPOINT_VARIABLE):
-                raise InputError(
-                    "This model was fitted at an endpoint, and a saved file never names one. "
-                    f"Put its address in the environment variable {ENDPOINT_VARIABLE}."
-                )
-            model = replace(self, endpoint=os.environ[ENDPOINT_VARIABLE])
-        return model.restored(saved).with_details(saved.details)
-
-    def restored(self, saved: Saved) -> "FittedLanguageModel":
-        return self.prepared(None, None, 0)
-
-    def estimate(
-        self,
-        data: Any,
-        train: Any = None,
-        *,
-        protocol: str | None = None,
-        seen: int | None = None,
-        targets: int | None = None,
-        seed: int = 0,
-    ) -> dict[str, int]:
-        """The requests and tokens that fitting on `train` and predicting `data` would take. Nothing is sent.
-
-        What is in the cache is left out, and every reply is taken to be as long as it may be.
-        """
-        rule = Protocol.of(protocol or self.default_protocol, seen, targets)
-        train = None if train is None else self.read(train)
-        with self.running(seed, dry=True) as run:
-            fitted = self.prepared(train, None, seed)
-            fitted = fitted if train is None else fitted.fitted_on(run, train)
-            rule.predict(fitted.within(run), self.read(data))
-        return cost_of(run.counts)
-
     @contextmanager
     def running(self, seed: int, dry: bool = False) -> Iterator[LanguageRun]:
         require_seed(seed)
         with closing(Cache.of(self.cache)) as cache:
-            yield (run := LanguageRun(cache, int(seed), dry))
+            run = LanguageRun(cache, int(seed), dry)
+            yield run
         run.warn()
 
     def _backend(self, choice: str | Backend, served: bool) -> Backend:
@@ -169,7 +116,7 @@ class LanguageModelSettings(Model):
             return choice
         if self.endpoint is None or not served:
             return LocalModel(choice, self.device, self.dtype)
-        shared = [setting.name for setting in fields(Endpoint) if setting.init][2:]
+        shared = [one.name for one in fields(Endpoint) if one.init and one.name not in ("name", "url")]
         return Endpoint(choice, self.endpoint, **{name: getattr(self, name) for name in shared})
 
 
@@ -189,15 +136,14 @@ def texts_of(given: Any, complaint: str) -> tuple[str, ...]:
     return tuple(given)
 
 
-def is_saved_model(choice: Any) -> bool:
-    """Whether `choice` names the folder of a saved `jaxkt` model."""
-    return isinstance(choice, str | os.PathLike) and os.path.isfile(  # noqa: PTH113  (never raises)
-        Path(choice, SAVED_MODEL.manifest).expanduser()
-    )
-
-
 def is_saved(setting: Field[Any]) -> bool:
     return setting.metadata.get("saved", True)
+
+
+def _maps_phrases(shorten: object) -> bool:
+    if not isinstance(shorten, dict):
+        return False
+    return all(old and isinstance(old, str) and isinstance(new, str) for old, new in shorten.items())
 
 
 def _located(choice: Any, setting: str) -> Any:

@@ -2,9 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from jaxkt.api.model import FittedModel
+    from jaxkt.data.responses import Answers
 
 _CAUTIONS = {
     "students_left_out": "{:,} student(s) were left out, having too few answers.",
@@ -28,7 +32,7 @@ def print_counts(counts: Mapping[str, Any], scoring: bool = True) -> None:
     print_model_counts("The model", counts)
 
 
-def print_audit(fitted: Any, data: Any) -> None:
+def print_audit(fitted: "FittedModel", data: "Answers") -> None:
     from jaxkt.api.streams import added
 
     print_counts(reduce(added, data.each(fitted.audit)), scoring=False)
@@ -46,14 +50,14 @@ def print_comparison_counts(results: Sequence[Mapping[str, Any]]) -> None:
 
 
 def print_model_counts(label: str, counts: Mapping[str, Any]) -> None:
-    """Whatever else a model counted, such as tokens, under the names that it gave."""
-    own = [
+    """Print what else a model counted, such as tokens, under the names that it gave."""
+    figures = [
         f"{name.replace('_', ' ')} {count:,}"
         for name, count in counts.items()
         if type(count) is int and count and name not in _SHARED_COUNTS
     ]
-    if own:
-        typer.echo(f"{label}: {'; '.join(own)}.", err=True)
+    if figures:
+        typer.echo(f"{label}: {'; '.join(figures)}.", err=True)
     if counts.get("hard_answers"):
         typer.echo(_HARD.format(label), err=True)
 

@@ -26,7 +26,7 @@ class Reader:
 
     @property
     def whole(self) -> "Reader":
-        """One that never streams."""
+        """A reader with the same options that never streams."""
         return replace(self, options={**self.options, "stream": False})
 
     def __call__(self, path: str | Path, columns: Sequence[str] = ()) -> Any:
@@ -37,6 +37,10 @@ class Reader:
         for doubt in data.report.warnings():
             typer.echo(f"{path}: {doubt}", err=True)
         return data
+
+    def if_given(self, path: str | Path | None, columns: Sequence[str] = ()) -> Any:
+        """Read `path`, unless it is None."""
+        return None if path is None else self(path, columns)
 
     def quietly(self, path: str | Path, columns: Sequence[str] = ()) -> Any:
         from jaxkt.data.readers.read import read
@@ -90,8 +94,9 @@ def _value(given: Any) -> Any:
     """Lists may be given with commas, or by repeating the option."""
     if not isinstance(given, list):
         return given
-    return [
-        part.strip()
-        for text in given
-        for part in ([text] if "," not in text or Path(text[:250]).is_file() else text.split(","))
-    ]
+    values: list[str] = []
+    for text in given:
+        # A file's name may hold a comma. The slice keeps a long list within the length of a name.
+        is_path = "," in text and Path(text[:250]).is_file()
+        values += [text] if is_path else text.split(",")
+    return [value.strip() for value in values]

@@ -3,12 +3,18 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import jaxkt
 from jaxkt.cli.data_options import Reader
 from jaxkt.errors import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from jaxkt.api.model import FittedModel, Model
 
 Data = Annotated[Path, typer.Argument(metavar="DATA", help="A file of answers, or a folder of them.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A saved model.")]
@@ -44,11 +50,12 @@ MasteredAt = Annotated[
 
 
 def given(**options: Any) -> dict[str, Any]:
-    """Those that the user set, so that the library's defaults hold for the rest."""
+    """The options that the user set, so that the library's defaults hold for the rest."""
     return {name: value for name, value in options.items() if value is not None}
 
 
 def parse_settings(assignments: Sequence[str] | None, option: str = "--set") -> dict[str, str]:
+    """The value of each key, from the `KEY=VALUE` texts that were given to `option`."""
     settings = {}
     for assignment in assignments or ():
         key, equals, value = assignment.partition("=")
@@ -64,21 +71,35 @@ def allow_local_modules(*names: str | None) -> None:
         sys.path.append(str(Path.cwd()))
 
 
+def build_models(models: str, settings: dict[str, str]) -> dict[str, "Model"]:
+    """The comma-separated `models` by name, each under its `settings`, whose keys are `MODEL.KEY`."""
+    from jaxkt.api.registry import build
+
+    by_model: dict[str, dict[str, str]] = {name.strip(): {} for name in models.split(",") if name.strip()}
+    allow_local_modules(*by_model)
+    for key, value in settings.items():
+        name, _, setting = key.rpartition(".")
+        if not name and len(by_model) == 1:
+            (name,) = by_model
+        if name not in by_model:
+            raise InputError(f"--set {key} must begin with one of the models compared ({models}) and a dot.")
+        by_model[name][setting] = value
+    return {name: build(name, chosen) for name, chosen in by_model.items()}
+
+
 def open_model(folder: Path, model_code: str | None) -> Any:
-    from jaxkt.api.storage.models import load
-
     allow_local_modules(model_code)
-    return load(folder, model_code)
+    return jaxkt.load(folder, model_code)
 
 
-def read_for(fitted: Any, reader: Reader, *paths: Path | None) -> list[Any]:
-    """In memory."""
+def read_for(fitted: "FittedModel", reader: Reader, *paths: Path | None) -> list[Any]:
+    """The answers in each of `paths`, in memory, with the columns that the model needs."""
     return open_for(fitted, reader.whole, *paths)
 
 
-def open_for(fitted: Any, reader: Reader, *paths: Path | None) -> list[Any]:
-    """As streams, if the files are large."""
-    return [None if path is None else reader(path, fitted.model.needed_columns) for path in paths]
+def open_for(fitted: "FittedModel", reader: Reader, *paths: Path | None) -> list[Any]:
+    """As `read_for`, but large files become streams."""
+    return [reader.if_given(path, fitted.model.needed_columns) for path in paths]
 
 
 def require_table_path(out: Path, *inputs: Path | None) -> None:
@@ -89,12 +110,12 @@ def require_table_path(out: Path, *inputs: Path | None) -> None:
     require_other_file(out, filter(None, inputs))
 
 
-def write_output(table: Any, out: Path) -> None:
+def write_output(table: "pl.DataFrame | pl.LazyFrame", out: Path) -> None:
+    """Write a command's table, and say so on stderr."""
     import polars as pl
 
     from jaxkt.data.tables.write import write_table
 
     write_table(table, out)
-    typer.echo(
-        f"Wrote {table.lazy().select(pl.len()).collect(engine='streaming').item():,} rows to {out}.", err=True
-    )
+    rows = table.lazy().select(pl.len()).collect(engine="streaming").item()
+    typer.echo(f"Wrote {rows:,} rows to {out}.", err=True)

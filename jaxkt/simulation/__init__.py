@@ -1,5 +1,6 @@
 """Simulated students, with the true states behind their answers."""
 
+from jaxkt.simulation import arithmetic
 from jaxkt.simulation.arithmetic import Arithmetic
 from jaxkt.simulation.bkt import BKTStudents
 from jaxkt.simulation.cdm import CDM
@@ -15,4 +16,13 @@ SIMULATORS = {
     "growth": GrowthStudents,
 }
 
-__all__ = ["CDM", "SIMULATORS", "Arithmetic", "BKTStudents", "GrowthStudents", "IRTStudents", "Simulation"]
+__all__ = [
+    "CDM",
+    "SIMULATORS",
+    "Arithmetic",
+    "BKTStudents",
+    "GrowthStudents",
+    "IRTStudents",
+    "Simulation",
+    "arithmetic",
+]

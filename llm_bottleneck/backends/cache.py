@@ -12,7 +12,7 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-from jaxkt.errors import InputError
+from jaxkt import InputError
 
 FOLDER_VARIABLE = "LLM_BOTTLENECK_CACHE"
 _FILE = "replies-1.sqlite"  # the number changes whenever replies are read differently

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from jaxkt.errors import InputError
+from jaxkt import InputError
 from llm_bottleneck.backends.interface import Chat, messages
 
 TEMPLATE_OPTIONS = {"enable_thinking": False}

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -28,19 +29,19 @@ class Completion:
     def reply(self, limit: int) -> Reply:
         """Servers keep to the limit; a reply that had room to think, or ignores it, is cut in proportion."""
         text = self.text[thinking_end(self.text) :].strip()
-        a_character = (self.reply_tokens - self.hidden_tokens) / max(len(self.text), 1)
+        tokens_a_character = (self.reply_tokens - self.hidden_tokens) / max(len(self.text), 1)
         kept = longest_start(
-            text, lambda part: max(round(len(part) * a_character), len(part.split())) <= limit
+            text, lambda part: max(round(len(part) * tokens_a_character), len(part.split())) <= limit
         )
         return Reply(kept, self.cut or kept != text, self.prompt_tokens, self.reply_tokens)
 
     def verdict(self) -> Verdict:
-        counts = self.prompt_tokens, self.reply_tokens
+        counted = partial(Verdict, prompt_tokens=self.prompt_tokens, reply_tokens=self.reply_tokens)
         if (log_odds := _log_odds(self.tokens)) is not None:
-            return Verdict(log_odds, False, *counts)
+            return counted(log_odds)
         if word := _YES_OR_NO.match(self.text, thinking_end(self.text)):
-            return Verdict(1.0 if word[1].lower() == "yes" else -1.0, True, *counts)
-        return Verdict(None, False, *counts, empty=not self.text.strip())
+            return counted(1.0 if word[1].lower() == "yes" else -1.0, hard=True)
+        return counted(None, empty=not self.text.strip())
 
 
 def _log_odds(tokens: Sequence[Mapping[str, Any]]) -> float | None:

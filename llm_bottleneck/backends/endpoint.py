@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from jaxkt.errors import InputError
-from jaxkt.settings import require_count, require_positive
+from jaxkt import InputError
+from jaxkt.extension import require_count, require_positive
 from llm_bottleneck.backends.completions import Completion
 from llm_bottleneck.backends.interface import Backend, Chat, Reply, Request, Verdict, messages, too_long
 from llm_bottleneck.extra import require_extra
@@ -166,7 +166,7 @@ class Endpoint(Backend):
         transport = openai.DefaultHttpxClient(
             follow_redirects=False,
             trust_env=not self._is_local,
-            event_hooks={"request": [] if self._is_openai else [self._keep_own_headers]},
+            event_hooks={"request": [] if self._is_openai else [self._keep_plain_headers]},
         )
         return openai.OpenAI(
             base_url=self.url,
@@ -176,7 +176,7 @@ class Endpoint(Backend):
             http_client=transport,
         )
 
-    def _keep_own_headers(self, request: Any) -> None:
+    def _keep_plain_headers(self, request: Any) -> None:
         """The client adds headers from the environment, such as the organisation, meant for OpenAI."""
         for name in set(request.headers) - _PLAIN_HEADERS:
             del request.headers[name]
@@ -200,7 +200,8 @@ class Endpoint(Backend):
             if status in (400, 413, 422) and any(words in cause.lower() for words in _CONTEXT_WORDS):
                 raise too_long(f"{self.url} says {cause}")
             possible = [name for name, (word, _) in _CONCESSIONS.items() if word in cause.lower()]
-            if status not in (400, 403, 422) or not (untried := [n for n in possible if n not in conceded]):
+            untried = [name for name in possible if name not in conceded]
+            if status not in (400, 403, 422) or not untried:
                 raise InputError(f"{self.name} at {self.url} failed: {cause}. {self._remedy(status)}")
             self._conceded.add(untried[0])
 

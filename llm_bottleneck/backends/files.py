@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from jaxkt.errors import InputError
+from jaxkt import InputError
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _MODEL_FILES = (".json", ".safetensors", ".model", ".txt", ".jinja")
@@ -38,15 +38,15 @@ class ModelFiles:
     @cached_property
     def fingerprint(self) -> list[Any]:
         """Changes when the model does: the hub's commit, or what the folder holds."""
-        own: Any
+        contents: object
         if Path(self.name).is_dir():
             files = sorted(path for path in Path(self.name).iterdir() if path.suffix in _MODEL_FILES)
-            own = {path.name: _stamp(path) for path in files}
+            contents = {path.name: _stamp(path) for path in files}
         elif (config := self._file(ADAPTER_CONFIG) or self._file("config.json")) is not None:
-            own = [self.name, config.parent.name]
+            contents = [self.name, config.parent.name]
         else:
             raise self._unusable("it has no config.json")
-        return [own, self.base.fingerprint if self.base else None]
+        return [contents, self.base.fingerprint if self.base else None]
 
     @cached_property
     def config(self) -> Any:
@@ -72,7 +72,8 @@ class ModelFiles:
         if device.type == "cuda":
             return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
         layers, width = (getattr(self.config, name, 0) for name in ("num_hidden_layers", "hidden_size"))
-        return "bfloat16" if 12 * layers * width**2 > _MOST_FLOAT32_PARAMETERS else "float32"
+        parameters = 12 * layers * width**2  # the usual count for a transformer's layers
+        return "bfloat16" if parameters > _MOST_FLOAT32_PARAMETERS else "float32"
 
     def model(self, device: Any, dtype: str) -> Any:
         from transformers import AutoModelForCausalLM
@@ -111,9 +112,8 @@ class ModelFiles:
     def _file(self, name: str) -> Path | None:
         from transformers.utils import cached_file
 
-        if (Path(self.name).is_absolute() or self.name.startswith((".", "~"))) and not Path(
-            self.name
-        ).is_dir():
+        is_path = Path(self.name).is_absolute() or self.name.startswith((".", "~"))
+        if is_path and not Path(self.name).is_dir():
             raise self._unusable("there is no such folder")
         with self._loading():
             found = cached_file(self.name, name, _raise_exceptions_for_missing_entries=False)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jaxkt.errors import InputError
+from jaxkt import InputError
 
 Chat = tuple[str, ...]  # the user's turns and the model's alternately, from the user's first to their last
 

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
-from jaxkt.errors import InputError
-from jaxkt.settings import require_choice
+from jaxkt import InputError
+from jaxkt.extension import require_choice
 from llm_bottleneck.backends.cache import key_of
 from llm_bottleneck.backends.chat_tokens import ChatTokens
 from llm_bottleneck.backends.files import ModelFiles
@@ -58,8 +58,9 @@ class LocalModel(Backend):
         limits = [request.tokens for request in requests]
         prompts = self.encoded([request.chat for request in requests], limits)
         for batch in batches(list(map(len, prompts)), limits):
-            chosen = [prompts[index] for index in batch], [requests[index] for index in batch]
-            written = generate(self.network, self.tokens.tokenizer, *chosen)
+            batch_prompts = [prompts[index] for index in batch]
+            batch_requests = [requests[index] for index in batch]
+            written = generate(self.network, self.tokens.tokenizer, batch_prompts, batch_requests)
             for index, (tokens, cut) in zip(batch, written, strict=True):
                 yield index, Reply(self.text_of(tokens, limits[index]), cut, len(prompts[index]), len(tokens))
 

@@ -6,14 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxkt.api import registry
-from jaxkt.api.model import FittedModel
-from jaxkt.api.storage import models as storage
-from jaxkt.data.bank import NO_SKILL
-from jaxkt.data.responses import Responses
-from jaxkt.data.vocabulary import Vocabulary
-from jaxkt.documents import Saved
-from jaxkt.errors import InputError
+import jaxkt
+from jaxkt import InputError
+from jaxkt.extension import NO_SKILL, FittedModel, Responses, Saved, Vocabulary, build, restore_inner
 from llm_bottleneck.language.cases import History
 from llm_bottleneck.run import LanguageRun
 
@@ -39,11 +34,11 @@ class BeliefEncoder:
         summaries = [""] * len(histories)
         if not any(history.answers for history in histories):
             return summaries
-        table = _one_student_each(histories)
-        bank = table.bank
-        for (index,), beliefs in self.fitted.mastery(table).partition_by("student", as_dict=True).items():
+        data = _one_student_each(histories)
+        bank = data.bank
+        for (index,), beliefs in self.fitted.mastery(data).partition_by("student", as_dict=True).items():
             codes = np.unique(
-                bank.combination_skills[histories[index].table.combination[histories[index].rows]]
+                bank.combination_skills[histories[index].data.combination[histories[index].rows]]
             )
             practised = {bank.skills.texts[code] for code in codes if code >= 0}
             rows = [row for row in beliefs.to_dicts() if str(row["skill"]) in practised]
@@ -60,7 +55,7 @@ class BeliefEncoder:
 
 def _one_student_each(histories: Sequence[History]) -> Responses:
     """Several histories may be one student's at different moments, and must not run into each other."""
-    data, lengths = histories[0].table, [len(history.rows) for history in histories]
+    data, lengths = histories[0].data, [len(history.rows) for history in histories]
     people = np.array([data.students.code(history.student) for history in histories])
     return replace(
         data.take(np.concatenate([history.rows for history in histories])),
@@ -87,35 +82,27 @@ def _sentence(subject: str, chance: float, unsure: bool = False) -> str:
 
 def fitted_belief(choice: Any, train: Responses | None, valid: Responses | None, seed: int) -> FittedModel:
     """`choice` if it is fitted already, or else that model fitted on `train`."""
-    from jaxkt.api.fit import fit
-
     if not isinstance(choice, FittedModel):
         if train is None:
             raise InputError(
                 "belief names a model that is not fitted. Pass a fitted one, or fit this bottleneck first: "
                 "jaxkt fit DATA --model lbm --set belief=NAME --out DIR, then give DIR as --model."
             )
-        choice = fit(choice, train, valid, seed=seed)
+        choice = jaxkt.fit(choice, train, valid, seed=seed)
     if getattr(type(choice), "mastery", FittedModel.mastery) is FittedModel.mastery:
         raise InputError("belief must be a model with a table of mastery, such as bkt, irt or lens.")
     return choice
 
 
-def export_belief(fitted: FittedModel) -> Saved:
-    details, arrays = fitted.export()
-    named = {"model": registry.registered_name(fitted.model), "settings": registry.settings_of(fitted.model)}
-    return Saved({**named, "details": details}, arrays)
-
-
-def restore_belief(saved: Saved, own: Any) -> FittedModel:
-    """`own` is the user's filter, if they passed one: a saved file never names code to import."""
-    if own is not None:
-        model = own.model if isinstance(own, FittedModel) else registry.build(own)
-    elif (name := saved.details["model"]) in registry.registered():
-        model = storage.build_saved(registry.find(name), saved.details["settings"])
-    else:
+def restore_belief(saved: Saved, given: Any) -> FittedModel:
+    """`given` is the user's filter, if they passed one: a saved file never names code to import."""
+    model = None
+    if given is not None:
+        model = given.model if isinstance(given, FittedModel) else build(given)
+    fitted = restore_inner(saved, model)
+    if fitted is None:
         raise InputError(
             "This bottleneck words the belief of a filter that is neither built in nor installed. "
             "Load it with model=LanguageBottleneck(..., belief=MyFilter())."
         )
-    return model.restore(Saved(saved.details["details"], saved.arrays))
+    return fitted

@@ -3,24 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import polars as pl
 
-from jaxkt.data.readers import names
-from jaxkt.data.readers.options import ReadOptions
-from jaxkt.data.readers.side_tables import tables as side_tables
-from jaxkt.data.readers.side_tables.tables import key_column, open_side_table
-from jaxkt.data.readers.sources.cells import Cells
-from jaxkt.data.vocabulary import Categories, id_text
-from jaxkt.errors import InputError
+from jaxkt import InputError
+from jaxkt.extension import SideTable, id_text, read_item_texts
 from llm_bottleneck.encoders.language_model import Summary
 from llm_bottleneck.language.cases import History
 from llm_bottleneck.language.prompts import Question
 from llm_bottleneck.run import LanguageRun
-
-if TYPE_CHECKING:
-    import polars as pl
 
 _TEXT_COLUMNS = ("summary", "description", "note", "notes", "text")
 
@@ -29,15 +22,15 @@ def read_by_student(source: Any, what: str) -> dict[str, Summary]:
     """From a mapping, or from a table with a `student` column, a column of text and perhaps `answers`."""
     if source is None or isinstance(source, Mapping):
         return {id_text(student): Summary(str(text or "")) for student, text in (source or {}).items()}
-    table = open_side_table(source, ReadOptions(), f"the table of {what}")
-    key = key_column(table, None, names.STUDENT)
+    table = SideTable(source, f"the table of {what}")
+    key = table.student_column
     text = table.find(what, what.removesuffix("s"), *_TEXT_COLUMNS)
     if key is None or text is None:
         raise InputError(f"{table.name} needs a column 'student', and one of {', '.join(_TEXT_COLUMNS)}.")
+    students = table.texts(key)
+    texts = table.texts(text)
     count = table.find("answers")
-    cells = Cells(table, [key, text], {count: None} if count else {})
-    counts = cells.numbers(count) if count else np.full(cells.height, np.nan)
-    students, texts = (cell_texts(cells.labels(name)) for name in (key, text))
+    counts = table.numbers(count) if count else np.full(len(students), np.nan)
     found: dict[str, Summary] = {}
     for row, (student, words, answers) in enumerate(zip(students, texts, counts, strict=True)):
         if student in found:
@@ -53,44 +46,32 @@ def read_by_student(source: Any, what: str) -> dict[str, Summary]:
     return found
 
 
-def cell_texts(column: Categories) -> list[str]:
-    texts = [*column.vocabulary.texts, ""]  # a blank's code is -1
-    return [texts[code] for code in column.codes]
-
-
 def read_texts(source: Any, what: str) -> dict[str, str]:
     return {student: given.text for student, given in read_by_student(source, what).items()}
 
 
 def read_questions(path: Path, skills: bool) -> dict[str, Question]:
     """By item, from a table of items and their text. With `skills`, any skill column is read too."""
-    texts = side_tables.read_texts(path, "item", ReadOptions())
+    texts = read_item_texts(path)
     if not texts:
         raise InputError(f"{path} holds no question. Give a table with the columns item and text.")
     if path.suffix.lower() == ".json":
         return {item: Question(text) for item, text in texts.items()}
-    table = open_side_table(path, ReadOptions(), "the table of questions")
-    ids = [name for name in side_tables.ITEM_KEYS if name != "question"]
-    key = key_column(table, None, ids) or table.columns[0]
-    skill = table.find(*names.SKILL) if skills else None
-    cells = Cells(table, [key, skill] if skill else [key])
-    items = cell_texts(cells.labels(key))
+    table = SideTable(path, "the table of questions")
+    items = table.texts(table.item_column)
     for row, item in enumerate(items):
         if item and item not in texts:
-            raise table.error(row, key, "this item has no text. Fill it in, or delete the row.")
+            raise table.error(row, table.item_column, "this item has no text. Fill it in, or delete the row.")
     named: dict[str, list[str]] = {}
-    for item, name in dict.fromkeys(
-        zip(items, cell_texts(cells.labels(skill)), strict=True) if skill else ()
-    ):
-        if name:
-            named.setdefault(item, []).append(name)
+    if skills and table.skill_column:
+        for item, name in zip(items, table.texts(table.skill_column), strict=True):
+            if name and name not in named.setdefault(item, []):
+                named[item].append(name)
     return {item: Question(text, ", ".join(named.get(item, ()))) for item, text in texts.items()}
 
 
-def with_absent_students(table: "pl.DataFrame", earlier: Mapping[str, Summary]) -> "pl.DataFrame":
+def with_absent_students(table: pl.DataFrame, earlier: Mapping[str, Summary]) -> pl.DataFrame:
     """Add the earlier summaries that `table` does not replace, so that a week's absence loses none."""
-    import polars as pl
-
     present = set(table["student"].cast(pl.String))
     rows = [(student, *summary) for student, summary in earlier.items() if student not in present]
     absent = pl.DataFrame(rows, {**table.schema, "student": pl.String}, orient="row")

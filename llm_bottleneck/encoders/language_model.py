@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from jaxkt.errors import InputError
+from jaxkt import InputError
 from llm_bottleneck.backends.interface import Backend, Reply, Request
 from llm_bottleneck.decoder import Decoder, Predictions
 from llm_bottleneck.language.cases import History
@@ -78,8 +78,10 @@ class LanguageEncoder:
         return summaries
 
     def _written(self, run: LanguageRun, prompts: Sequence[str]) -> list[str]:
-        sampling = (_CANDIDATE_TEMPERATURE, (run.seed * 1009 + self.draw) % 2**31) if self.draw else (0.0, 0)
-        requests = [Request((prompt,), self.budget, *sampling) for prompt in prompts]
+        temperature = _CANDIDATE_TEMPERATURE if self.draw else 0.0
+        # The prime keeps the draws of one seed apart from those of the next.
+        seed = (run.seed * 1009 + self.draw) % 2**31 if self.draw else 0
+        requests = [Request((prompt,), self.budget, temperature, seed) for prompt in prompts]
         if self.cot:
             requests = run.after_reasoning(self.backend, requests, self.prompts.fill("summary_reply"))
         replies = run.write(self.backend, requests)

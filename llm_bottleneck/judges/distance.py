@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from jaxkt.errors import InputError
-from jaxkt.settings import require_seed
-from jaxkt.simulation.arithmetic import rules
-from jaxkt.simulation.arithmetic.students import describe
+from jaxkt import InputError
+from jaxkt.extension import require_seed
+from jaxkt.simulation import arithmetic
 from llm_bottleneck.judges.states import read_arithmetic_states, summaries_to_judge
 
 
@@ -32,25 +31,27 @@ def state_distance(
         rule: that under which the students were simulated.
     """
     require_seed(seed)
-    if not isinstance(questions, int) or questions < 1 or rule not in rules.RULES:
-        raise InputError(f"questions must be at least 1, and rule one of {', '.join(rules.RULES)}.")
-    by_student, bank = read_arithmetic_states(states), rules.questions()
+    if not isinstance(questions, int) or questions < 1 or rule not in arithmetic.RULES:
+        raise InputError(f"questions must be at least 1, and rule one of {', '.join(arithmetic.RULES)}.")
+    by_student = read_arithmetic_states(states)
+    bank = arithmetic.questions()
     texts = summaries_to_judge(summaries, by_student)
     truths = [by_student[student] for student in texts]
     drawn = np.random.default_rng(seed).choice(len(bank.key), questions, p=bank.chances)
-    fitted, wordings = getattr(bottleneck, "unfitted", bottleneck), list(bank.codes)
-    skills = [rules.OPERATIONS[kind] if fitted.model.shows_skills else "" for kind in bank.operation]
+    fitted = getattr(bottleneck, "unfitted", bottleneck)
+    wordings = list(bank.codes)
+    skills = [arithmetic.OPERATIONS[kind] if fitted.model.shows_skills else "" for kind in bank.operation]
     chances = fitted.decode_all(
-        [*texts.values(), *(describe(*truth) for truth in truths)],
+        [*texts.values(), *(arithmetic.describe(*truth) for truth in truths)],
         [(wordings[code], skills[code]) for code in drawn],
     )
-    own, told = np.split(chances, 2)
-    true = np.array([rules.true_chances(*truth, rule)[drawn] for truth in truths])
+    from_summary, from_state = np.split(chances, 2)
+    true = np.array([arithmetic.true_chances(*truth, rule)[drawn] for truth in truths])
     return pl.DataFrame(
         {
             "student": list(texts),
-            "distance": np.abs(own - told).mean(1),
-            "disagreement": ((own >= 0.5) != (told >= 0.5)).mean(1),
-            "true_distance": np.abs(own - true).mean(1),
+            "distance": np.abs(from_summary - from_state).mean(1),
+            "disagreement": ((from_summary >= 0.5) != (from_state >= 0.5)).mean(1),
+            "true_distance": np.abs(from_summary - true).mean(1),
         }
     )

@@ -5,8 +5,8 @@ from typing import Any
 
 import polars as pl
 
-from jaxkt.api import registry
-from jaxkt.errors import InputError
+from jaxkt import InputError
+from jaxkt.extension import build
 from llm_bottleneck.backends.interface import Request
 from llm_bottleneck.direct import Direct
 from llm_bottleneck.judges.marks import SCORES, rubric, scores_in
@@ -27,7 +27,7 @@ def judge(summaries: Any, states: Any, **settings: Any) -> pl.DataFrame:
         states: the arithmetic simulator's table of true states, or a `TrueState` for each student.
         settings: `model`, and those of its back end, as for `Direct`.
     """
-    reader: Any = registry.build(Direct, settings)
+    reader: Any = build(Direct, settings)
     truths, backend = read_true_states(states), reader.backends["decoder"]
     texts = summaries_to_judge(summaries, truths)
     pending = {

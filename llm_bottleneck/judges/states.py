@@ -3,14 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxkt.data.readers import names
-from jaxkt.data.readers.options import ReadOptions
-from jaxkt.data.readers.side_tables.tables import key_column, open_side_table
-from jaxkt.data.readers.sources.cells import Cells
-from jaxkt.data.vocabulary import id_text
-from jaxkt.errors import InputError
-from jaxkt.simulation.arithmetic.rules import OPERATIONS, Misconception, misconceptions_named
-from llm_bottleneck.encoders.given import cell_texts, read_texts
+from jaxkt import InputError
+from jaxkt.extension import SideTable, id_text
+from jaxkt.simulation.arithmetic import OPERATIONS, Misconception, misconceptions_named
+from llm_bottleneck.encoders.given import read_texts
 
 
 class TrueState(NamedTuple):
@@ -31,16 +27,16 @@ class ArithmeticState(NamedTuple):
 
 def read_arithmetic_states(source: Any) -> dict[str, ArithmeticState]:
     """By student, from the simulator's table of true states."""
-    table = open_side_table(source, ReadOptions(), "the table of true states")
-    found = [key_column(table, None, names.STUDENT), *map(table.find, [*OPERATIONS, "misconceptions"])]
+    table = SideTable(source, "the table of true states")
+    found = [table.student_column, *map(table.find, [*OPERATIONS, "misconceptions"])]
     columns = [column for column in found if column is not None]
     if columns != found:
         raise InputError(
             f"{table.name} needs the columns student, {', '.join(OPERATIONS)} and misconceptions. "
             "Give the NAME.states.csv that jaxkt simulate arithmetic writes."
         )
-    cells, states = Cells(table, columns), {}
-    rows = zip(*(cell_texts(cells.labels(column)) for column in columns), strict=True)
+    states = {}
+    rows = zip(*map(table.texts, columns), strict=True)
     for row, (student, *flags, held) in enumerate(rows):
         for column, flag in zip(columns[1:], flags, strict=False):
             if flag not in ("0", "1"):

@@ -7,10 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from jaxkt.data.bank import NO_SKILL
-from jaxkt.data.readers.options import option
-from jaxkt.data.responses import BLANK, Responses
-from jaxkt.errors import InputError
+from jaxkt import InputError
+from jaxkt.extension import BLANK, NO_SKILL, Responses
 from llm_bottleneck.language.markup import plain_text
 from llm_bottleneck.language.prompts import Answer, Question
 from llm_bottleneck.language.text import reworded
@@ -18,17 +16,17 @@ from llm_bottleneck.language.text import reworded
 
 @dataclass(frozen=True)
 class History:
-    """A student's answers up to some moment, which are the `rows` of `table`."""
+    """A student's answers up to some moment, which are the `rows` of `data`."""
 
     student: str
     answers: Sequence[Answer]
-    table: Responses
+    data: Responses
     rows: np.ndarray
 
 
 @dataclass(frozen=True)
 class PredictionCase:
-    """Questions that are all asked from one history. They are the `rows` of its table."""
+    """Questions that are all asked from one history. They are the `rows` of its data."""
 
     history: History
     questions: Sequence[Question]
@@ -41,7 +39,7 @@ def require_text(data: Responses) -> None:
     if lacking := [item for item in items if not bank.item_text.get(item, "").strip()]:
         raise InputError(
             f"Language models read the questions, but {len(lacking):,} of {len(items):,} items have no text, "
-            f"such as {lacking[0]!r}. Add an item_text column, or give a table with {option('item_text')}."
+            f"such as {lacking[0]!r}. Add an item_text column, or give a table with item_text= (--item-text)."
         )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from string import Template
 from typing import Any, NamedTuple
 
-from jaxkt.errors import InputError
+from jaxkt import InputError
 from llm_bottleneck.language.text import natural_order, quoted
 
 _ABOUT = "Here is how one student answered some questions.\n$history\n\n"

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
-from transformers import TrainerCallback
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from jaxkt.errors import FitError
+from jaxkt import FitError
 from llm_bottleneck.training.folder import RunFolder
 from llm_bottleneck.training.settings import Training
 from llm_bottleneck.training.trainable import TrainableModel
@@ -55,14 +55,18 @@ class Checks(TrainerCallback):
     examples: Sequence[Any]
     measure: Measure
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
         if not state.global_step:
             self._validate(state)
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
         control.should_save = self._due(state)
 
-    def on_log(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         """The trainer logs each step, and then saves any checkpoint."""
         row = state.log_history[-1]
         if "loss" not in row:  # its closing summary
@@ -76,20 +80,19 @@ class Checks(TrainerCallback):
         elif state.is_world_process_zero:
             self.folder.write_log(state.log_history)
 
-    def _due(self, state: Any) -> bool:
+    def _due(self, state: TrainerState) -> bool:
         return (
             state.global_step % self.model.settings.check_every == 0 or state.global_step >= state.max_steps
         )
 
-    def _validate(self, state: Any) -> None:
-        processes, network = PartialState(), self.model.adapted
-        own, was_training = (
-            self.examples[processes.process_index :: processes.num_processes],
-            network.training,
-        )
+    def _validate(self, state: TrainerState) -> None:
+        processes = PartialState()
+        network = self.model.adapted
+        examples = self.examples[processes.process_index :: processes.num_processes]
+        was_training = network.training
         network.eval()
         with torch.no_grad():
-            rows = gather_object(self.measure(own) if own else [])
+            rows = gather_object(self.measure(examples) if examples else [])
         network.train(was_training)
         step, log = state.global_step, state.log_history
         results = {f"valid_{name}": float(np.mean([row[name] for row in rows])) for name in rows[0]}

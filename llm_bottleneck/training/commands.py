@@ -8,10 +8,12 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxkt.cli.data_options import Reader, with_data_options
-from jaxkt.cli.model_options import Data, Settings, allow_local_modules, parse_settings
-from jaxkt.errors import InputError
+import jaxkt
+import llm_bottleneck
+from jaxkt import InputError
+from jaxkt.extension import Reader, allow_local_modules, parse_settings, with_data_options
 from llm_bottleneck.extra import require_extra
+from llm_bottleneck.options import Data, Settings
 
 app = typer.Typer()
 
@@ -101,13 +103,13 @@ def _train(
     config: str | None,
     settings: Sequence[str] | None,
     seed: int | None,
-    **own: Any,
+    **stage_options: Any,
 ) -> None:
     require_extra("torch", "transformers", "peft")
-    import llm_bottleneck
     from llm_bottleneck.training.config import TABLES, read_config
 
-    tables, given = read_config(config), parse_settings(settings)
+    tables = read_config(config)
+    given = parse_settings(settings)
     names = {setting.name for setting in fields(TABLES[stage])}
     training = {key: given.pop(key) for key in list(given) if key.replace("-", "_") in names}
     try:
@@ -117,24 +119,24 @@ def _train(
             f" Those of training are: {', '.join(sorted(names))}." if "has no setting" in str(error) else ""
         )
         raise InputError(f"{error}{hint}") from error
-    answers, held_out = (path and reader(path, start.needed_columns) for path in (data, valid))
-    chosen = tables[stage] | training | ({} if seed is None else {"seed": seed}) | own
-    getattr(llm_bottleneck, stage.replace("-", "_"))(start, answers, out, valid=held_out, **chosen)
+    answers = reader(data, start.needed_columns)
+    held_out = reader.if_given(valid, start.needed_columns)
+    chosen = tables[stage] | training | ({} if seed is None else {"seed": seed}) | stage_options
+    train = getattr(llm_bottleneck, stage.replace("-", "_"))
+    train(start, answers, out, valid=held_out, **chosen)
     typer.echo(f"Saved the bottleneck in {out}.", err=True)
 
 
 def _start(model: str | None, configured: dict[str, Any], given: dict[str, str]) -> Any:
     """An earlier run's settings stand in place of the configuration's, and --set changes either."""
-    from jaxkt.api import registry
-    from jaxkt.api.storage import models as storage
-    from llm_bottleneck.settings import is_saved_model
+    from jaxkt.extension import build, is_saved_model
 
     if model is None or not is_saved_model(model):
-        return registry.build("lbm", configured | given | ({} if model is None else {"model": model}))
-    fitted: Any = storage.load(model)
+        return build("lbm", configured | given | ({} if model is None else {"model": model}))
+    fitted: Any = jaxkt.load(model)
     if not hasattr(fitted, "summarize"):
         raise InputError(f"{model} is a saved model, but not an lbm. Give a bottleneck or a language model.")
-    return registry.build(replace(fitted.model, belief=fitted.belief), given)
+    return build(replace(fitted.model, belief=fitted.belief), given)
 
 
 def _weighted_reward(text: str) -> tuple[Any, float]:

@@ -6,8 +6,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from jaxkt.api.registry import converted_settings
-from jaxkt.errors import InputError
+from jaxkt import InputError
+from jaxkt.extension import converted_settings
 from llm_bottleneck.bottleneck import LanguageBottleneck
 from llm_bottleneck.settings import is_saved
 from llm_bottleneck.training.settings import DecoderTraining, EncoderTraining, WarmStart

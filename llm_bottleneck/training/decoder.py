@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxkt.data.responses import Responses
+from jaxkt.extension import Responses
+from llm_bottleneck.bottleneck import FittedBottleneck
 from llm_bottleneck.decoder import Predictions
-from llm_bottleneck.fitted_bottleneck import FittedBottleneck
 from llm_bottleneck.language.prompts import Question
 from llm_bottleneck.language.text import quoted
 from llm_bottleneck.training.settings import DecoderTraining
@@ -20,7 +20,7 @@ from llm_bottleneck.training.trainable import TrainableModel
 if TYPE_CHECKING:
     import torch
 
-FORM = 0.1  # the weight of replying Yes or No at all, beside that of choosing the right one
+FORMAT_WEIGHT = 0.1  # the weight of replying Yes or No at all, beside that of choosing the right one
 
 
 class DecoderExample(NamedTuple):
@@ -46,20 +46,18 @@ def train_decoder(
     stage = Stage(DecoderTraining, settings, start, data, valid, out)
     from llm_bottleneck.training.supervised import SupervisedTrainer
 
-    decoder, students = (
-        stage.bottleneck.decoder,
-        [stage.students(part) for part in (stage.train, stage.valid)],
-    )
+    decoder = stage.bottleneck.decoder
+    students = [stage.students(part) for part in (stage.train, stage.valid)]
     summaries = teachers_summaries(stage.untrained if teacher is None else teacher, stage, students)
 
     @cache
-    def with_skills(table: Responses) -> list[Question]:
-        return replace(stage.start, constructs=True).transcript(table).questions
+    def with_skills(answers: Responses) -> list[Question]:
+        return replace(stage.start, constructs=True).transcript(answers).questions
 
     def example(student: TrainingCase, summary: str) -> DecoderExample:
         prompts = [decoder.prompt(summary, question) for question in student.case.questions]
         stage.require_room([max(prompts, key=len)], 0)
-        named = with_skills(student.case.history.table) if stage.settings.hints else []
+        named = with_skills(student.case.history.data) if stage.settings.hints else []
         return DecoderExample(
             prompts, student.correct.tolist(), [named[row].skills for row in student.case.rows if named]
         )
@@ -67,10 +65,12 @@ def train_decoder(
     def measure(some: Sequence[DecoderExample]) -> list[dict[str, float]]:
         log_odds = decoder.ask(passing_run(), [one.prompts for one in some])
         return [
-            scores(Predictions(own, np.array(one.correct))) for own, one in zip(log_odds, some, strict=True)
+            scores(Predictions(values, np.array(one.correct)))
+            for values, one in zip(log_odds, some, strict=True)
         ]
 
-    examples, held_out = (list(map(example, *part)) for part in zip(students, summaries, strict=True))
+    examples = list(map(example, students[0], summaries[0]))
+    held_out = list(map(example, students[1], summaries[1]))
     trainer = partial(SupervisedTrainer, stage.model, examples, partial(_hinted_loss, stage))
     return stage.run(trainer, examples, held_out, measure)
 
@@ -102,5 +102,7 @@ def packed_loss(model: TrainableModel, wrapper: Any, example: DecoderExample) ->
         words = last_logits(model.network, pack, wrapper).float().log_softmax(1)
         correct = torch.tensor([example.correct[index] for index in pack.members], device=words.device)
         if_yes, if_no = words[:, yes].logsumexp(1), words[:, no].logsumexp(1)
-        log_losses.append((1 - FORM) * torch.logaddexp(if_yes, if_no) - torch.where(correct, if_yes, if_no))
+        log_losses.append(
+            (1 - FORMAT_WEIGHT) * torch.logaddexp(if_yes, if_no) - torch.where(correct, if_yes, if_no)
+        )
     return torch.cat(log_losses).mean()

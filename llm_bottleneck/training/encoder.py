@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxkt.errors import InputError
+from jaxkt import InputError
 from llm_bottleneck.backends.chat_tokens import TEMPLATE_OPTIONS
 from llm_bottleneck.backends.interface import Reply, Request
+from llm_bottleneck.bottleneck import FittedBottleneck
 from llm_bottleneck.decoder import Predictions
 from llm_bottleneck.encoders.language_model import summary_in
-from llm_bottleneck.fitted_bottleneck import FittedBottleneck
 from llm_bottleneck.run import LanguageRun
 from llm_bottleneck.training.rewards import Attempt, Weighted, weighted_rewards
 from llm_bottleneck.training.settings import EncoderTraining
@@ -68,7 +68,7 @@ def attempts_at(
             ]
         noted = list(map(bottleneck.with_note, summaries, histories))
         log_odds = bottleneck.decoder.decode(run, noted, [questions for questions, _ in asked])
-        return [Predictions(own, correct) for own, (_, correct) in zip(log_odds, asked, strict=True)]
+        return [Predictions(values, correct) for values, (_, correct) in zip(log_odds, asked, strict=True)]
 
     def predictions(index: int, seen: bool) -> Predictions:
         return decoded(seen)[index]
@@ -146,7 +146,8 @@ def _no_telemetry() -> Iterator[None]:
     """TRL would tell the hub of each trainer that is made."""
     from huggingface_hub import constants
 
-    before, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
+    before = constants.HF_HUB_DISABLE_TELEMETRY
+    constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
         yield
     finally:

@@ -8,11 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from jaxkt import documents
-from jaxkt.api.model import FittedModel
-from jaxkt.api.storage import models as storage
-from jaxkt.atomic import atomic_path
-from jaxkt.errors import InputError
+from jaxkt import InputError
+from jaxkt.extension import MANIFEST, FittedModel, atomic_path, read_document, write_document
 from llm_bottleneck.backends.files import ADAPTER_WEIGHTS
 
 _RECORD, _RECORD_FORMAT, _LOG = "training.json", "jaxkt training run", "log.jsonl"
@@ -31,10 +28,10 @@ class RunFolder:
         record, job = self.path / _RECORD, json.loads(json.dumps(job))
         if not record.exists():
             with atomic_path(self.path) as scratch:
-                documents.write_document(scratch / _RECORD, _RECORD_FORMAT, job)
+                write_document(scratch / _RECORD, _RECORD_FORMAT, job)
         elif not self.finished and self.last_checkpoint()[0] is None:
-            documents.write_document(record, _RECORD_FORMAT, job)
-        earlier = documents.read_document(record, _RECORD_FORMAT)
+            write_document(record, _RECORD_FORMAT, job)
+        earlier = read_document(record, _RECORD_FORMAT)
         if changed := [name for name in job if earlier.get(name) != job[name]]:
             raise InputError(
                 f"{self.path} holds a run that differs in its {', '.join(changed)}. Repeat that run's "
@@ -43,7 +40,7 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        return (self.path / storage.MODEL.manifest).is_file()
+        return (self.path / MANIFEST).is_file()
 
     def adapter_at(self, step: int) -> Path:
         return self.path / "steps" / str(step)
@@ -73,7 +70,7 @@ class RunFolder:
         staged = self.checkpoints / "model"
         shutil.rmtree(staged, ignore_errors=True)
         bottleneck.save(staged)
-        for entry in sorted(staged.iterdir(), key=lambda entry: entry.name == storage.MODEL.manifest):
+        for entry in sorted(staged.iterdir(), key=lambda entry: entry.name == MANIFEST):
             entry.replace(self.path / entry.name)
         shutil.rmtree(self.checkpoints)
 

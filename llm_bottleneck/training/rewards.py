@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jaxkt.errors import InputError
+from jaxkt import InputError
 from llm_bottleneck.decoder import Predictions
 
 
@@ -62,7 +62,7 @@ class Weighted(NamedTuple):
     weight: float
 
     def of(self, attempt: Attempt) -> float:
-        """TRL would skip a NaN in silence."""
+        """The reward of `attempt`. It must be finite, as TRL would skip a NaN in silence."""
         value = self.function(attempt)
         try:
             if math.isfinite(value):
@@ -73,7 +73,7 @@ class Weighted(NamedTuple):
 
 
 def weighted_rewards(weights: Mapping[Any, float], phrase: str) -> list[Weighted]:
-    """Those that count. Names are looked up among ours alone, so that no file can have code imported."""
+    """The rewards with a weight. Only built-in names are looked up, so no file can have code imported."""
     known: dict[str, Reward] = {
         "accuracy": accuracy,
         "log_likelihood": log_likelihood,

@@ -4,15 +4,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from jaxkt.errors import InputError
-from jaxkt.evaluation.protocols import SEEN
-from jaxkt.settings import require_at_least, require_choice, require_count, require_positive, require_seed
+from jaxkt import InputError
+from jaxkt.extension import (
+    Protocol,
+    require_at_least,
+    require_choice,
+    require_count,
+    require_positive,
+    require_seed,
+)
 from llm_bottleneck.training.rewards import weighted_rewards
 
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    """Attributes:
+    """The settings that all stages share.
+
+    Attributes:
     seen, targets: each student's first answers make the history, and the next ones are predicted.
     validation: the share of students held out, unless others are given for that.
     epochs, steps: how long to train. `steps`, if given, decides.
@@ -31,7 +39,7 @@ class Training:
     role: ClassVar[str] = "encoder"
     criteria: ClassVar[tuple[str, ...]] = ("accuracy", "loss", "last")
 
-    seen: int = SEEN
+    seen: int = Protocol.seen
     targets: int = 20
     validation: float = 0.1
     epochs: float = 1.0
@@ -70,7 +78,9 @@ class Training:
 
 @dataclass(frozen=True, kw_only=True)
 class DecoderTraining(Training):
-    """Attributes:
+    """The settings of `train_decoder`.
+
+    Attributes:
     hints: over so many steps, but at most half of all, ever fewer questions are followed by their skills.
     """
 
@@ -96,7 +106,9 @@ class WarmStart(Training):
 
 @dataclass(frozen=True, kw_only=True)
 class EncoderTraining(Training):
-    """Attributes:
+    """The settings of `train_encoder`.
+
+    Attributes:
     rewards: the weight of each, by its name or as a function of an `Attempt`.
     phrase: what the reward `mention` looks for.
     group: summaries sampled for each student.

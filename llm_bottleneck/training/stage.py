@@ -9,22 +9,18 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from jaxkt.api import registry
-from jaxkt.api.storage import models as storage
-from jaxkt.data.responses import BLANK, Responses
-from jaxkt.errors import FitWarning, InputError
-from jaxkt.evaluation.protocols import Protocol
+import jaxkt
+from jaxkt import FitWarning, InputError
+from jaxkt.extension import BLANK, Protocol, Responses, converted_settings, is_saved_model, settings_of
 from llm_bottleneck.backends.cache import Cache, key_of
 from llm_bottleneck.backends.interface import Backend
 from llm_bottleneck.backends.local import LocalModel
-from llm_bottleneck.bottleneck import LanguageBottleneck
+from llm_bottleneck.bottleneck import FittedBottleneck, LanguageBottleneck
 from llm_bottleneck.decoder import Predictions
 from llm_bottleneck.extra import require_extra
-from llm_bottleneck.fitted_bottleneck import FittedBottleneck
 from llm_bottleneck.language.cases import PredictionCase
 from llm_bottleneck.model import ABOUT_STUDENTS, in_groups
 from llm_bottleneck.run import LanguageRun
-from llm_bottleneck.settings import is_saved_model
 from llm_bottleneck.training.folder import RunFolder
 from llm_bottleneck.training.rewards import weighted_rewards
 from llm_bottleneck.training.settings import Training
@@ -45,7 +41,9 @@ class TrainingCase(NamedTuple):
 
 
 class Stage(Generic[Settings]):
-    """Attributes:
+    """One stage of training, on one half of a bottleneck.
+
+    Attributes:
     bottleneck: as given, except that the half in training is `model`.
     train, valid: the answers of the training and of the validation students.
     """
@@ -54,7 +52,7 @@ class Stage(Generic[Settings]):
         self, kind: type[Settings], given: Mapping[str, Any], start: Any, data: Any, valid: Any, out: Folder
     ) -> None:
         require_extra("torch", "transformers", "peft", "accelerate", "trl", "datasets")
-        self.settings = settings = kind(**registry.converted_settings(kind, given))
+        self.settings = settings = kind(**converted_settings(kind, given))
         self.folder, self.start = RunFolder(out), _starting_point(start, settings)
         half = self.start.backends[settings.role]
         if not isinstance(half, LocalModel):
@@ -111,7 +109,8 @@ class Stage(Generic[Settings]):
         if self.folder.finished:
             return self._result(None)
         log = self._trained(trainer_of, held_out, measure)
-        if not (step := best_step(log, self.settings.keep)):
+        step = best_step(log, self.settings.keep)
+        if step == 0:
             message = "No step did better on the validation students than the start, so that is kept."
             warnings.warn(message, FitWarning, stacklevel=3)
         return self._result(step)
@@ -181,7 +180,7 @@ class Stage(Generic[Settings]):
         return kept
 
     def _job(self, examples: Any) -> dict[str, Any]:
-        """It is only ever compared. Students appear in it as a hash."""
+        """A record by which a resumed run is checked to be the same. Students appear in it as a hash."""
         settings = {setting.name: getattr(self.settings, setting.name) for setting in fields(self.settings)}
         if rewards := settings.get("rewards"):
             settings["rewards"] = {one.name: one.weight for one in weighted_rewards(rewards, "")}
@@ -189,12 +188,12 @@ class Stage(Generic[Settings]):
         return {
             "stage": self.settings.name,
             **settings,
-            "bottleneck": key_of(registry.settings_of(self.start)),
+            "bottleneck": key_of(settings_of(self.start)),
             "data": key_of([examples, outcomes]),
         }
 
     def _result(self, step: int | None) -> FittedBottleneck:
-        """With no `step`, it has been saved already."""
+        """The trained bottleneck, saved with the adapter of `step`. With no `step`, it is saved already."""
         changes: dict[str, Any] = {self.settings.role: str(self.folder.path), "calibrate": 0}
         changes |= dict.fromkeys(ABOUT_STUDENTS)
         trained = replace(self.start, **changes, belief=self.bottleneck.belief)
@@ -207,7 +206,7 @@ class Stage(Generic[Settings]):
 
 
 def passing_run() -> LanguageRun:
-    """One that stores nothing, for a model whose weights are changing."""
+    """A run that caches no reply, for a model whose weights are changing."""
     return LanguageRun(Cache(None))
 
 
@@ -217,7 +216,7 @@ def scores(predictions: Predictions) -> dict[str, float]:
 
 def _starting_point(start: Any, settings: Training) -> LanguageBottleneck:
     if is_saved_model(start):
-        start = storage.load(start)
+        start = jaxkt.load(start)
     if isinstance(start, FittedBottleneck):
         start = replace(start.model, belief=start.belief)
     elif isinstance(start, str | os.PathLike):

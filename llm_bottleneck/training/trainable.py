@@ -5,8 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from jaxkt.atomic import atomic_path
-from jaxkt.errors import InputError
+from jaxkt import InputError
+from jaxkt.extension import atomic_path
 from llm_bottleneck.backends.chat_tokens import ChatTokens
 from llm_bottleneck.backends.local import LocalModel
 from llm_bottleneck.training.settings import Training
@@ -31,8 +31,8 @@ class TrainableModel(LocalModel):
     def tokens(self) -> ChatTokens:
         tokenizer = self._files.tokenizer()
         if not self.settings.chat and self._files.base is None:
-            opens = tokenizer.bos_token_id in tokenizer.encode("")
-            tokenizer.chat_template = "{{ bos_token }}" * opens + BARE_TEMPLATE
+            opening = "{{ bos_token }}" if tokenizer.bos_token_id in tokenizer.encode("") else ""
+            tokenizer.chat_template = opening + BARE_TEMPLATE
         return ChatTokens(tokenizer)
 
     @cached_property
@@ -75,7 +75,7 @@ class TrainableModel(LocalModel):
         return {"use_cpu": on_cpu} | {flag: not on_cpu and self._dtype == kind for flag, kind in half.items()}
 
     def muon(self) -> Any:
-        """Its steps are scaled as AdamW's are, so that one learning rate serves both."""
+        """The Muon optimiser. Its steps are scaled as AdamW's are, so one learning rate serves both."""
         import torch
 
         weights = [weight for weight in self.adapted.parameters() if weight.requires_grad]

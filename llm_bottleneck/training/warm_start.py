@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxkt.errors import FitWarning, InputError
+from jaxkt import FitWarning, InputError
 from llm_bottleneck.backends.interface import Reply
+from llm_bottleneck.bottleneck import FittedBottleneck
 from llm_bottleneck.encoders.language_model import summary_in
-from llm_bottleneck.fitted_bottleneck import FittedBottleneck
 from llm_bottleneck.training.settings import WarmStart
 from llm_bottleneck.training.stage import Folder, Stage, TrainingCase
 from llm_bottleneck.training.teachers import teachers_summaries
@@ -53,7 +53,8 @@ def reply_loss(model: TrainableModel, wrapper: Any, example: EncoderExample, _: 
     """The mean log-loss on the reply's tokens. The prompt's are not scored."""
     import torch
 
-    (prompt,), length = model.tokens.encode([(example.prompt,)]), len(example.reply)
+    (prompt,) = model.tokens.encode([(example.prompt,)])
+    length = len(example.reply)
     tokens = torch.tensor([prompt + example.reply], device=model.network.device)
     logits = wrapper(input_ids=tokens[:, :-1], use_cache=False, logits_to_keep=length).logits
     return torch.nn.functional.cross_entropy(logits[0, -length:].float(), tokens[0, -length:])
@@ -68,7 +69,8 @@ def _examples(
     examples, shortened = [], 0
     for prompt, summary in zip(stage.encoder_prompts(students), summaries, strict=True):
         tokens = model.tokens.plain(summary)
-        shortened += (cut := len(tokens) > budget)
+        cut = len(tokens) > budget
+        shortened += cut
         if text := summary_in(Reply(model.text_of(tokens, budget), cut)):
             examples.append(EncoderExample(prompt, [*model.tokens.plain(text), end]))
     if not examples:

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -31,7 +32,11 @@ def workspace(tmp_path_factory):
         "simulate cdm --students 30 --set steps=12 --out a.csv",
         "fit a.csv --model bkt --set forgets=true --out run",
     ):
-        environment = {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache"), "JAXKT_SECRET": "for the tests"}
+        environment = {
+            "JAX_COMPILATION_CACHE_DIR": str(folder / "cache"),
+            "JAXKT_SECRET": "for the tests",
+            "PYTHONPATH": str(Path(__file__).parents[2]),
+        }
         subprocess.run(
             [sys.executable, "-m", "jaxkt", *line.split()], cwd=folder, check=True, env=environment
         )

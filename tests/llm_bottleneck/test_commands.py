@@ -168,3 +168,9 @@ def test_the_stages_chain_and_their_result_is_scored_and_judged(call, tiny, serv
     server.reply = lambda _: completion(json.dumps(marks | {"overall": 3, "confidence": 2, "specificity": 1}))
     code, out, err = call(f"{judging} --model big --set endpoint=URL")
     assert json.loads(out)["judge"] == "big" and "Model-labelled" in err and "construct accuracy 0.750" in err
+
+
+def test_help_loads_no_array_library():
+    script = "import sys, llm_bottleneck.cli; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert not {"jax", "numpy", "polars", "torch"} & set(loaded.split())

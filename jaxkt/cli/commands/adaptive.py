@@ -1,7 +1,7 @@
 """The command that chooses each student's next item."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -25,8 +25,8 @@ def register(app: typer.Typer) -> None:
     app.command("next")(next_items)
 
 
-def _rule(kind: Any, metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel=kind)
+def _rule(panel: str, metavar: str, text: str) -> typer.models.OptionInfo:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel)
 
 
 @with_data_options
@@ -66,8 +66,6 @@ def next_items(
         content=_shares(content),
         top=top,
         exposure=exposure,
-    )
-    rules |= given(
         length=length,
         least=least,
         precision=precision,
@@ -76,15 +74,18 @@ def next_items(
         confidence=confidence,
     )
     fitted = open_model(folder, model_code)
-    table = fitted.next_items(*read_for(fitted, reader, data, history), seed=seed, **rules)
+    answers, earlier = read_for(fitted, reader, data, history)
+    table = fitted.next_items(answers, earlier, seed=seed, **rules)
     write_output(table, out)
     for reason, count in table["stopped"].drop_nulls().value_counts(sort=True).rows():
         typer.echo(f"{count:,} student(s) get no item: {reason}.", err=True)
 
 
-def _shares(content: list[str] | None) -> Any:
-    if not content or content == ["even"]:
-        return "even" if content else None
+def _shares(content: list[str] | None) -> dict[str, float] | str | None:
+    if not content:
+        return None
+    if content == ["even"]:
+        return "even"
     try:
         return {skill: float(share) for skill, _, share in (one.rpartition("=") for one in content)}
     except ValueError:

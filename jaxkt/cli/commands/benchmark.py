@@ -24,5 +24,8 @@ def benchmark(
 
     allow_local_modules(*models or ())
     rows = measure(models or (), answers)
-    for line in [json.dumps(list(rows), indent=2)] if as_json else lines(rows):
+    if as_json:
+        typer.echo(json.dumps(list(rows), indent=2))
+        return
+    for line in lines(rows):
         typer.echo(line)

@@ -8,10 +8,11 @@ from typing import Annotated
 
 import typer
 
+import jaxkt
+from jaxkt.atomic import atomic_path
 from jaxkt.cli.data_options import Reader, with_data_options
+from jaxkt.cli.model_options import AsJson, Data
 from jaxkt.errors import InputError
-
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="A file of answers, or a folder of them.")]
 
 
 class SplitBy(StrEnum):
@@ -29,7 +30,7 @@ def register(app: typer.Typer) -> None:
 def inspect(
     data: Data,
     reader: Reader,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Say what was read: counts, each column's role, and the rows merged or dropped."""
     from jaxkt.data.tables.summary import describe, summarize
@@ -68,8 +69,6 @@ def split(
     seed: Annotated[int, typer.Option(min=0, help="Chooses the test students.")] = 0,
 ) -> None:
     """Write training and test files, split by student, by time, or as published."""
-    from jaxkt.atomic import atomic_path
-
     _check_outputs(data, train, test)
     if at is not None and by is SplitBy.STUDENT:
         raise InputError("--at goes with --by time or --by published.")
@@ -99,14 +98,12 @@ def datasets(
     cache: Annotated[Path | None, typer.Option(help="The folder to keep data sets in.")] = None,
 ) -> None:
     """List the public data sets with their credit and terms, or download one and print its files."""
-    from jaxkt.data import datasets as public
-
     if name is None:
-        typer.echo("\n\n".join(map(str, public.CATALOGUE.values())))
+        typer.echo("\n\n".join(map(str, jaxkt.datasets.CATALOGUE.values())))
         return
-    for path in public.fetch(name, cache).values():
+    for path in jaxkt.datasets.fetch(name, cache).values():
         typer.echo(path)
-    if layout := public.info(name).format:
+    if layout := jaxkt.datasets.info(name).format:
         typer.echo(f"Read these files with --format {layout}.", err=True)
 
 

@@ -2,10 +2,11 @@
 
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+import jaxkt
 from jaxkt.cli.counts import print_audit, print_counts, print_model_counts
 from jaxkt.cli.data_options import Reader, with_data_options
 from jaxkt.cli.model_options import (
@@ -68,24 +69,34 @@ def fit(
     quiet: Quiet = False,
 ) -> None:
     """Fit a model and save it. If a long fit is interrupted, the same command resumes it."""
-    from jaxkt.api import fit as training
     from jaxkt.api import registry
-    from jaxkt.api.storage import models as storage
+    from jaxkt.api.storage.models import MODEL
     from jaxkt.fitting.checkpoints import CHECKPOINT, Checkpoints
 
     allow_local_modules(model)
     built = registry.build(model, parse_settings(settings))
-    storage.MODEL.require_room(out)
-    train, validation = (path and reader(path, built.needed_columns) for path in (data, valid))
-    earlier = open_model(start, model if ":" in model else None) if start and start.is_dir() else start
-    guides: dict[str, Any] = {"start": earlier, "anchors": anchors, "standard_errors": standard_errors}
+    MODEL.require_room(out)
+    train = reader(data, built.needed_columns)
+    validation = reader.if_given(valid, built.needed_columns)
+    earlier = start
+    if start and start.is_dir():
+        earlier = open_model(start, model if ":" in model else None)
     beside_out = Path(f"{out.expanduser().resolve()}.checkpoint")
+    checkpoints = None
     if checkpoint or built.streams:
-        guides["checkpoint"] = Checkpoints(
-            checkpoint or beside_out, checkpoint_every, optional=not checkpoint
-        )
+        checkpoints = Checkpoints(checkpoint or beside_out, checkpoint_every, optional=not checkpoint)
     began = time.perf_counter()
-    fitted = training.fit(built, train, validation, seed=seed, progress=not quiet, **guides)
+    fitted = jaxkt.fit(
+        built,
+        train,
+        validation,
+        seed=seed,
+        progress=not quiet,
+        start=earlier,
+        anchors=anchors,
+        standard_errors=standard_errors,
+        checkpoint=checkpoints,
+    )
     seconds = time.perf_counter() - began
     fitted.save(out)
     if not checkpoint:
@@ -105,11 +116,10 @@ def from_parameters(
     settings: Settings = None,
 ) -> None:
     """Save a model made from given values, such as an item bank."""
-    from jaxkt.api import fit as training
     from jaxkt.api import registry
 
     allow_local_modules(model)
-    training.from_parameters(registry.build(model, parse_settings(settings)), table).save(out)
+    jaxkt.from_parameters(registry.build(model, parse_settings(settings)), table).save(out)
     typer.echo(f"Saved {model} in {out}.", err=True)
 
 
@@ -150,7 +160,8 @@ def trace(
     """Write P(correct) before each answer, with its 90% interval."""
     require_table_path(out, data, history)
     fitted = open_model(folder, model_code)
-    write_output(fitted.trace(*open_for(fitted, reader, data, history)), out)
+    answers, earlier = open_for(fitted, reader, data, history)
+    write_output(fitted.trace(answers, earlier), out)
 
 
 @with_data_options
@@ -165,7 +176,8 @@ def uncertainty(
     """Write each answer's entropy, split into epistemic and aleatoric parts."""
     require_table_path(out, data, history)
     fitted = open_model(folder, model_code)
-    write_output(fitted.uncertainty(*open_for(fitted, reader, data, history)), out)
+    answers, earlier = open_for(fitted, reader, data, history)
+    write_output(fitted.uncertainty(answers, earlier), out)
 
 
 @with_data_options
@@ -190,8 +202,16 @@ def mastery(
     require_table_path(out, data, history)
     fitted = open_model(folder, model_code)
     answers, earlier = open_for(fitted, reader, data, history)
-    view = {"skills": only, "smoothed": smoothed, "after_days": after_days, "mastered_at": mastered_at}
-    write_output(fitted.mastery(answers, earlier, every_step=every_step, **view), out)
+    table = fitted.mastery(
+        answers,
+        earlier,
+        every_step=every_step,
+        skills=only,
+        smoothed=smoothed,
+        after_days=after_days,
+        mastered_at=mastered_at,
+    )
+    write_output(table, out)
     print_audit(fitted, answers)
 
 

@@ -1,10 +1,11 @@
 """Commands that audit a model, and the report."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import jaxkt
 from jaxkt.cli.data_options import Reader, with_data_options
 from jaxkt.cli.model_options import (
     Data,
@@ -22,6 +23,9 @@ from jaxkt.cli.model_options import (
     write_output,
 )
 from jaxkt.errors import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
 
 By = Annotated[str, typer.Option(metavar="GROUP", help="A student group, such as gender.")]
 Reference = Annotated[
@@ -63,14 +67,15 @@ def report(
 
     pages.require_page_path(out)
     if data is None:
-        from jaxkt.api import fit, registry
-        from jaxkt.api.storage import models as storage
+        from jaxkt.api import registry
+        from jaxkt.api.storage.models import MODEL
 
-        if (folder / storage.MODEL.manifest).is_file():
+        if (folder / MODEL.manifest).is_file():
             raise InputError(f"{folder} is a saved model. Give the answers too: jaxkt report DIR DATA.")
         allow_local_modules(model_code)
         model = registry.build(model_code or "bkt")
-        fitted = fit.fit(model, answers := reader.whole(folder, model.needed_columns))
+        answers = reader.whole(folder, model.needed_columns)
+        fitted = jaxkt.fit(model, answers)
     else:
         fitted = open_model(folder, model_code)
         (answers,) = read_for(fitted, reader, data)
@@ -93,16 +98,12 @@ def fairness(
     model_code: ModelCode = None,
 ) -> None:
     """Write each group's scores, and its ABROCA and MADD beside those of chance."""
-    from jaxkt.api.comparison import audits
-
     require_table_path(out, data, history)
     fitted = open_model(folder, model_code)
     test, earlier = read_for(fitted, reader, data, history)
     groups = given(reference=reference, unknown=unknown)
-    _write_by_group(
-        audits.fairness(fitted, test, by, permutations=permutations, seed=seed, history=earlier, **groups),
-        out,
-    )
+    table = jaxkt.fairness(fitted, test, by, permutations=permutations, seed=seed, history=earlier, **groups)
+    _write_by_group(table, out)
 
 
 @with_data_options
@@ -118,13 +119,14 @@ def calibration(
     model_code: ModelCode = None,
 ) -> None:
     """Write a reliability curve: the share of right answers at each predicted chance."""
-    from jaxkt.api.comparison import audits
-
     require_table_path(out, data, history)
     fitted = open_model(folder, model_code)
     test, earlier = read_for(fitted, reader, data, history)
-    table = audits.calibration(fitted, test, by, bins=bins, unknown=unknown or (), history=earlier)
-    (write_output if by is None else _write_by_group)(table, out)
+    table = jaxkt.calibration(fitted, test, by, bins=bins, unknown=unknown or (), history=earlier)
+    if by is None:
+        write_output(table, out)
+    else:
+        _write_by_group(table, out)
 
 
 @with_data_options
@@ -132,19 +134,16 @@ def dif(
     data: Data, by: By, out: Out, reader: Reader, reference: Reference = None, unknown: Unknown = None
 ) -> None:
     """Write which items go differently for equally able students of two groups."""
-    from jaxkt.api.comparison import audits
-
     require_table_path(out, data)
-    table = audits.dif(reader.whole(data), by, reference=reference, unknown=unknown or ())
+    table = jaxkt.dif(reader.whole(data), by, reference=reference, unknown=unknown or ())
     _write_by_group(table, out)
     typer.echo(f"Flagged {table['flagged'].sum():,} of {table['flagged'].count():,}; chance alone flags 5%.")
 
 
-def _write_by_group(table: Any, out: Path) -> None:
+def _write_by_group(table: "pl.DataFrame", out: Path) -> None:
     write_output(table, out)
     if count := table["unknown_students"][0]:
         typer.echo(f"{count:,} student(s) of no known group were left out.", err=True)
-    for group, note, rows in (
-        table.drop_nulls("note").group_by("group", "note", maintain_order=True).len().rows()
-    ):
+    notes = table.drop_nulls("note").group_by("group", "note", maintain_order=True).len()
+    for group, note, rows in notes.rows():
         typer.echo(f"{rows:,} row(s) of the group {group!r} have no figures: {note}.", err=True)

@@ -2,10 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+import jaxkt
 from jaxkt.cli.counts import print_comparison_counts, print_counts
 from jaxkt.cli.data_options import Reader, with_data_options
 from jaxkt.cli.model_options import (
@@ -19,7 +20,7 @@ from jaxkt.cli.model_options import (
     Seed,
     Seen,
     Targets,
-    allow_local_modules,
+    build_models,
     open_for,
     open_model,
     parse_settings,
@@ -49,13 +50,9 @@ def evaluate(
     model_code: ModelCode = None,
 ) -> None:
     """Score a saved model, with 95% intervals."""
-    from jaxkt.api.comparison import compare as comparing
-
     fitted = open_model(folder, model_code)
     test, earlier = open_for(fitted, reader, data, history)
-    result = comparing.evaluate(
-        fitted, test, earlier, protocol=protocol, seen=seen, targets=targets, seed=seed
-    )
+    result = jaxkt.evaluate(fitted, test, earlier, protocol=protocol, seen=seen, targets=targets, seed=seed)
     typer.echo(json.dumps(result, indent=2) if as_json else format_evaluation(result))
     print_counts(result)
 
@@ -100,9 +97,6 @@ def compare(
     quiet: Quiet = False,
 ) -> None:
     """Fit several models on the same students, and score them on the same answers."""
-    from jaxkt.api.comparison import compare as comparing
-    from jaxkt.simulation import CDM
-
     require_format(style)
     if report:
         from jaxkt.reporting import pages
@@ -114,16 +108,30 @@ def compare(
         raise InputError(
             "There is no data to train on. Give a file of answers: jaxkt compare DATA --test FILE."
         )
-    train, held_out, earlier = (path and reader(path, columns) for path in (data, test, history))
     if data is None:
         typer.echo(f"No data given, so this uses {DEMONSTRATION_STUDENTS} simulated students.", err=True)
-        train = CDM(students=DEMONSTRATION_STUDENTS).simulate(seed).data
-    rule: dict[str, Any] = {"protocol": protocol, "seen": seen, "targets": targets}
-    runs: dict[str, Any] = {"folds": folds, "seeds": seeds, "tune": tune, "resume": resume, "seed": seed}
+        train = jaxkt.simulation.CDM(students=DEMONSTRATION_STUDENTS).simulate(seed).data
+    else:
+        train = reader(data, columns)
+    held_out = reader.if_given(test, columns)
+    earlier = reader.if_given(history, columns)
     names = [*built, *(path.stem for path in predictions or ())]
     outside = {path.stem if names.count(path.stem) == 1 else str(path): path for path in predictions or ()}
-    table = comparing.compare(
-        built, train, held_out, predictions=outside, history=earlier, progress=not quiet, **rule, **runs
+    table = jaxkt.compare(
+        built,
+        train,
+        held_out,
+        predictions=outside,
+        history=earlier,
+        progress=not quiet,
+        protocol=protocol,
+        seen=seen,
+        targets=targets,
+        folds=folds,
+        seeds=seeds,
+        tune=tune,
+        resume=resume,
+        seed=seed,
     )
     typer.echo(format_comparison(table, "json" if as_json else style))
     print_comparison_counts([row for row in table.to_dicts() if row["error"] is None])
@@ -132,18 +140,3 @@ def compare(
         typer.echo(f"Wrote the report to {report}.", err=True)
     if kinds := set(table["error_kind"].drop_nulls()):
         raise typer.Exit(2 if kinds == {InputError.__name__} else 1)
-
-
-def build_models(models: str, settings: dict[str, str]) -> dict[str, Any]:
-    from jaxkt.api.registry import build
-
-    by_model: dict[str, dict[str, str]] = {name.strip(): {} for name in models.split(",") if name.strip()}
-    allow_local_modules(*by_model)
-    for key, value in settings.items():
-        name, _, setting = key.rpartition(".")
-        if not name and len(by_model) == 1:
-            (name,) = by_model
-        if name not in by_model:
-            raise InputError(f"--set {key} must begin with one of the models compared ({models}) and a dot.")
-        by_model[name][setting] = value
-    return {name: build(name, chosen) for name, chosen in by_model.items()}

@@ -20,7 +20,7 @@ from jaxkt.errors import InputError
 
 @dataclass
 class SavedModel:
-    """The settings of a simulation from one."""
+    """The settings of a simulation from a saved model. Messages show the name of this class."""
 
     students: int
     answers: int

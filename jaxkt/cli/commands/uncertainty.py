@@ -1,9 +1,10 @@
 """Commands for a posterior, and for what it and a fit say of the past and the future."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+import jaxkt
 from jaxkt.cli.data_options import Reader, with_data_options
 from jaxkt.cli.model_options import (
     Data,
@@ -54,25 +55,22 @@ def posterior(
     model_code: ModelCode = None,
 ) -> None:
     """Draw a model's parameters given its training data. The result serves wherever a saved model does."""
-    from jaxkt.api import posterior as posteriors
-    from jaxkt.api.storage import models as storage
+    from jaxkt.api.storage.models import MODEL
 
-    storage.MODEL.require_room(out)
+    MODEL.require_room(out)
     priors = {name: _numbers(pair) for name, pair in parse_settings(prior, "--prior").items()}
     settings = given(
         parameters=parameters, draws=draws, chains=chains, warmup=warmup, acceptance=acceptance, steps=steps
     )
     fitted = open_model(folder, model_code)
     (train,) = read_for(fitted, reader, data)
-    result = posteriors.posterior(
-        fitted, train, method, priors=priors, seed=seed, progress=not quiet, **settings
-    )
+    result = jaxkt.posterior(fitted, train, method, priors=priors, seed=seed, progress=not quiet, **settings)
     result.save(out)
     for name, value in result.diagnostics.items():
         typer.echo(f"{name.replace('_', ' ')}: {round(value, 3) if isinstance(value, float) else value}")
 
 
-def _numbers(text: str) -> Any:
+def _numbers(text: str) -> tuple[float, ...]:
     try:
         return tuple(map(float, text.split(",")))
     except ValueError:
@@ -92,10 +90,8 @@ def check(
     """Write statistics of the answers, beside those of answers simulated from the model."""
     require_table_path(out, data)
     fitted = open_model(folder, model_code)
-    write_output(
-        fitted.predictive_check(*read_for(fitted, reader, data), replicates=replicates, seed=seed),
-        out,
-    )
+    (answers,) = read_for(fitted, reader, data)
+    write_output(fitted.predictive_check(answers, replicates=replicates, seed=seed), out)
 
 
 @with_data_options
@@ -113,11 +109,9 @@ def trajectories(
     """Write the mastery of each answer's own skills, just after it."""
     require_table_path(out, data, history)
     fitted = open_model(folder, model_code)
-    answers = open_for(fitted, reader, data, history)
-    write_output(
-        fitted.trajectories(*answers, skills=only, smoothed=smoothed, mastered_at=mastered_at),
-        out,
-    )
+    answers, earlier = open_for(fitted, reader, data, history)
+    table = fitted.trajectories(answers, earlier, skills=only, smoothed=smoothed, mastered_at=mastered_at)
+    write_output(table, out)
 
 
 @with_data_options
@@ -135,11 +129,7 @@ def practice(
 ) -> None:
     """Write how many more answers each student needs until each skill is surely mastered."""
     require_table_path(out, data)
-    fitted, settings = (
-        open_model(folder, model_code),
-        given(mastered_at=mastered_at, confidence=confidence, most=most),
-    )
-    write_output(
-        fitted.practice_needed(*read_for(fitted, reader, data), skills=only, seed=seed, **settings),
-        out,
-    )
+    settings = given(mastered_at=mastered_at, confidence=confidence, most=most)
+    fitted = open_model(folder, model_code)
+    (answers,) = read_for(fitted, reader, data)
+    write_output(fitted.practice_needed(answers, skills=only, seed=seed, **settings), out)

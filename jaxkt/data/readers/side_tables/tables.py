@@ -53,15 +53,15 @@ def read_texts(source: Any, kind: str, options: ReadOptions) -> dict[str, str]:
     if isinstance(source, Mapping):
         return {id_text(key): str(text) for key, text in source.items()}
     table = open_side_table(source, options, f"the table of {kind} text")
-    keys, texts = (ITEM_KEYS, ITEM_TEXTS) if kind == "item" else (_SKILL_KEYS, _SKILL_TEXTS)
-    key = (
-        key_column(table, getattr(options, kind), [name for name in keys if name != "question"])
-        or table.columns[0]
-    )
+    if kind == "item":
+        key = item_column(table, options.item)
+    else:
+        key = key_column(table, options.skill, _SKILL_KEYS) or table.columns[0]
     others = [name for name in table.columns if name not in (key, ROW_LABELS)]
-    text = next(
-        (name for name in map(table.find, texts) if name in others), others[0] if len(others) == 1 else None
-    )
+    named = (table.find(name) for name in (ITEM_TEXTS if kind == "item" else _SKILL_TEXTS))
+    text = next((name for name in named if name in others), None)
+    if text is None and len(others) == 1:
+        text = others[0]
     if kind == "item" and options.text_column is not None:
         text = table.require(options.text_column, option("text_column"))
     if text is None:
@@ -144,6 +144,11 @@ def add_answer_times(source: Path, options: ReadOptions, rows: SourceRows) -> No
 
 def key_column(table: Table, named: str | None, usual: Sequence[str]) -> str | None:
     return table.find(*filter(None, [named]), *usual)
+
+
+def item_column(table: Table, named: str | None) -> str:
+    """The column of ids in a table of item text, where a column called `question` holds the text."""
+    return key_column(table, named, [name for name in ITEM_KEYS if name != "question"]) or table.columns[0]
 
 
 def _by_student(group: Categories, key: Categories, rows: SourceRows, name: str) -> Categories:
