@@ -1,12 +1,20 @@
 """Checks on the settings of a model."""
 
+import dataclasses
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from jaxkt.errors import InputError
+
+
+def require_known(given: Iterable[str], settings: type, owner: str, noun: str = "setting") -> None:
+    """Refuse any `given` name that is no field of the dataclass `settings`. The message names its `owner`."""
+    known = [field.name for field in dataclasses.fields(settings)]
+    if unknown := sorted(set(given) - set(known)):
+        raise InputError(f"{owner} has no {noun} {unknown[0]!r}. It takes {', '.join(known)}.")
 
 
 def require_at_least(model: object, least: float, *names: str, strictly: bool = False) -> None:

@@ -14,6 +14,7 @@ from scipy.stats import gaussian_kde
 
 import jaxkt
 from jaxkt.core.driver import probability
+from jaxkt.live.questions import coded_question
 
 SHOWN = (1, 5, 10, 20, 40, 60, 100)
 LENSES = (paper.LENS, paper.PAPER_LENS)
@@ -43,7 +44,7 @@ def posterior_of(fitted, test, target, length):
     """Draws of the target's P(correct)."""
     data, _ = latest(test, [target], [length])
     student = fitted.start(data.take(np.arange(length)))
-    _, row, combination = student.coding.question(test.bank.items.ids[test.item[target]].item())
+    _, row, combination = coded_question(student.coding, test.bank.items.ids[test.item[target]].item())
     return student.ask(decoded_draws, np.array([row]), np.array([combination]))[0]
 
 

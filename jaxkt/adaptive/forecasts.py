@@ -1,7 +1,7 @@
 """Looking ahead: a planned run of practice, and the practice that is still needed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -21,8 +21,9 @@ from jaxkt.data.tables.write import id_series
 from jaxkt.data.vocabulary import UNSEEN
 from jaxkt.errors import InputError
 from jaxkt.live.inputs import as_list, is_stranger
+from jaxkt.live.questions import coded_question
 from jaxkt.live.student import Student
-from jaxkt.settings import require_count, require_seed, require_share
+from jaxkt.settings import require_count, require_known, require_seed, require_share
 
 if TYPE_CHECKING:
     from jaxkt.api.fitted_filter import FittedFilter
@@ -48,9 +49,7 @@ class Forecast:
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Forecast":
-        known = [setting.name for setting in fields(cls)]
-        if unknown := sorted(settings.keys() - set(known)):
-            raise InputError(f"A forecast has no setting {unknown[0]!r}. It takes {', '.join(known)}.")
+        require_known(settings, cls, "A forecast")
         return cls(**settings)
 
     def uniforms(self, steps: int, items: int) -> np.ndarray:
@@ -130,7 +129,9 @@ def _skills_of_plan(coding: Coding, items: list[Any], skills: Any) -> list[Any]:
     known = [coding.bank.items.code(item) != UNSEEN for item in items]
     if strangers := [item for item in items if is_stranger(coding, item, skills)]:
         raise InputError(f"The model does not know the item {strangers[0]!r}. Check it, or give its skills=.")
-    if all(known) and any(coding.question(item, skills)[2] != coding.question(item)[2] for item in items):
+    if all(known) and any(
+        coded_question(coding, item, skills)[2] != coded_question(coding, item)[2] for item in items
+    ):
         raise InputError(
             "skills= gives the skills of unknown items. To choose the skills to show, use show=."
         )

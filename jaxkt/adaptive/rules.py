@@ -2,11 +2,11 @@
 
 import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 from jaxkt.errors import InputError
-from jaxkt.settings import require_choice, require_count, require_positive, require_share
+from jaxkt.settings import require_choice, require_count, require_known, require_positive, require_share
 
 CRITERIA = ("information", "fisher", "success")
 MOST_ITEMS = 1000
@@ -49,9 +49,7 @@ class AdaptiveTest:
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "AdaptiveTest":
-        known = [rule.name for rule in fields(cls)]
-        if unknown := given.keys() - known:
-            raise InputError(f"A test has no rule {min(unknown)!r}. Choose from {', '.join(known)}.")
+        require_known(given, cls, "A test", "rule")
         return cls(**{name: value for name, value in given.items() if value is not None})
 
     def __post_init__(self) -> None:

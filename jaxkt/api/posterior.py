@@ -25,7 +25,7 @@ from jaxkt.documents import Saved
 from jaxkt.errors import FitError, FitWarning, InputError
 from jaxkt.posteriors.draws import MOST_VALUES, Drawn, Sampling, draw, faults
 from jaxkt.progress import report_progress, showing_progress
-from jaxkt.settings import require_seed
+from jaxkt.settings import require_known, require_seed
 
 if TYPE_CHECKING:
     import polars as pl
@@ -48,8 +48,7 @@ def posterior(
     Raises:
         FitError: if the chains diverge or disagree. Its `posterior` is there to be looked into with ArviZ.
     """
-    if unknown := settings.keys() - {setting.name for setting in dataclasses.fields(Sampling)}:
-        raise InputError(f"posterior has no setting {min(unknown)!r}. See help(jaxkt.posterior).")
+    require_known(settings, Sampling, "posterior")
     how = Sampling(method=method, **settings)
     fitted = model if isinstance(model, FittedModel) else fit(model, train, seed=how.seed, progress=progress)
     if not isinstance(fitted, FittedFilter):

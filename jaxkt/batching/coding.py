@@ -15,11 +15,10 @@ from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM, SHARED, SKILL, is_nested, parts_of
 from jaxkt.core.params.layout import Layout
 from jaxkt.core.params.space import Space
-from jaxkt.data.assembly.item_bank import set_name
-from jaxkt.data.bank import NO_ITEM, NO_SKILL, SKILL_SEPARATOR, ItemBank, skills_in
+from jaxkt.data.bank import NO_ITEM, ItemBank
 from jaxkt.data.responses import BLANK, Answers, Responses, times_of
 from jaxkt.data.sort import stable_order
-from jaxkt.data.vocabulary import UNSEEN, Categories, Vocabulary, id_text, tidy_id
+from jaxkt.data.vocabulary import UNSEEN, Categories, Vocabulary
 from jaxkt.errors import InputError
 
 AFTER_THE_ANSWER = {"correct", "answer", "duration"}
@@ -169,45 +168,6 @@ class Coding:
     def questions(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The parameter rows and the combinations of items in the bank."""
         return self.item_rows[items], self.bank.item_combination[items]
-
-    def question(self, item: Any, skills: Any = None) -> tuple["Coding", np.int32, np.int32]:
-        """A coding that covers one item id and its skills, the item's row and its combination."""
-        bank, code = self.bank, self.bank.items.code(item)
-        if skills is None and code != UNSEEN:
-            return self, self.item_rows[code], bank.item_combination[code]
-        if skills is None:
-            skills = NO_SKILL if bank.has_items else item
-        names = [skills] if np.isscalar(skills) else skills
-        parts = frozenset(self._skill_id(part) for name in names for part in skills_in(id_text(name)) if part)
-        if not parts:
-            return self.question(item, None if code != UNSEEN else NO_SKILL)
-        name = str(set_name(parts))
-        members = frozenset([name]) if self.model.combines_skills else parts
-        if members in self._combinations:
-            return self, self.row(ITEM, item), np.int32(self._combinations[members])
-        # The source may have given that name to another set of skills.
-        name = name if bank.combinations.code(name) == UNSEEN else name + SKILL_SEPARATOR
-        slots, nothing = np.arange(len(members), dtype=np.int32), np.zeros(0, np.int32)
-        new = ItemBank(
-            Vocabulary.of([]), Vocabulary.of(sorted(members)), Vocabulary.of([name]), slots[None], nothing
-        )
-        return (
-            replace(self, bank=bank.extended(new)[0]),
-            self.row(ITEM, item),
-            np.int32(len(bank.combinations)),
-        )
-
-    def _skill_id(self, text: str) -> str:
-        code = self.bank.skills.code(text)
-        return tidy_id(text) if code == UNSEEN else self.bank.skills.texts[code]
-
-    @cached_property
-    def _combinations(self) -> dict[frozenset[str], int]:
-        names, members = self.bank.skills.texts, self.bank.combination_skills.tolist()
-        return {
-            frozenset(names[skill] for skill in skills if skill >= 0): code
-            for code, skills in enumerate(members)
-        }
 
     def blank_event(self) -> Events:
         """One event of the right form, with nothing known of it."""

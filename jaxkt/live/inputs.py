@@ -16,6 +16,7 @@ from jaxkt.data.report import warn
 from jaxkt.data.responses import BLANK
 from jaxkt.data.vocabulary import EXACT_IN_A_FLOAT, UNSEEN, id_text, tidy_id
 from jaxkt.errors import InputError
+from jaxkt.live.questions import coded_question
 from jaxkt.live.single_step import Stepper
 
 _WRONG_OR_RIGHT = np.int8(0), np.int8(1)
@@ -105,12 +106,12 @@ def require_id(value: Any, kind: str) -> None:
 
 
 def question(coding: Coding, item: Any, skills: Any) -> tuple[Coding, np.int32, np.int32]:
-    """As `Coding.question`, for an id that may be blank or mistyped."""
+    """As `coded_question`, for an id that may be blank or mistyped."""
     if type(item) not in (str, int) or coding.bank.items.code(item) == UNSEEN:
         require_id(item, "item")
         if is_stranger(coding, item, skills):
             warn(f"The model knows nothing of {id_text(item)!r}, so uses fallback parameters. Check the id.")
-    return coding.question(item, None if skills is None or is_blank(skills) else skills)
+    return coded_question(coding, item, None if skills is None or is_blank(skills) else skills)
 
 
 def is_stranger(coding: Coding, item: Any, skills: Any) -> bool:
