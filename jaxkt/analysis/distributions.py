@@ -1,52 +1,67 @@
-"""A live student's belief as distrax distributions."""
+"""One student's belief as distrax distributions."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 
+from jaxkt.batching.bound import BoundModel
+from jaxkt.batching.coding import Coding
+from jaxkt.batching.probes import probe
 from jaxkt.batching.skill_items import skill_items
-from jaxkt.core.driver import Moment
-from jaxkt.core.interface import Filter, SkillState, is_belief
+from jaxkt.core.driver import Carry, Moment
+from jaxkt.core.interface import Filter, SkillState, State, is_belief
+from jaxkt.core.lookup import Events
 from jaxkt.core.parts import optional
 from jaxkt.errors import InputError
 
-if TYPE_CHECKING:
-    from jaxkt.live.student import Student
 
+def distributions(
+    bound: BoundModel, coding: Coding, carry: Carry, context: Events, skill: Any = None
+) -> dict[str, Any]:
+    """The belief before the next answer, whose `context` is given: `shared`, and that of a `skill`.
 
-def distributions(student: "Student", skill: Any) -> dict[str, Any]:
-    """A state with several beliefs in one part has each under its path, such as `shared.speed`."""
-    fitted = student.fitted
-    chosen = skill_items(fitted.bound, student.coding, None if skill is None else [skill])
-    state = jax.tree.map(
-        lambda leaf: leaf[0], student.ask(_emit_state, chosen.items[:1], chosen.combinations[:1])
+    A state with several beliefs in one part has each under its path, such as `shared.speed`.
+    """
+    chosen = skill_items(bound, coding, None if skill is None else [skill])
+    carries, contexts = jax.tree.map(lambda leaf: np.asarray(leaf)[None], (carry, context))
+    states = probe(
+        bound.model,
+        _emit_state,
+        bound.device_params,
+        coding.device_lookup,
+        carries,
+        contexts,
+        chosen.items[:1],
+        chosen.combinations[:1],
     )
-    typed = fitted.filter.beliefs(state)
-    shared, rows = typed if isinstance(typed, SkillState) else (typed, ())
-    found = _named("shared", shared)
-    own = _named("skill", jax.tree.map(lambda leaf: leaf[chosen.places[0]], rows))
-    if not found and not own:
+    beliefs = bound.model.beliefs(jax.tree.map(lambda leaf: np.asarray(leaf)[0, 0], states))
+    shared, skill_rows = beliefs if isinstance(beliefs, SkillState) else (beliefs, ())
+    found = _by_path("shared", shared)
+    of_skill = _by_path("skill", jax.tree.map(lambda leaf: leaf[chosen.places[0]], skill_rows))
+    if not found and not of_skill:
         raise InputError(
             "This model's state is not a discrete or Gaussian belief. For a posterior, start from its "
             "`point`, or from one draw with `at`."
         )
-    if not found and skill is None:
+    if skill is not None:
+        found |= of_skill
+    elif not found:
         raise InputError("This model has one belief for each skill. Name the skill.")
-    found |= {} if skill is None else own
-    if optional(fitted.filter).is_static:
-        params = fitted.flat_params.tree()
-        found["points"] = np.asarray(optional(fitted.filter).population(params)[0])
+    if optional(bound.model).is_static:
+        points, _ = optional(bound.model).population(bound.params.tree())
+        found["points"] = np.asarray(points)
     return found
 
 
-def _emit_state(model: Filter, moment: Moment) -> Any:
+def _emit_state(model: Filter, moment: Moment) -> State:
     return moment.before
 
 
-def _named(name: str, part: Any) -> dict[str, Any]:
-    beliefs = [(path, one) for path, one in jax.tree.leaves_with_path(part, is_belief) if is_belief(one)]
+def _by_path(name: str, part: State) -> dict[str, Any]:
+    beliefs = {path: leaf for path, leaf in jax.tree.leaves_with_path(part, is_belief) if is_belief(leaf)}
+    several = len(beliefs) > 1
     return {
-        name + (jax.tree_util.keystr(path) if len(beliefs) > 1 else ""): one.distribution()
-        for path, one in beliefs
+        name + (jax.tree_util.keystr(path) if several else ""): belief.distribution()
+        for path, belief in beliefs.items()
     }

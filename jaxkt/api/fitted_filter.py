@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxkt.adaptive.information import emit_uncertainty
-from jaxkt.analysis import mastery
-from jaxkt.analysis.abilities import ability_table
+from jaxkt.analysis.mastery import MasterySettings, mastery_table
 from jaxkt.api.fitted_parametric import FittedParametric
 from jaxkt.api.streams import by_parts
 from jaxkt.batching.coding import Coding
@@ -135,8 +134,10 @@ class FittedFilter(FittedParametric):
             after_days: forecast over a gap without practice.
             mastered_at: add `p_mastered`, the chance that `mean` is this high, unless the model has its own.
         """
-        how = mastery.Mastery(skills, smoothed, after_days, mastered_at)
-        return mastery.mastery_table(self, data, history, every_step, how)
+        settings = MasterySettings(
+            skills=skills, smoothed=smoothed, after_days=after_days, mastered_at=mastered_at
+        )
+        return mastery_table(self.bound, data, history, every_step, settings)
 
     @by_parts("student")
     def trajectories(
@@ -151,8 +152,8 @@ class FittedFilter(FittedParametric):
         """After each answer, the `mastery` of its own skills alone. It is far smaller than every step's."""
         from jaxkt.analysis.trajectories import trajectory_table
 
-        how = mastery.Mastery(skills, smoothed, 0.0, mastered_at)
-        return trajectory_table(self, data, history, how)
+        settings = MasterySettings(skills=skills, smoothed=smoothed, mastered_at=mastered_at)
+        return trajectory_table(self.bound, data, history, settings)
 
     def practice_needed(
         self, data: Any, *, skills: Sequence[Any] | None = None, **settings: Any
@@ -198,7 +199,9 @@ class FittedFilter(FittedParametric):
     @by_parts("student")
     def abilities(self, data: Any, history: Any = None) -> "pl.DataFrame":
         """Each student's final `ability` and its `sd`, by `dimension` if there are several."""
-        return ability_table(self, data, history)
+        from jaxkt.analysis.abilities import ability_table
+
+        return ability_table(self.bound, data, history)
 
     def item_information(self, abilities: Any = None, items: Any = None) -> "pl.DataFrame":
         """Each item's P(correct) and Fisher information at each ability, by default from -4 to 4."""

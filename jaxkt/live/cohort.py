@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxkt.analysis.mastery import Asker, Mastery
+from jaxkt.analysis.mastery import MasterySettings, mastery_of_states
+from jaxkt.analysis.states import LaneStates
 from jaxkt.batching.runs import lanes_that_fit, students_at_once
-from jaxkt.batching.skill_items import skill_items
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.tables.results import warn_of_fewer_answers
 from jaxkt.data.vocabulary import Vocabulary
@@ -128,14 +128,13 @@ class Cohort:
         """As the model's `mastery`, for those `students` or all. Updates go on meanwhile."""
         from jaxkt.data.tables.write import id_series
 
-        how = Mastery(None if skills is None else as_list(skills), False, after_days, mastered_at)
+        settings = MasterySettings(
+            skills=None if skills is None else as_list(skills), after_days=after_days, mastered_at=mastered_at
+        )
         with self._lock:
             names = list(self) if students is None else as_list(students)
             codes, coding, fitted = self._known(names), self._states.coding, self.fitted
-        chosen, skill_rows = (
-            skill_items(fitted.bound, coding, how.skills),
-            fitted.stepper_for(coding).skill_rows,
-        )
+        skill_rows = fitted.stepper_for(coding).skill_rows
         blank = coding.asking(*np.zeros((2, 1)))
         lanes = lanes_that_fit(
             fitted.filter, fitted.device_params, coding.lookup, blank, students_at_once(len(codes))
@@ -145,12 +144,10 @@ class Cohort:
             for rows in np.append(np.arange(len(codes)), np.full(-len(codes) % lanes, -1)).reshape(-1, lanes):
                 with self._lock:
                     carry, last = self._states.lanes(codes[rows], skill_rows)
-                yield rows, carry, how.later(coding, last._replace(step=last.step + np.int32(1)))
+                yield LaneStates(rows, carry, last._replace(step=last.step + np.int32(1)))
 
         ids = [id_series("student", Vocabulary.of(names), np.arange(len(names)))]
-        return fitted.named(
-            Asker(fitted, coding).mastery(ids, states(), np.ones(len(codes), bool), chosen, how)
-        )
+        return fitted.named(mastery_of_states(fitted.bound, coding, states(), settings, ids))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write every state as it is now, for the same model's `restore`. It is never left half written.

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxkt.adaptive.sitting import Sitting
-from jaxkt.analysis.mastery import Mastery
+from jaxkt.analysis.mastery import MasterySettings, mastery_of_student
 from jaxkt.batching.coding import Coding, split_time
 from jaxkt.batching.lanes import padded
 from jaxkt.batching.probes import ask, probe
@@ -203,20 +203,19 @@ class Student:
         mastered_at: float | None = None,
     ) -> "pl.DataFrame":
         """One row a skill, as in the model's `mastery`."""
-        import polars as pl
-
-        how = Mastery(None if skills is None else as_list(skills), False, after_days, mastered_at)
-        chosen = skill_items(self.fitted.bound, self.coding, how.skills)
-        context = how.later(self.coding, self._context(None, None, {}))
-        values = self.ask(how.emit, chosen.items, chosen.combinations, context)
-        means = chosen.averaged({name: row[None] for name, row in values.items()})
-        return self.fitted.named(pl.DataFrame(how.columns(self.coding, chosen.skills, means)))
+        settings = MasterySettings(
+            skills=None if skills is None else as_list(skills), after_days=after_days, mastered_at=mastered_at
+        )
+        context = self._context(None, None, {})
+        return self.fitted.named(
+            mastery_of_student(self.fitted.bound, self.coding, self.carry, context, settings)
+        )
 
     def belief(self, skill: Any = None) -> dict[str, Any]:
         """The belief before the next answer as distrax distributions: `shared`, and that of a `skill`."""
         from jaxkt.analysis.distributions import distributions
 
-        return distributions(self, skill)
+        return distributions(self.fitted.bound, self.coding, self.carry, self._context(None, None, {}), skill)
 
     def forecast(
         self,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from jaxkt.analysis.mastery import Mastery
+from jaxkt.analysis.mastery import MasterySettings
 from jaxkt.analysis.trajectories import trajectory_table
 from jaxkt.api.comparison import audits
 from jaxkt.api.fitted_filter import FittedFilter
@@ -136,7 +136,9 @@ class ClassReport:
             )
         chosen = np.isin(self.data.student, list(map(self.data.students.code, students)))
         table = self._named(
-            trajectory_table(self.model, self.data.take(chosen), None, Mastery(most_items=FEW_ITEMS_A_SKILL))
+            trajectory_table(
+                self.model.bound, self.data.take(chosen), None, MasterySettings(most_items=FEW_ITEMS_A_SKILL)
+            )
         )
         numbers = pl.concat_list(pl.col("correct").cast(pl.Int64), *map(_percent, ("mean", "lower", "upper")))
         return table.with_columns(path=numbers).explode("path").group_by("student", "skill").agg("path")

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from jaxkt.adaptive.forecasts import MASTERED_AT
-from jaxkt.analysis.mastery import Mastery
+from jaxkt.analysis.mastery import MasterySettings
 from jaxkt.analysis.trajectories import final_table
 from jaxkt.api.comparison.audits import scored
 from jaxkt.batching.probes import emit_mastery
@@ -30,7 +30,9 @@ def standings(model: Any, data: Any, mastered_at: float = MASTERED_AT) -> pl.Dat
     """`mastery` of each skill that each student met, with their `answers`, `right` and `standing`."""
     kind = mastery_kind(model)
     data, _ = model.read(data)
-    table = final_table(model, data, Mastery(mastered_at=mastered_at if kind == "level" else None))
+    table = final_table(
+        model.bound, data, MasterySettings(mastered_at=mastered_at if kind == "level" else None)
+    )
     return model.named(table.with_columns(standing=_standing(kind, mastered_at)), data)
 
 
