@@ -173,7 +173,7 @@ class KalmanTracer(Filter):
         factors, novelty = state.shared.given(evidence, on_factors), 1 / (1 + skills.attempts)
         transfer = 0.3 * params["transfer"] * query.mean(novelty)
         gain = params["gain"][None] + jnp.outer(novelty, params["early_gain"]) + 0.3 * params["skill_gain"]
-        recent, full = 2 * skills.recent + correct.astype(jnp.int32), 1 << self.recent
+        recent, full = 2 * skills.recent + (correct > 0.5), 1 << self.recent
         skills = Skill(
             skills.level.given(evidence, on_levels).plus(0.5 * gain),
             skills.attempts + 1,

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtri
 
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(11)
-NODES, WEIGHTS = _NODES.astype(np.float32), (_WEIGHTS / _WEIGHTS.sum()).astype(np.float32)
+NODES, _UNSCALED_WEIGHTS = np.polynomial.hermite_e.hermegauss(11)
+WEIGHTS = _UNSCALED_WEIGHTS / _UNSCALED_WEIGHTS.sum()
 # A filter's updates are approximate, and so is the variance that its gradients imply. This bounds the harm.
 NARROWEST = 0.25
 ROUNDINGS_AN_UPDATE = 2
@@ -67,7 +67,7 @@ class Gaussian(NamedTuple):
 
     def evidence(self, correct: Array) -> Evidence:
         """For a belief about log-odds, what the answer says: the posterior's moments, by quadrature."""
-        shift, spread = self._standard_moments(lambda logit: jax.nn.sigmoid((2 * correct - 1) * logit))
+        shift, spread = self._standard_moments(lambda logit: answer_likelihood(logit, correct))
         precision = 1 / (self.variance + 1e-12)
         return Evidence(shift * jnp.sqrt(precision), (1 - spread) * precision)
 
@@ -121,7 +121,7 @@ class JointGaussian(NamedTuple):
         gain = self.covariance_with(loadings)
         narrowing = jnp.outer(gain, gain) * evidence.curvature
         margin = jax.lax.stop_gradient(jnp.minimum(self._rounding(), gain**2 * jnp.abs(evidence.curvature)))
-        covariance = self.covariance - narrowing + np.eye(len(gain), dtype=np.float32) * margin[None]
+        covariance = self.covariance - narrowing + np.eye(len(gain)) * margin[None]
         return JointGaussian(self.mean + gain * evidence.slope, covariance)
 
     def faded(self, kept: Array, prior: "JointGaussian") -> "JointGaussian":
@@ -144,6 +144,13 @@ class JointGaussian(NamedTuple):
     def _rounding(self) -> Array:
         """What rounding can do to each variance."""
         return ROUNDINGS_AN_UPDATE * jnp.finfo(self.covariance.dtype).eps * jnp.diagonal(self.covariance)
+
+
+def answer_likelihood(logit: Array, correct: Array) -> Array:
+    """`p ** correct * (1 - p) ** (1 - correct)`, in a form that keeps its digits for p near 0 or 1."""
+    nearest = jnp.asarray(correct > 0.5, float)
+    # The second factor is 1 for a right or a wrong answer, but gives the gradient by the outcome.
+    return jax.nn.sigmoid((2 * nearest - 1) * logit) * jnp.exp((correct - nearest) * logit)
 
 
 def mean_logit(logits: Array, weights: Array | np.ndarray) -> Array:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import xlogy
 
 from jaxkt.core.beliefs.discrete import Binary
 from jaxkt.core.combinators.per_skill import PerSkill
@@ -113,33 +114,30 @@ class MasteryChain(Filter):
         right, wrong = self.chances(params, state)
         return jnp.log(right) - jnp.log(wrong)
 
-    def likelihoods(self, params: Any, correct: Scalar, other_fault: Any = 0.0) -> tuple[Array, Array]:
-        """Of the answer, with mastery and without. Another skill spoils it with the chance `other_fault`."""
-        guess, slip = _errors(params)
-        return (
-            jnp.where(correct > 0, 1 - slip, slip + (1 - slip) * other_fault),
-            jnp.where(correct > 0, guess, 1 - guess + guess * other_fault),
-        )
+    def evidence(self, params: Any, correct: Scalar, other_fault: Any = 0.0) -> Array:
+        """The log of the answer's likelihood with mastery, over that without.
 
-    def learned(self, params: Any, state: Array, if_mastered: Array, if_not: Array) -> Array:
-        """The state given an answer with these likelihoods, after the chance to learn from it."""
-        learn, forget = params["learn"], params.get("forget", 0.0)
+        Another skill spoils the answer with the chance `other_fault`.
+        """
+        guess, slip = _errors(params)
+        if_right = (1 - slip) / guess
+        if_wrong = (slip + (1 - slip) * other_fault) / (1 - guess + guess * other_fault)
+        return xlogy(correct, if_right) + xlogy(1 - correct, if_wrong)
+
+    def learned(self, params: Any, state: Array) -> Array:
+        """After the chance to learn or to forget."""
+        learn = params["learn"]
+        if not self.settings.forgets:
+            return jnp.logaddexp(state, jnp.log(learn)) - jnp.log1p(-learn)
+        forget = params["forget"]
         mastered, not_mastered = jax.lax.logistic(state), jax.lax.logistic(-state)
-        log_mastered = jnp.log(mastered * if_mastered * (1 - forget) + not_mastered * if_not * learn)
-        if self.settings.forgets:
-            return log_mastered - jnp.log(
-                mastered * if_mastered * forget + not_mastered * if_not * (1 - learn)
-            )
-        # `not_mastered` underflows after a long run of right answers; it is then `mastered * exp(-state)`.
-        likely = state > 0
-        return (
-            log_mastered
-            - jnp.log(jnp.where(likely, mastered, not_mastered) * if_not * (1 - learn))
-            + likely * state
+        return jnp.log(
+            (mastered * (1 - forget) + not_mastered * learn)
+            / (mastered * forget + not_mastered * (1 - learn))
         )
 
     def update(self, params: Any, state: Array, query: Query, correct: Scalar) -> Array:
-        return self.learned(params, state, *self.likelihoods(params, correct))
+        return self.learned(params, state + self.evidence(params, correct))
 
     def quantile(self, params: Any, state: Array, query: Query, level: Scalar) -> Logit:
         guess, slip = _errors(params)
@@ -152,8 +150,7 @@ class MasteryChain(Filter):
         return {"p_mastered": p, "reached_threshold": p >= self.settings.threshold}
 
     def explain(self, params: Any, state: Array, query: Query, correct: Scalar) -> dict[str, Scalar]:
-        if_mastered, if_not = self.likelihoods(params, correct)
-        given = state + jnp.log(if_mastered / if_not)
+        given = state + self.evidence(params, correct)
         stages = {"before": state, "given_answer": given, "after": self.update(params, state, query, correct)}
         return {f"p_mastered_{stage}": jax.nn.sigmoid(odds) for stage, odds in stages.items()}
 
@@ -213,8 +210,8 @@ class Conjunctive(PerSkill):
 
     def update(self, params: Any, state: SkillState, query: Query, correct: Scalar) -> SkillState:
         each = self._log_chances(params, state, query)
-        likelihoods = self.chain.likelihoods(params, correct, -jnp.expm1(each.sum() - each))
-        odds = self.chain.learned(params, self._odds(params, state.skills), *likelihoods)
+        evidence = self.chain.evidence(params, correct, -jnp.expm1(each.sum() - each))
+        odds = self.chain.learned(params, self._odds(params, state.skills) + evidence)
         return SkillState((), _Row(odds, jnp.ones(len(each), bool)))
 
     def quantile(self, params: Any, state: SkillState, query: Query, level: Scalar) -> Logit:

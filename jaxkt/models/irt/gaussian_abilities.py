@@ -7,7 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxkt.core.beliefs.gaussian import WEIGHTS, Evidence, Gaussian, JointGaussian, mean_logit
+from jaxkt.core.beliefs.gaussian import (
+    WEIGHTS,
+    Evidence,
+    Gaussian,
+    JointGaussian,
+    answer_likelihood,
+    mean_logit,
+)
 from jaxkt.core.interface import Filter, Logit, Query, Scalar
 from jaxkt.core.params.constraints import Interval, Positive
 from jaxkt.core.params.declaration import Param
@@ -68,7 +75,9 @@ class GaussianAbilities(Filter):
 
         def refitted(own: Any, marginal: Gaussian, outcome: Scalar, precision: Scalar, shift: Scalar) -> Any:
             others = marginal.times(-precision, -shift)
-            after = _given(own, others.plus(own["intercept"]), outcome).plus(-own["intercept"])
+            after = _given(own, others.plus(own["intercept"]), jnp.where(outcome >= 0, outcome, 0)).plus(
+                -own["intercept"]
+            )
             precision = jnp.maximum(1 / after.variance - 1 / others.variance, 0)
             shift = precision * after.mean + (after.mean - others.mean) / others.variance
             return jnp.where(outcome >= 0, jnp.array([precision, shift]), 0)
@@ -88,4 +97,4 @@ class GaussianAbilities(Filter):
 
 
 def _given(params: Any, linear: Gaussian, correct: Scalar) -> Gaussian:
-    return linear.conditioned(lambda value: jax.nn.sigmoid((2 * correct - 1) * curve(params, value)))
+    return linear.conditioned(lambda value: answer_likelihood(curve(params, value), correct))

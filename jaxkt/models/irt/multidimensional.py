@@ -15,6 +15,7 @@ from jaxkt.core.interface import Query
 from jaxkt.core.parametric import computed
 from jaxkt.core.params.constraints import Interval, Positive
 from jaxkt.core.params.declaration import ITEM, SKILL, Param
+from jaxkt.core.precision import float_dtype
 from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
 from jaxkt.models.irt.gaussian_abilities import GaussianAbilities, drift_params
@@ -106,7 +107,7 @@ class MIRT(GaussianAbilities):
         return (own[:, None] * jax.nn.one_hot(query.skills, len(params["general_loading"]) + 1)).sum(axis=0)
 
     def population(self, params: Any, coarse: bool = False) -> tuple[Any, Any]:
-        points = _grid(self.factors)
+        points = _grid(self.factors).astype(float_dtype())
         return points, -0.5 * (points**2).sum(axis=1)
 
     def repopulate(
@@ -122,6 +123,6 @@ class MIRT(GaussianAbilities):
 
 @cache
 def _grid(factors: int) -> np.ndarray:
-    side = np.linspace(-4.5, 4.5, GRID_POINTS[factors], dtype=np.float32)
+    side = np.linspace(-4.5, 4.5, GRID_POINTS[factors])
     points = np.stack(np.meshgrid(*[side] * factors), axis=-1).reshape(-1, factors)
     return points[(points**2).sum(axis=1) < 4.8**2]

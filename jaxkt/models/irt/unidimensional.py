@@ -17,6 +17,7 @@ from jaxkt.core.interface import Filter, Logit, Query, Scalar
 from jaxkt.core.parametric import computed
 from jaxkt.core.params.constraints import Positive
 from jaxkt.core.params.declaration import Param
+from jaxkt.core.precision import float_dtype
 from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
 from jaxkt.models.irt.gaussian_abilities import GaussianAbilities, drift_params
@@ -25,8 +26,8 @@ from jaxkt.settings import require_choice
 
 # In standard units. The fine grid resolves the belief after thousands of answers; sums over a population
 # are already exact to many digits on the coarse one.
-FINE, COARSE = np.linspace(-6, 6, 128, dtype=np.float32), np.linspace(-5, 5, 40, dtype=np.float32)
-_SHARE_ALONG = np.linspace(0, 1, len(FINE), dtype=np.float32)
+FINE, COARSE = np.linspace(-6, 6, 128), np.linspace(-5, 5, 40)
+_SHARE_ALONG = np.linspace(0, 1, len(FINE))
 TAIL = 12.0  # nats below its peak, from which a belief may be cut off
 
 
@@ -126,6 +127,7 @@ class StaticAbility(_OneAbility, GridFilter):
     def population(self, params: Any, coarse: bool = False) -> tuple[Any, Any]:
         below, above = params["_grid_reach"]
         grid = COARSE if coarse else FINE + (above * _SHARE_ALONG - below * _SHARE_ALONG[::-1])
+        grid = grid.astype(float_dtype())
         return (params["ability_mean"] + params["ability_sd"] * grid)[:, None], -0.5 * grid**2
 
     def emission(self, params: Any, points: Any, query: Query) -> Array:

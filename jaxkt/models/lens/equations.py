@@ -95,7 +95,7 @@ class LENS(Settings, Filter):
 
     def loadings(self, params: Any, query: Query) -> Array:
         sizes = self.form.latent_size, self.form.skill_size
-        start = np.repeat(np.array([1, 0.7] / np.sqrt(np.maximum(sizes, 1)), np.float32), sizes)
+        start = np.repeat([1, 0.7] / np.sqrt(np.maximum(sizes, 1)), sizes)
         return start + self.embedding(params, query) @ params["loadings"]
 
     def encode(self, params: Any, query: Query, correct: Scalar) -> tuple[Array, Array]:
@@ -146,7 +146,7 @@ class LENS(Settings, Filter):
 
     def predict(self, params: Any, state: SkillState, query: Query) -> Logit:
         if self.form.decoder_width:
-            return mean_logit(self._drawn_logits(params, state, query), np.full(DRAWS, 1 / DRAWS, np.float32))
+            return mean_logit(self._drawn_logits(params, state, query), np.full(DRAWS, 1 / DRAWS))
         return self._limited(params, query, self._linear_logit(params, state, query).logit())
 
     def quantile(self, params: Any, state: SkillState, query: Query, level: Scalar) -> Logit:

@@ -21,7 +21,7 @@ def of_moments(network: Net, belief: Gaussian, control: Array, memory: tuple[flo
     inputs = jnp.concatenate([2 * jnp.tanh(belief.mean / 2), belief.variance - 1, control], axis=-1)
     mean, gate, variance = jnp.split(network(inputs), 3, axis=-1)
     # Dimensions start out forgetting at different rates.
-    rates = np.linspace(memory[0], memory[1], gate.shape[-1], dtype=np.float32)
+    rates = np.linspace(memory[0], memory[1], gate.shape[-1])
     kept = jax.nn.sigmoid(gate + np.broadcast_to(rates, gate.shape))
     moved = belief.faded(kept, Gaussian(mean, jax.nn.sigmoid(variance + 1)))
     return moved._replace(variance=moved.variance + 1e-6)
@@ -45,4 +45,4 @@ FORECASTS = {"moments": of_moments, "draws": of_draws}
 def fixed_noise(draws: int, size: int) -> np.ndarray:
     """Draws with mean 0 and variance 1. They never change, so that a belief decides its prediction."""
     half = np.random.default_rng(0).standard_normal((draws // 2, size))
-    return (np.concatenate([half, -half]) / np.sqrt((half**2).mean(axis=0))).astype(np.float32)
+    return np.concatenate([half, -half]) / np.sqrt((half**2).mean(axis=0))

@@ -15,8 +15,9 @@ from jaxkt.batching.windows import Sight, overlapping_windows
 from jaxkt.core.lookup import Events, Inputs, Lookup, Packed
 from jaxkt.core.parametric import computed
 from jaxkt.core.parts import Minibatches
+from jaxkt.core.precision import float_dtype
 from jaxkt.core.sequences import SequenceModel
-from jaxkt.data.responses import Responses
+from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
 from jaxkt.models.neural.base import Dropout, Neural
 from jaxkt.models.shared.networks import FeedForward
@@ -55,7 +56,8 @@ class Attentive(Neural, SequenceModel):
         return overlapping_windows(events, self.window)
 
     def logits(self, params: Any, lane: Inputs, key: Array | None) -> Array:
-        return self.attend(params, lane.event.correct, Sight.of(lane.event), self.dropping(key))[:, 0]
+        correct = jnp.where(lane.event.correct == BLANK, 0, lane.event.correct).astype(float)
+        return self.attend(params, correct, Sight.of(lane.event), self.dropping(key))[:, 0]
 
     @abstractmethod
     def attend(self, params: Any, correct: Array, sight: Sight, drop: Dropout) -> Array:
@@ -81,9 +83,9 @@ class Attention(nnx.Module):
         scores = jnp.where(visible[None], (q * q.shape[-1] ** -0.5) @ k.mT, -1e9)
         if self.log_rate is not None:
             # AKT's distance is the lag, times the share of plain attention that goes to later answers.
-            later = np.tri(len(lag), k=-1, dtype=np.float32)
+            later = np.tri(len(lag), k=-1, dtype=float_dtype())
             distance = jnp.abs(lag)[None] * (jax.nn.softmax(jax.lax.stop_gradient(scores)) @ later)
-            rates = jnp.exp(self.log_rate[...]) * np.geomspace(0.5, 0.02, self.heads, dtype=np.float32)
+            rates = jnp.exp(self.log_rate[...]) * np.geomspace(0.5, 0.02, self.heads)
             scores = scores - rates[:, None, None] * distance
         weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True))) * visible[None]
         # A cell that sees nothing, as a student's first does, gets zeros.
@@ -130,4 +132,4 @@ def sinusoids(length: int, width: int) -> np.ndarray:
     """`[length, width]` encodings of positions."""
     place = np.arange(width)
     angles = np.arange(length)[:, None] * 10_000.0 ** (-(place - place % 2) / width) + place % 2 * np.pi / 2
-    return np.sin(angles).astype(np.float32)
+    return np.sin(angles).astype(float_dtype())

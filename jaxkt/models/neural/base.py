@@ -115,4 +115,5 @@ def by_item(sd: float, *shape: int) -> Param:
 
 def of_outcome(pair: Array, correct: Array) -> Array:
     """From `[..., 2, width]` vectors for a wrong and a right answer, the one that applies."""
-    return jnp.where(correct[..., None] > 0, pair[..., 1, :], pair[..., 0, :])
+    right = correct[..., None]
+    return (1 - right) * pair[..., 0, :] + right * pair[..., 1, :]

@@ -11,7 +11,7 @@ from jaxkt.batching.windows import Sight
 from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
 from jaxkt.models.neural.attention import Attentive, sinusoids, stack
-from jaxkt.models.neural.base import Dropout, by_item
+from jaxkt.models.neural.base import Dropout, by_item, of_outcome
 from jaxkt.models.shared.networks import Network
 from jaxkt.settings import require_positive
 
@@ -65,8 +65,9 @@ class SAINT(Attentive):
         x = params["item"] + params["skill"] + position
         for block in layers.encoder:
             x = block.on_itself(x, sight, drop)
-        previous = jnp.where(sight.earlier & (sight.lag == 1), correct[None] + 1, 0).max(axis=1)
-        y = params["outcome"][previous] + position
+        is_previous = sight.earlier & (sight.lag == 1)
+        previous = of_outcome(params["outcome"][None, 1:], (is_previous * correct[None]).sum(axis=1))
+        y = jnp.where(is_previous.any(axis=1)[:, None], previous, params["outcome"][None, 0]) + position
         for own, across in zip(layers.decoder, layers.across, strict=True):
             y = across(own.on_itself(y, sight, drop) + x, x, x, sight.so_far, sight, drop)
         return layers.output(y)
