@@ -2,25 +2,29 @@
 
 import hashlib
 import json
-import logging
 import os
 import re
 import shutil
+import tempfile
 import time
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jaxkt.atomic import atomic_path, remove, writing
 from jaxkt.errors import InputError
 
+if TYPE_CHECKING:
+    import orbax.checkpoint as ocp
+
 VERSION = 2
 ABANDONED_AFTER = 3600  # seconds, from which an unfinished save is taken for one that was killed
-WRITES_END_WITHIN = 0.3  # seconds
+ORBAX_BYTES_A_FOLDER = 2**16  # These two are ample room for what Orbax writes beside the values.
+ORBAX_BYTES_AN_ARRAY = 2**11
 Revisions = dict[Path, str]
 """The checksum of each document that a live state was restored from, or last saved to."""
 
@@ -47,7 +51,8 @@ def write_document(
     """Write JSON that states its format, version and checksum. It replaces only a document of its kind."""
     document = {"format": kind, "version": VERSION, "checksum": digest(content), **content}
     with _unchanged_since(path, revisions or {}), atomic_path(path) as scratch:
-        if (start := _start_of(path)) and json.dumps(kind) not in start:
+        start = _start_of(path)
+        if start and json.dumps(kind) not in start:
             raise InputError(
                 f"{path} exists and is not a saved {kind}, so it is left alone. Choose another file."
             )
@@ -91,11 +96,13 @@ def read_document(path: Path, kind: str, revisions: Revisions | None = None) -> 
         raise damaged(path, "it is not valid JSON") from error
     if not isinstance(document, dict) or document.pop("format", None) != kind:
         raise InputError(f"{path} is not a saved {kind}. Give the path of one.")
-    if (version := document.pop("version", None)) not in range(1, VERSION + 1):
+    version = document.pop("version", None)
+    if version not in range(1, VERSION + 1):
         raise InputError(
             f"{path} has format version {version}, but this jaxkt reads up to {VERSION}. Upgrade jaxkt."
         )
-    if (checksum := document.pop("checksum", None)) != digest(document):
+    checksum = document.pop("checksum", None)
+    if checksum != digest(document):
         raise damaged(path, "its checksum does not match")
     if revisions is not None:
         revisions[path.resolve()] = checksum
@@ -121,9 +128,9 @@ class FolderFormat(NamedTuple):
         return f"{self.kind}.json"
 
     def require_room(self, folder: str | os.PathLike[str]) -> None:
-        """Refuse a destination whose contents a save would not own."""
+        """Refuse a destination that holds other things than a save of this kind."""
         path = Path(folder).expanduser()
-        if path.is_file() or (path.is_dir() and any(path.iterdir()) and not self._own_entries(path)):
+        if path.is_file() or (path.is_dir() and any(path.iterdir()) and not self._saved_entries(path)):
             raise InputError(f"{folder} exists and is not a saved {self.kind}. Choose a new or empty folder.")
 
     def write(
@@ -163,8 +170,8 @@ class FolderFormat(NamedTuple):
     def discard(self, folder: Path) -> None:
         """Remove what was saved there, and the folder if that was all."""
         with suppress(OSError):
-            if own := self._own_entries(folder):
-                for entry in (folder / self.manifest, *own):
+            if entries := self._saved_entries(folder):
+                for entry in (folder / self.manifest, *entries):
                     remove(entry)
                 folder.rmdir()
 
@@ -176,29 +183,22 @@ class FolderFormat(NamedTuple):
         revisions: Revisions | None,
     ) -> None:
         """The arrays go under a new name, so that replacing the manifest switches to them in one step."""
-        own, replaced = folder / f"{self.prefix}-{uuid.uuid4().hex[:12]}", None
-        # Orbax stores no empty array, and reads dots in a name as nesting.
-        stored = {str(index): array for index, array in enumerate(arrays.values()) if array.size}
+        fresh = folder / f"{self.prefix}-{uuid.uuid4().hex[:12]}"
         try:
-            with atomic_path(own) as scratch, _orbax() as checkpointer:
-                checkpointer.save(scratch, stored or {"none": np.zeros(1)})
-                for marker in scratch.glob("commit_success.txt"):  # Orbax writes this machine's path in it
-                    marker.write_bytes(b"")
+            with atomic_path(fresh) as scratch:
+                _write_arrays(scratch, list(arrays.values()))
             index = {
-                "folder": own.name,
-                "files": {name: _file_digest(file) for name, file in _files(own).items()},
+                "folder": fresh.name,
+                "files": {name: _file_digest(file) for name, file in _files(fresh).items()},
                 "contents": [[key, array.dtype.name, list(array.shape)] for key, array in arrays.items()],
             }
             replaced = self._current(folder)
             write_document(folder / self.manifest, self.name, {"arrays": index, **content}, revisions)
         except InputError:
-            # When one of Orbax's writes fails, the others go on for a moment, and would make the folder anew.
-            time.sleep(WRITES_END_WITHIN)
-            for unfinished in folder.glob(f"*{own.name}*"):
-                shutil.rmtree(unfinished, ignore_errors=True)
+            shutil.rmtree(fresh, ignore_errors=True)
             raise
         # Any other entry may belong to a save that is still under way.
-        for entry in self._own_entries(folder):
+        for entry in self._saved_entries(folder):
             with suppress(OSError):
                 old = time.time() - entry.stat().st_mtime > ABANDONED_AFTER
                 if entry.name == replaced or (old and entry.name != self._current(folder)):
@@ -209,7 +209,7 @@ class FolderFormat(NamedTuple):
             return json.loads((folder / self.manifest).read_bytes())["arrays"]["folder"]
         return None
 
-    def _own_entries(self, folder: Path) -> list[Path]:
+    def _saved_entries(self, folder: Path) -> list[Path]:
         """Folders of arrays, and what unfinished writes have left."""
         pattern = rf"(\.\w{{12}}\.)?{self.prefix}-[0-9a-f]{{12}}(\.orbax.*)?|\.\w{{12}}\.{self.manifest}"
         return [entry for entry in folder.iterdir() if re.fullmatch(pattern, entry.name)]
@@ -222,12 +222,35 @@ class FolderFormat(NamedTuple):
         for file, checksum in index["files"].items():
             if file not in present or _file_digest(present[file]) != checksum:
                 raise damaged(folder, f"the file {index['folder']}/{file} is missing or has changed")
-        with _orbax() as checkpointer:
-            stored = checkpointer.restore(root)
+        with _orbax() as handler:
+            stored = handler.restore(root)
         return {
             name: np.asarray(stored[str(place)]) if all(shape) else np.empty(shape, kind)
             for place, (name, kind, shape) in enumerate(index["contents"])
         }
+
+
+def _write_arrays(folder: Path, arrays: Sequence[np.ndarray]) -> None:
+    import orbax.checkpoint as ocp
+
+    folder.mkdir()
+    _require_space(folder, arrays)
+    # Orbax stores no empty array, and reads dots in a name as nesting, so arrays are stored by their place.
+    stored = {str(place): array for place, array in enumerate(arrays) if array.size}
+    with _orbax() as handler:
+        handler.save(folder, args=ocp.args.StandardSave(stored or {"none": np.zeros(1)}))
+        handler.finalize(folder)
+
+
+def _require_space(folder: Path, arrays: Sequence[np.ndarray]) -> None:
+    """Raise `OSError` unless the disk takes these arrays now, as tried with a file that has no name.
+
+    Orbax writes from many threads, each of which prints a traceback when it meets a full disk or a quota.
+    """
+    with tempfile.TemporaryFile(dir=folder) as trial:
+        trial.write(bytes(ORBAX_BYTES_A_FOLDER + ORBAX_BYTES_AN_ARRAY * len(arrays)))
+        for array in arrays:
+            trial.write(array.tobytes())
 
 
 def _files(root: Path) -> dict[str, Path]:
@@ -240,24 +263,22 @@ def _file_digest(path: Path) -> str:
 
 
 @contextmanager
-def _orbax() -> Iterator[Any]:
-    """A checkpointer that waits for no other process. Its many kinds of error become `OSError`, unlogged."""
+def _orbax() -> Iterator["ocp.StandardCheckpointHandler"]:
+    """Orbax's reader and writer of arrays. Its many kinds of error become `OSError`.
+
+    Orbax's `Checkpointer` would add only atomicity, which the manifest gives already, and a marker file that
+    holds this machine's path.
+    """
     import jax
     import orbax.checkpoint as ocp
 
-    loggers = [logging.getLogger(name) for name in ("absl", "asyncio")]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.CRITICAL)
-    alone = ocp.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()})
+    # Each process saves by itself, and waits for no other.
+    process = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
     try:
-        handler = ocp.StandardCheckpointHandler(multiprocessing_options=alone)
-        with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
-            yield checkpointer
+        with closing(ocp.StandardCheckpointHandler(multiprocessing_options=alone)) as handler:
+            yield handler
     except Exception as error:
         code = re.search(r"os_error_code='?(\d+)|Errno (\d+)", str(error))
         cause = os.strerror(int(code[1] or code[2])) if code else (str(error) or repr(error)).splitlines()[0]
         raise OSError(cause[:200]) from error
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)

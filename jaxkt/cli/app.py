@@ -74,18 +74,8 @@ def _cache_compiled_code() -> None:
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
-def _report_unless_late_write(report: Any) -> None:
-    """When a save fails, Orbax's other writes end after their event loop. The error has named the cause."""
-    if str(report.exc_value) != "Event loop is closed":
-        sys.__unraisablehook__(report)
-
-
 def main() -> None:
     _cache_compiled_code()
-    sys.unraisablehook = _report_unless_late_write
     # Importing JAX makes very many objects that last, which a short run need not search for garbage.
     gc.set_threshold(100_000)
-    try:
-        run_commands(app)
-    finally:
-        gc.freeze()
+    run_commands(app)
