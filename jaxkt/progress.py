@@ -3,30 +3,51 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-QUIET_SECONDS = 1.0  # a fit that is over by then prints nothing
+if TYPE_CHECKING:
+    from rich.spinner import Spinner
+
+QUIET_SECONDS = 1.0  # A fit that is over by then prints nothing.
 SECONDS_BETWEEN_LINES = 3.0
 
 
 class _Reporter:
-    def __init__(self, label: str) -> None:
-        self.label, self.start, self.in_place = label, time.monotonic(), sys.stderr.isatty()
-        self.due, self.drawn = self.start + QUIET_SECONDS, False
+    """On a terminal, Rich redraws one line until `stack` closes. Elsewhere, plain lines follow each other."""
 
-    def __call__(self, passes: int, loss: float) -> None:
+    def __init__(self, label: str, stack: ExitStack) -> None:
+        self.label = label
+        self.stack = stack
+        self.start = time.monotonic()
+        self.due = self.start + QUIET_SECONDS
+
+    def report(self, passes: int, loss: float) -> None:
         now = time.monotonic()
         if now < self.due:
             return
         line = f"fitting {self.label}: pass {passes}, loss {loss:.4f}, {now - self.start:.0f} s"
-        self.due, self.drawn = now + (0.1 if self.in_place else SECONDS_BETWEEN_LINES), True
-        print(
-            f"\r{line}\033[K" if self.in_place else line,
-            end="" if self.in_place else "\n",
-            file=sys.stderr,
-            flush=True,
+        if sys.stderr.isatty():
+            self.spinner.update(text=line)
+        else:
+            print(line, file=sys.stderr, flush=True)
+            self.due = now + SECONDS_BETWEEN_LINES
+
+    @cached_property
+    def spinner(self) -> "Spinner":
+        """The spinner appears on first use, so that a short fit does not even import Rich."""
+        from rich.console import Console
+        from rich.live import Live
+        from rich.spinner import Spinner
+
+        spinner = Spinner("dots")
+        # What the user prints to stdout must stay there, as it may be going to a file.
+        self.stack.enter_context(
+            Live(spinner, console=Console(stderr=True), transient=True, redirect_stdout=False)
         )
+        return spinner
 
 
 _current: ContextVar[_Reporter | None] = ContextVar("reporter", default=None)
@@ -35,7 +56,7 @@ _current: ContextVar[_Reporter | None] = ContextVar("reporter", default=None)
 def report_progress(passes: int, loss: float) -> None:
     """For models to call as they fit. It shows only inside `showing_progress`."""
     if reporter := _current.get():
-        reporter(passes, loss)
+        reporter.report(passes, loss)
 
 
 def report_line(line: str) -> None:
@@ -45,11 +66,7 @@ def report_line(line: str) -> None:
 
 @contextmanager
 def showing_progress(label: str, enabled: bool) -> Iterator[None]:
-    reporter = _Reporter(label) if enabled else None
-    token = _current.set(reporter)
-    try:
+    with ExitStack() as stack:
+        token = _current.set(_Reporter(label, stack) if enabled else None)
+        stack.callback(_current.reset, token)
         yield
-    finally:
-        _current.reset(token)
-        if reporter and reporter.drawn and reporter.in_place:
-            print("\r\033[K", end="", file=sys.stderr, flush=True)
