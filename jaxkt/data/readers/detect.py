@@ -103,7 +103,7 @@ def _read_grid(source: Source, options: ReadOptions, file: TextFile | None = Non
         (layout for layout in LAYOUTS if layout.fits(table.header)), LONG
     )
     if file is not None and layout.encodings and options.encoding is None:
-        table = file.in_one_of(layout.encodings).source().below(header)
+        table = replace(file, encoding=file.likeliest_encoding(layout.encodings)).source().below(header)
     defaults: dict[str, Any] = {
         name: value for name, value in layout.defaults.items() if not getattr(options, name)
     }

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any
 
 import polars as pl
 
@@ -58,15 +58,12 @@ class TextFile:
         finally:
             csv.field_size_limit(field_limit)
 
-    def in_one_of(self, encodings: Sequence[str]) -> Self:
-        """The same file, for a format that is published in several encodings."""
+    def likeliest_encoding(self, among: Sequence[str]) -> str:
+        """For a format that is published in several encodings."""
         import charset_normalizer
 
         with self._bytes() as stream:
-            found = charset_normalizer.from_bytes(
-                stream.read(), cp_isolation=[*encodings], threshold=math.inf
-            )
-        return replace(self, encoding=found[0].encoding)
+            return charset_normalizer.from_fp(stream, cp_isolation=[*among], threshold=math.inf)[0].encoding
 
     def unpacks_to_over(self, size: int) -> bool:
         """Counted, not kept: a gzip file states its size only modulo 4 GB."""
