@@ -1,14 +1,14 @@
 """Stable sorting and grouping on several columns.
 
-NumPy sorts plain 64-bit words many times faster than it runs `lexsort`, so the keys are packed into words
-whose low bits hold the row number. Rows that tie on the bits that fit are sorted again on the rest.
+NumPy sorts single 64-bit words several times faster than it runs `lexsort`, with which reading a shuffled log
+of 10 million rows takes twice as long. So a row's keys are packed into one word, above its row number.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-_BLOCK = 2**15  # rows whose temporaries stay in the processor's cache
+WORD_BITS = 64
 
 
 def stable_order(keys: Sequence[np.ndarray]) -> np.ndarray:
@@ -17,37 +17,46 @@ def stable_order(keys: Sequence[np.ndarray]) -> np.ndarray:
     if size < 2:
         return np.arange(size)
     row_bits = (size - 1).bit_length()
-    room = 64 - row_bits
-    fields = []
-    for key in keys:
-        fields.append(_Field(key, room))
-        room -= fields[-1].packed_bits
-    words = np.empty(size, np.uint64)
-    for block in _blocks(size):
-        word = np.zeros(block.stop - block.start, np.uint64)
-        for field in fields:
-            if field.packed_bits:
-                word <<= field.packed_bits
-                word |= field.unsigned(block) >> field.spare_bits
-        words[block] = word << row_bits | np.arange(block.start, block.stop, dtype=np.uint64)
+    words, leftovers = _packed(keys, WORD_BITS - row_bits)
+    words <<= row_bits
+    words |= np.arange(size, dtype=np.uint64)
     words.sort()
-
-    unfinished = [field for field in fields if field.spare_bits]
-    tied = np.zeros(size + 1, bool)  # with the row before
-    for block in _blocks(size - 1) if unfinished else ():
-        tied[1:][block] = (words[1:][block] ^ words[block]) < 2**row_bits
-    words &= 2**row_bits - 1
-    order = words.view(np.int64)
-    places = np.flatnonzero(tied[:-1] | tied[1:])
-    if len(places):
-        rows = order[places]
-        rest = [
-            np.cumsum(~tied[places]),
-            *(field.unsigned(rows) & (2**field.spare_bits - 1) for field in unfinished),
-        ]
-        if not is_sorted(rest):
-            order[places] = rows[stable_order(rest)]
+    order = (words & (2**row_bits - 1)).view(np.int64)
+    if leftovers:
+        words >>= row_bits
+        _break_ties(order, run_starts([words]), leftovers)
     return order
+
+
+def _packed(keys: Sequence[np.ndarray], room: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The first `room` bits of each row's keys as one word, and the bits that did not fit as further keys."""
+    words = np.zeros(len(keys[0]), np.uint64)
+    leftovers = []
+    for key in keys:
+        if not room:
+            leftovers.append(key)
+            continue
+        values = _offsets(key)
+        bits = int(values.max()).bit_length()
+        if bits > room:
+            mask = 2 ** (bits - room) - 1
+            leftovers.append(values.astype(np.min_scalar_type(mask)) & mask)
+            values >>= bits - room
+            bits = room
+        words <<= bits
+        words |= values
+        room -= bits
+    return words, leftovers
+
+
+def _break_ties(order: np.ndarray, starts: np.ndarray, keys: Sequence[np.ndarray]) -> None:
+    """Sort each run of `order` by `keys`, in place. `starts` is true where a run begins."""
+    is_alone = starts & np.append(starts[1:], True)
+    places = np.flatnonzero(~is_alone)
+    rows = order[places]
+    tied_keys = [np.cumsum(starts[places]), *(key[rows] for key in keys)]
+    if not is_sorted(tied_keys):
+        order[places] = rows[stable_order(tied_keys)]
 
 
 def is_sorted(keys: Sequence[np.ndarray]) -> bool:
@@ -89,30 +98,19 @@ def occurrence(keys: Sequence[np.ndarray]) -> np.ndarray:
     return earlier
 
 
-class _Field:
-    """A key as unsigned integers from 0, of which the top `packed_bits` fit in the room that is left."""
-
-    def __init__(self, key: np.ndarray, room: int) -> None:
-        self.key = key
-        ends = np.array([key.min(), key.max()])
-        self.fractional = key.dtype.kind == "f" and (
-            np.abs(ends).max() >= 2**62
-            or any((np.trunc(key[block]) != key[block]).any() for block in _blocks(len(key)))
-        )
-        self.least, most = self._integers(ends)
-        bits = ((int(most) - int(self.least)) % 2**64).bit_length()
-        self.packed_bits = min(bits, room)
-        self.spare_bits = bits - self.packed_bits
-
-    def unsigned(self, rows: slice | np.ndarray) -> np.ndarray:
-        return (self._integers(self.key[rows]) - self.least).view(np.uint64)
-
-    def _integers(self, values: np.ndarray) -> np.ndarray:
-        if not self.fractional:
-            return values.astype(np.int64)
-        bits = (values.astype(np.float64) + 0.0).view(np.int64)  # adding 0 turns -0 into 0
-        return np.where(bits < 0, bits ^ (2**63 - 1), bits)
+def _offsets(key: np.ndarray) -> np.ndarray:
+    """Unsigned 64-bit integers from 0 that sort as `key` does."""
+    if key.dtype.kind == "f" and not _are_whole(key):
+        # Floats sort as their bits do, once the bits after the sign of a negative one are inverted.
+        # Adding 0 turns -0 into 0.
+        integers = np.add(key, 0.0, dtype=np.float64).view(np.int64)
+        integers[integers < 0] ^= 2**63 - 1
+    else:
+        integers = key.astype(np.int64)
+    integers -= integers.min()
+    return integers.view(np.uint64)
 
 
-def _blocks(size: int) -> Iterator[slice]:
-    return (slice(start, min(start + _BLOCK, size)) for start in range(0, size, _BLOCK))
+def _are_whole(floats: np.ndarray) -> bool:
+    """Whether all are integers that int64 holds. As such they need far fewer bits."""
+    return bool(floats.min() > -(2**62) and floats.max() < 2**62 and (np.trunc(floats) == floats).all())
