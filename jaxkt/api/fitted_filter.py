@@ -93,11 +93,11 @@ class FittedFilter(FittedParametric):
         from jaxkt.analysis.simulated_answers import answered_anew, random_questions
 
         asked = (
-            random_questions(self, students, answers, seed)
+            random_questions(self.bound, students, answers, seed)
             if questions is None
             else self.model.read(questions)
         )
-        return answered_anew(self, asked, seed)
+        return answered_anew(self.bound, asked, seed)
 
     def predictive_check(
         self, data: Any, statistics: Mapping[str, Any] | None = None, *, replicates: int = 100, seed: int = 0

@@ -145,7 +145,8 @@ class Coding:
         members, rows = self.bank.combination_skills, self.rows(SKILL, self.bank.skills)
         slots = np.pad(members, ((0, round_up(len(members), 32) - len(members)), (0, 0)), mode="edge")
         rows = np.pad(rows, (0, round_up(len(rows), 32) - len(rows)), mode="edge")
-        return Lookup(slots, rows, dict(self.nested_ids), self._feature_rows())
+        trained_items = np.int32(self.sizes[ITEM] if self.bank.has_items else 0)
+        return Lookup(slots, rows, dict(self.nested_ids), self._feature_rows(), trained_items)
 
     def _feature_rows(self) -> np.ndarray | None:
         """The trained items', then zeros for an unseen item without any, then those of all that have some."""

@@ -11,6 +11,7 @@ from scipy.special import ndtr
 
 from jaxkt.batching.devices import Devices
 from jaxkt.batching.jit import compiled
+from jaxkt.core.checks import Checked
 from jaxkt.core.combinators.ensemble import state_copies
 from jaxkt.core.driver import FIXED_SEED, Carry, Emit, Moment, advance, emit_probability, probability
 from jaxkt.core.interface import Filter
@@ -85,14 +86,16 @@ def _at_once(probes_each: int) -> int:
 
 def quantiles(model: Filter, moment: Moment, levels: np.ndarray) -> Array | None:
     """Of the belief about the answer's log-odds; None without a belief."""
-    return jax.vmap(lambda level: model.quantile(moment.params, moment.before, moment.query, level))(levels)
+    return jax.vmap(lambda level: Checked(model).quantile(moment.params, moment.before, moment.query, level))(
+        levels
+    )
 
 
 def emit_interval(model: Filter, moment: Moment) -> dict[str, Array]:
     """P(correct), with the belief's 90% interval if there is one."""
     p = emit_probability(model, moment)
     lower, upper = (
-        model.quantile(moment.params, moment.before, moment.query, jnp.float32(level))
+        Checked(model).quantile(moment.params, moment.before, moment.query, jnp.asarray(level, float))
         for level in INTERVAL.values()
     )
     if lower is None or upper is None:

@@ -82,7 +82,7 @@ def run(model: Filter, emit: Emit, params: FlatParams, lookup: Lookup, events: E
     lanes = lanes_that_fit(model, params, lookup, events, wanted * devices.width) * len(devices.members)
     cells = min(CELLS_A_BATCH, STATE_VALUES_A_BATCH // (width * devices.width))
     batches = pack(events, cells, lanes, width=devices.width * len(devices.members))
-    return _by_row(partial(_emitted, model, emit), params, lookup, batches, count)
+    return by_answer(partial(_emitted, model, emit), params, lookup, batches, count)
 
 
 def probabilities(
@@ -91,12 +91,12 @@ def probabilities(
     """P(correct) for each of the flat `events`, which stand for `data`."""
     if isinstance(model, Filter):
         return run(model, emit_probability, params, lookup, events)
-    return _by_row(
+    return by_answer(
         partial(_looked_back, model), params, lookup, model.batches(data, events, lookup), len(data)
     )
 
 
-def _by_row(
+def by_answer(
     function: Callable[..., Any], params: FlatParams, lookup: Lookup, batches: Iterable[Packed], count: int
 ) -> Any:
     devices, results = Devices.local(), None

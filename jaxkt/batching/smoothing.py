@@ -1,27 +1,45 @@
-"""Beliefs given later answers too.
-
-The gradient of the later answers' log-likelihood by a belief says how they would move it. For a discrete
-belief that is the forward-backward algorithm, and for a Gaussian the Bryson-Frazier smoother. So the backward
-pass is the derivative of the filter's own forward pass, and no model has to write one.
-"""
+"""Smoothed states of many students, in the form in which `states_after` gives filtered ones."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxkt.batching.jit import compiled
-from jaxkt.batching.lanes import gather
-from jaxkt.batching.runs import carried, lanes_that_fit, run, side_by_side, students_at_once
-from jaxkt.core.driver import PRESET, Carry, Moment, blank_lanes, emit_logit, lane_size, scan_lanes
-from jaxkt.core.interface import Filter, SkillState, is_belief, log_loss
+from jaxkt.batching.lanes import gather, pack
+from jaxkt.batching.runs import (
+    by_answer,
+    carried,
+    cells_a_batch,
+    lanes_that_fit,
+    side_by_side,
+    students_at_once,
+)
+from jaxkt.core.combinators.base import Wrapper
+from jaxkt.core.driver import PRESET, Carry, blank_lanes, carry_shapes
+from jaxkt.core.interface import Filter, Params, Query, Scalar, State
 from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.smoothing import Around, smooth_lanes
+from jaxkt.data.responses import BLANK
 from jaxkt.errors import InputError
 
-MOST_KEPT = 1_000_000_000  # numbers, in the states of one history
+MOST_VALUES_A_HISTORY = 250_000_000  # in the states after its answers
+VALUES_AT_ONCE = 1 << 25
+
+_smooth_lanes = compiled()(smooth_lanes)
+
+
+@dataclass(frozen=True)
+class _Replaying(Wrapper):
+    """Takes each event's `extra` as the state after it."""
+
+    inner: Filter
+
+    def update(self, params: Params, state: State, query: Query, correct: Scalar) -> State:
+        return query.extra
 
 
 def smoothed_after(
@@ -30,90 +48,59 @@ def smoothed_after(
     """As `states_after`, with each belief conditioned on the student's whole history."""
     starts = np.flatnonzero(events.first)
     longest = int(np.diff(starts, append=len(events.first)).max())
-    if longest * lane_size(model, params, lookup, events) > MOST_KEPT:
+    values = _values_an_answer(model, params, lookup, events)
+    if longest * values > MOST_VALUES_A_HISTORY:
         raise InputError(f"A history of {longest:,} answers is too long to smooth with this model. Cut it.")
-    lanes = lanes_that_fit(model, params, lookup, events, students_at_once(len(starts)), longest)
+    lanes = lanes_that_fit(model, params, lookup, events, students_at_once(len(starts)))
+
+    # The students are taken in parts, so that the states after all of a part's answers fit in memory.
+    part_of_student = starts // max(VALUES_AT_ONCE // values, 1)
+    part_starts = starts[np.unique(part_of_student, return_index=True)[1]]
+    for part in np.split(np.arange(len(events.first)), part_starts[1:]):
+        for rows, carry in _of_part(model, params, lookup, gather(events, part), lanes):
+            rows = np.where((rows >= 0) & wanted[part[rows]], part[rows], -1)
+            if rows.max() >= 0:
+                yield rows, carry
+
+
+def _values_an_answer(model: Filter, params: FlatParams, lookup: Lookup, events: Events) -> int:
+    shapes = carry_shapes(model, params, lookup, events)
+    shared = sum(leaf.size for leaf in jax.tree.leaves(shapes.shared))
+    a_skill = sum(leaf.size // leaf.shape[0] for leaf in jax.tree.leaves(shapes.skills))
+    return 1 + shared + a_skill * lookup.slots.shape[1]
+
+
+def _of_part(
+    model: Filter, params: FlatParams, lookup: Lookup, events: Events, lanes: int
+) -> Iterator[tuple[np.ndarray, Carry]]:
+    """A skill's row stays as it is between its answers, so writing each smoothed state in turn suffices."""
+    batches = pack(events, cells_a_batch(model, params, lookup, events))
+    smoothed: Around = by_answer(partial(_smooth_lanes, model), params, lookup, batches, len(events.first))
     empty = blank_lanes(model, params, lookup, gather(events, np.zeros((1, lanes), int)))
-    _require_beliefs(model, _state(empty))
-    priors = run(model, _emit_prior_row, params, lookup, events) if empty.skill_clock.size else None
+    events = events._replace(extra=smoothed.after)
     for group in side_by_side(events, lanes, 1):
-        carries = [empty if priors is None else _preset(empty, priors, lookup, events, group[:, 0])]
+        carry = _with_first_rows(empty, smoothed.before, lookup, events, group[:, 0])
         for rows in group:
-            carries.append(carried(model, params, lookup, gather(events, rows), carries[-1]))
-        slopes = _state(empty)
-        for rows in group[::-1]:
-            after, latest = carries.pop(), np.where(wanted[rows[0]], rows[0], -1)
-            if latest.max() >= 0:
-                yield latest, _smoothed(model, after, slopes)
-            slopes = _earlier_slopes(model, params, lookup, gather(events, rows), carries[-1], slopes)
+            carry = carried(_Replaying(model), params, lookup, gather(events, rows), carry)
+            yield rows[0], carry
 
 
-def _require_beliefs(model: Filter, state: Any) -> None:
-    typed = model.beliefs(state)
-    whole = len(jax.tree.leaves(typed)) == len(jax.tree.leaves(state))
-    if not whole or not any(map(is_belief, jax.tree.leaves(typed, is_belief))):
-        raise InputError(
-            "Smoothing needs a state that is one discrete or Gaussian belief, as in bkt, irt, dina, "
-            "kalman or lens, and this model's is not. For a posterior, use its `point`."
-        )
-
-
-def _state(carry: Carry) -> Any:
-    return SkillState(carry.shared, carry.skills) if jax.tree.leaves(carry.skills) else carry.shared
-
-
-def _with_state(carry: Carry, state: Any) -> Carry:
-    return (
-        carry._replace(**state._asdict()) if isinstance(state, SkillState) else carry._replace(shared=state)
-    )
-
-
-def _emit_prior_row(model: Filter, moment: Moment) -> Any:
-    return jax.tree.map(jnp.asarray, model.prior(moment.params, moment.query.classes).skills)
-
-
-def _preset(empty: Carry, priors: Any, lookup: Lookup, events: Events, rows: np.ndarray) -> Carry:
-    """Each skill's prior is written out in advance, so that later answers can bear on it too."""
+def _with_first_rows(empty: Carry, before: State, lookup: Lookup, events: Events, rows: np.ndarray) -> Carry:
+    """Until a skill is first practised, its row is the smoothed state from just before that answer."""
+    if not empty.skill_clock.size:
+        return empty
     slots = np.asarray(lookup.slots)[events.combination[rows]]
-    step, lane, place = np.nonzero((slots >= 0) & ((rows >= 0) & (events.correct[rows] >= 0))[..., None])
-    _, first = np.unique(slots[step, lane, place].astype(np.int64) * rows.shape[1] + lane, return_index=True)
-    cells, source = (lane[first], slots[step, lane, place][first]), rows[step, lane][first]
+    absorbed = (rows >= 0) & (events.correct[rows] != BLANK)
+    step, lane, place = np.nonzero((slots >= 0) & absorbed[..., None])
+    slot = slots[step, lane, place]
+    _, first = np.unique(slot.astype(np.int64) * rows.shape[1] + lane, return_index=True)
+    step, lane, place, slot = step[first], lane[first], place[first], slot[first]
 
-    def written(old: np.ndarray, values: Any) -> np.ndarray:
-        (new := old.copy())[cells] = values
+    def written(old: np.ndarray, values: np.ndarray | int) -> np.ndarray:
+        new = old.copy()
+        new[lane, slot] = values
         return new
 
-    skills = jax.tree.map(lambda old, prior: written(old, prior[source]), empty.skills, priors)
+    first_rows = jax.tree.map(lambda leaf: leaf[rows[step, lane], place], before.skills)
+    skills = jax.tree.map(written, empty.skills, first_rows)
     return empty._replace(skills=skills, skill_clock=written(empty.skill_clock, PRESET))
-
-
-@compiled()
-def _earlier_slopes(
-    model: Filter, params: FlatParams, lookup: Lookup, events: Events, carry: Carry, slopes: Any
-) -> Any:
-    """From the slopes by the state after `events` to those by the state before."""
-
-    def later_likelihood(state: Any) -> Any:
-        after, logits = scan_lanes(model, emit_logit, params, lookup, events, _with_state(carry, state))
-        linear = jax.tree.map(lambda leaf, slope: (leaf * slope).sum(), _state(after), slopes)
-        own = jnp.where(events.correct >= 0, log_loss(logits, events.correct), 0).sum()
-        return sum(jax.tree.leaves(linear)) - own
-
-    found = jax.grad(later_likelihood, allow_int=True)(_state(carry))
-    return jax.tree.map(lambda new, old: old if new.dtype == jax.dtypes.float0 else new, found, slopes)
-
-
-@compiled()
-def _smoothed(model: Filter, carry: Carry, slopes: Any) -> Carry:
-    def moved(part: Any, slope: Any) -> Any:
-        return jax.tree.map(lambda a, b: a.smoothed(b) if is_belief(a) else a, part, slope, is_leaf=is_belief)
-
-    def lane(state: Any, slope: Any) -> Any:
-        typed, slope = model.beliefs(state), model.beliefs(slope)
-        if isinstance(state, SkillState):
-            typed = moved(typed.shared, slope.shared), jax.vmap(moved)(typed.skills, slope.skills)
-        else:
-            typed = moved(typed, slope)
-        return jax.tree.unflatten(jax.tree.structure(state), jax.tree.leaves(typed))
-
-    return _with_state(carry, jax.vmap(lane)(_state(carry), slopes))

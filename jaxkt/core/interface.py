@@ -27,6 +27,7 @@ class Query(NamedTuple):
     """All that is known before an answer. Ids are rows of the parameter tables; the last row is "unseen".
 
     Attributes:
+        seen: whether training met this item. Unseen items share a row, so `item` cannot tell them apart.
         skills, weights: the item's skills, padded; the weights add up to 1 and are 0 on padding.
         position: how many answers of this student have been absorbed.
         previous_item: the item of the last of those; -1 before the first.
@@ -50,11 +51,16 @@ class Query(NamedTuple):
     features: Float[Array, " features"]
     classes: Mapping[str, Int[Array, ""]]
     seed: UInt32[Array, " 2"]
+    seen: Bool[Array, ""]
     extra: Any = None
 
     @property
     def key(self) -> Array:
-        """A random key for this answer. It varies during minibatch training and is fixed otherwise."""
+        """A random key for this answer.
+
+        It varies by student where a function of `jaxkt.core` is given a key, and by lane and update in
+        minibatch training. Otherwise it depends on `position` alone, so that predictions can be repeated.
+        """
         return jax.random.fold_in(jax.random.wrap_key_data(self.seed, impl="threefry2x32"), self.position)
 
     def mean(self, per_skill: Float[Array, "skills ..."]) -> Array:

@@ -46,12 +46,14 @@ class Lookup(NamedTuple):
     They differ for unseen skills, which share the fallback parameters but each have a state of their own.
     `nested_ids` has, for each nested table, the sorted `[rows, parts]` ids of the rows that are not skills'.
     `features` has a row for each of `Events.item`, if the model was fitted with any.
+    `trained_items` counts the items that training met, which have the first rows.
     """
 
     slots: Any
     rows: Any
     nested_ids: Mapping[str, Any]
     features: Any = None
+    trained_items: Any = np.int32(0)
 
 
 class Inputs(NamedTuple):
@@ -62,6 +64,7 @@ class Inputs(NamedTuple):
     skills: Any
     values: tuple[Any, ...]
     features: Any
+    seen: Any
 
 
 def keys_of(name: str, lookup: Lookup, events: Events) -> list[Any]:
@@ -101,7 +104,7 @@ def rows_of(name: str, lookup: Lookup, events: Events) -> Any:
 
 
 def skill_weights(slots: Any) -> Any:
-    real = (slots >= 0).astype("float32")
+    real = (slots >= 0).astype(float)
     return real / real.sum(axis=-1, keepdims=True)
 
 
@@ -133,7 +136,9 @@ def look_up(params: FlatParams, lookup: Lookup, events: Events) -> Inputs:
         else:
             weights = jnp.expand_dims(skill_weights(slots), range(slots.ndim, slots.ndim + value.ndim - 1))
             values.append((weights * value[rows[spec.table]]).sum(axis=slots.ndim - 1))
-    return Inputs(events, slots, lookup.rows[slots], tuple(values), features)
+    return Inputs(
+        events, slots, lookup.rows[slots], tuple(values), features, events.item < lookup.trained_items
+    )
 
 
 def _rows_in(params: FlatParams, table: str) -> int:

@@ -1,16 +1,18 @@
-"""The training loss of a batch."""
-
-from typing import Any
+"""The training loss of answers that are packed into lanes."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxkt.core.driver import Carry, Moment, emit_logit, scan_lanes
-from jaxkt.core.interface import Beliefs, Filter, Query, SkillState, log_loss
+from jaxkt.core.checks import Checked
+from jaxkt.core.combinators.base import implements
+from jaxkt.core.driver import Carry, Moment, emit_logit, joined_state, scan_lanes, split_state
+from jaxkt.core.interface import Beliefs, Filter, Query, State
+from jaxkt.core.lanes import answer_log_likelihoods
 from jaxkt.core.lookup import Events, Inputs, Lookup, answer_params, look_up
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.sequences import SequenceModel, lane_logits
+from jaxkt.data.responses import BLANK
 
 
 def batch_loss(
@@ -23,33 +25,45 @@ def batch_loss(
 ) -> tuple[Array, Carry | None]:
     """The model's loss summed over each lane, and for a filter the carry to go on from."""
     if isinstance(model, SequenceModel):
-        losses = log_loss(lane_logits(model, params, lookup, events, seeds), events.correct)
-        return jnp.where(events.correct >= 0, losses, 0.0).sum(axis=0), None
+        logits = lane_logits(model, params, lookup, events, seeds)
+    elif not implements(model, "loss"):
+        carry, logits = scan_lanes(model, emit_logit, params, lookup, events, carry, seeds)
+    else:
+        return _custom_loss(model, params, lookup, events, carry, seeds)
+    return -answer_log_likelihoods(logits, events.correct).sum(axis=0), carry
+
+
+def _custom_loss(
+    model: Filter,
+    params: FlatParams,
+    lookup: Lookup,
+    events: Events,
+    carry: Carry | None,
+    seeds: Array | None,
+) -> tuple[Array, Carry]:
+    """It is computed after the scan, as it may need the state at the end of each answer's step."""
     carry, (logits, moments) = scan_lanes(model, _emit_states, params, lookup, events, carry, seeds)
+    blank = events.correct == BLANK
     # A window's edge and its padding both end a step.
-    opens_step = moments.opens_step.at[0].set(True) | (events.correct < 0)
+    opens_step = moments.opens_step.at[0].set(True) | blank
     beliefs = Beliefs(logits, moments.before, moments.after, _settled(moments.after, opens_step), opens_step)
 
     def loss(inputs: Inputs, beliefs: Beliefs, query: Query, correct: Array) -> Array:
-        return model.loss(answer_params(params, inputs), beliefs, query, correct)
+        return Checked(model).loss(answer_params(params, inputs), beliefs, query, correct)
 
-    losses = jax.vmap(jax.vmap(loss))(
-        look_up(params, lookup, events), beliefs, moments.query, moments.correct
-    )
-    return jnp.where(events.correct >= 0, losses, 0.0).sum(axis=0), carry
+    inputs = look_up(params, lookup, events)
+    losses = jax.vmap(jax.vmap(loss))(inputs, beliefs, moments.query, moments.correct)
+    return jnp.where(blank, 0.0, losses).sum(axis=0), carry
 
 
 def _emit_states(model: Filter, moment: Moment) -> tuple[Array, Moment]:
     return emit_logit(model, moment), moment._replace(params=())
 
 
-def _settled(after: Any, opens_step: Array) -> Any:
-    """Each cell's state, with the shared part taken from the last cell of its step."""
+def _settled(after: State, opens_step: Array) -> State:
+    """Each answer's state, with the shared part taken from the last answer of its step."""
     steps, lanes = opens_step.shape
     closes_step = jnp.roll(opens_step, -1, axis=0)
     last = jax.lax.cummin(jnp.where(closes_step, jnp.arange(steps)[:, None], steps), reverse=True)
-
-    def at_end(shared: Any) -> Any:
-        return jax.tree.map(lambda leaf: leaf[last, jnp.arange(lanes)[None]], shared)
-
-    return after._replace(shared=at_end(after.shared)) if isinstance(after, SkillState) else at_end(after)
+    shared, skills = split_state(after)
+    return joined_state(after, jax.tree.map(lambda leaf: leaf[last, jnp.arange(lanes)[None]], shared), skills)

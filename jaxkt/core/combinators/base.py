@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from jax import Array
 
+from jaxkt.core.checks import Checked
 from jaxkt.core.interface import Beliefs, Filter, Logit, Params, Query, Scalar, State
 from jaxkt.core.parametric import Parametric, computed
 from jaxkt.core.parts import Anchor, Minibatches, OptionalParts, optional
@@ -137,28 +138,28 @@ class Wrapper(Combinator):
         return self.inner.init_params(key, bank)
 
     def prior(self, params: Params, student: Mapping[str, Array]) -> State:
-        return self.inner.prior(params, student)
+        return Checked(self.inner).prior(params, student)
 
     def forecast(self, params: Params, state: State, query: Query) -> State:
-        return self.inner.forecast(params, state, query)
+        return Checked(self.inner).forecast(params, state, query)
 
     def recall(self, params: Params, skills: State, query: Query) -> State:
-        return self.inner.recall(params, skills, query)
+        return Checked(self.inner).recall(params, skills, query)
 
     def predict(self, params: Params, state: State, query: Query) -> Logit:
-        return self.inner.predict(params, state, query)
+        return Checked(self.inner).predict(params, state, query)
 
     def update(self, params: Params, state: State, query: Query, correct: Scalar) -> State:
-        return self.inner.update(params, state, query, correct)
+        return Checked(self.inner).update(params, state, query, correct)
 
     def quantile(self, params: Params, state: State, query: Query, level: Scalar) -> Logit | None:
-        return self.inner.quantile(params, state, query, level)
+        return Checked(self.inner).quantile(params, state, query, level)
 
     def beliefs(self, state: State) -> State:
         return self.inner.beliefs(state)
 
     def loss(self, params: Params, beliefs: Beliefs, query: Query, correct: Scalar) -> Scalar:
-        return self.inner.loss(params, beliefs, query, correct)
+        return Checked(self.inner).loss(params, beliefs, query, correct)
 
     @computed
     def parameterisation(self) -> str:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxkt.core.checks import Checked
 from jaxkt.core.combinators.base import Wrapper
 from jaxkt.core.interface import DAY, Filter, Params, Query, SkillState, State, require_filter
 from jaxkt.core.parametric import computed
@@ -52,7 +53,7 @@ class WithForgetting(Wrapper):
         return {**declared, self._name: Param(self.half_life, Positive(), prior_sd=2.0)}
 
     def forecast(self, params: Params, state: State, query: Query) -> State:
-        moved = self.inner.forecast(params, state, query)
+        moved = Checked(self.inner).forecast(params, state, query)
         prior = self.prior(params, query.classes)
         kept = self._kept(params, jnp.ones(()), query.elapsed)
         if isinstance(moved, SkillState):
@@ -62,7 +63,7 @@ class WithForgetting(Wrapper):
     def recall(self, params: Params, skills: State, query: Query) -> State:
         kept = self._kept(params, query.skill_steps, query.skill_elapsed)
         prior = self.prior(params, query.classes).skills
-        return jax.vmap(faded, (0, 0, None))(self.inner.recall(params, skills, query), kept, prior)
+        return jax.vmap(faded, (0, 0, None))(Checked(self.inner).recall(params, skills, query), kept, prior)
 
     def beliefs(self, state: State) -> State:
         """Bare arrays fade linearly, which no longer follows the rules of a belief."""

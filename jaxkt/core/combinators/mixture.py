@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxkt.core.beliefs.discrete import Discrete
+from jaxkt.core.checks import Checked
 from jaxkt.core.combinators.base import Combinator, View
 from jaxkt.core.interface import Filter, Logit, Params, Query, Scalar, SkillState, State, require_filter
 from jaxkt.core.params.declaration import Param, map_declared
@@ -61,16 +62,20 @@ class Mixture(Combinator):
         return {**members, "log_share": Param(np.zeros(len(members)), prior_sd=2.0)}
 
     def prior(self, params: Params, student: Mapping[str, Array]) -> SkillState:
-        states = [member.prior(params[str(index)], student) for index, member in enumerate(self.members)]
+        states = [
+            Checked(member).prior(params[str(index)], student) for index, member in enumerate(self.members)
+        ]
         return _joined(Discrete(params["log_share"]), states)
 
     def forecast(self, params: Params, state: SkillState, query: Query) -> SkillState:
-        moved = [member.forecast(*view) for member, view in self._each(params, state, query)]
+        moved = [Checked(member).forecast(*view) for member, view in self._each(params, state, query)]
         return _joined(state.shared.membership, moved)
 
     def recall(self, params: Params, skills: tuple[State, ...], query: Query) -> tuple[State, ...]:
         return tuple(
-            None if rows is None else member.recall(params[str(index)], rows, self._query_for(member, query))
+            None
+            if rows is None
+            else Checked(member).recall(params[str(index)], rows, self._query_for(member, query))
             for index, (member, rows) in enumerate(zip(self.members, skills, strict=True))
         )
 
@@ -78,7 +83,9 @@ class Mixture(Combinator):
         return state.shared.membership.logit(self._logits(params, state, query))
 
     def update(self, params: Params, state: SkillState, query: Query, correct: Scalar) -> SkillState:
-        updated = [member.update(*view, correct) for member, view in self._each(params, state, query)]
+        updated = [
+            Checked(member).update(*view, correct) for member, view in self._each(params, state, query)
+        ]
         return _joined(state.shared.membership.given(correct, self._logits(params, state, query)), updated)
 
     def quantile(self, params: Params, state: SkillState, query: Query, level: Scalar) -> Logit | None:
@@ -101,7 +108,9 @@ class Mixture(Combinator):
         return [str(index) for index in range(len(self.members))]
 
     def _logits(self, params: Params, state: SkillState, query: Query) -> Array:
-        return jnp.stack([member.predict(*view) for member, view in self._each(params, state, query)])
+        return jnp.stack(
+            [Checked(member).predict(*view) for member, view in self._each(params, state, query)]
+        )
 
     def _each(self, params: Params, state: SkillState, query: Query) -> list[tuple[Filter, View]]:
         return list(zip(self.members, self.views(params, state, query), strict=True))

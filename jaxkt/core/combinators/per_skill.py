@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxkt.core.checks import Checked
 from jaxkt.core.combinators.base import Combinator, View, undelegated
 from jaxkt.core.interface import (
     Beliefs,
@@ -56,24 +57,28 @@ class PerSkill(Combinator):
         return map_declared(_for_each_skill, self.chain.init_params(key, bank))
 
     def prior(self, params: Params, student: Mapping[str, Array]) -> SkillState:
-        return SkillState((), ChainRow(self.chain.prior(params, student), jnp.int32(0), jnp.int32(-1)))
+        return SkillState(
+            (), ChainRow(Checked(self.chain).prior(params, student), jnp.int32(0), jnp.int32(-1))
+        )
 
     def recall(self, params: Params, skills: ChainRow, query: Query) -> ChainRow:
         _, state, query = _in_chain(params, SkillState((), skills), query)
         # A forecast always follows an answer, even where the driver throws its result away.
-        moved = self.chain.forecast(params, state, query._replace(position=query.position.clip(min=1)))
+        moved = Checked(self.chain).forecast(
+            params, state, query._replace(position=query.position.clip(min=1))
+        )
         return skills._replace(state=_as_rows(moved))
 
     def predict(self, params: Params, state: SkillState, query: Query) -> Logit:
-        return self.chain.predict(*_in_chain(params, state, query))
+        return Checked(self.chain).predict(*_in_chain(params, state, query))
 
     def update(self, params: Params, state: SkillState, query: Query, correct: Scalar) -> SkillState:
         view = _in_chain(params, state, query)
-        row = ChainRow(self.chain.update(*view, correct), view.query.position + 1, query.item)
+        row = ChainRow(Checked(self.chain).update(*view, correct), view.query.position + 1, query.item)
         return SkillState((), _as_rows(row))
 
     def quantile(self, params: Params, state: SkillState, query: Query, level: Scalar) -> Logit | None:
-        return self.chain.quantile(*_in_chain(params, state, query), level)
+        return Checked(self.chain).quantile(*_in_chain(params, state, query), level)
 
     def beliefs(self, state: SkillState) -> SkillState:
         return state._replace(skills=state.skills._replace(state=self.chain.beliefs(state.skills.state)))
@@ -83,7 +88,7 @@ class PerSkill(Combinator):
         after = _in_chain(params, beliefs.after, query).state
         opens_step = (before.query.position == 0) | (query.skill_steps[0] > 0)
         of_chain = Beliefs(beliefs.logit, before.state, after, settled=after, opens_step=opens_step)
-        return self.chain.loss(params, of_chain, before.query, correct)
+        return Checked(self.chain).loss(params, of_chain, before.query, correct)
 
     # The chain's whole tables have no axis of skills, so they do not fit this filter's.
     def counted(self, skills: Any, first: np.ndarray) -> Mapping[str, np.ndarray]:
