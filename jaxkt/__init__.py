@@ -39,7 +39,7 @@ _HOMES = {
     "per_skill": "jaxkt.core.combinators.per_skill",
     "with_forgetting": "jaxkt.core.combinators.forgetting",
     "mixture": "jaxkt.core.combinators.mixture",
-    "BKT": "jaxkt.models.bkt.settings",
+    "BKT": "jaxkt.models.bkt.model",
     "Elo": "jaxkt.models.elo",
     "IRT": "jaxkt.models.irt.unidimensional",
     "MIRT": "jaxkt.models.irt.multidimensional",

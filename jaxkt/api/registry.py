@@ -18,7 +18,7 @@ from jaxkt.errors import InputError
 ENTRY_POINT_GROUP = "jaxkt.models"
 BUILT_IN = {
     "elo": "jaxkt.models.elo:Elo",
-    "bkt": "jaxkt.models.bkt.settings:BKT",
+    "bkt": "jaxkt.models.bkt.model:BKT",
     "irt": "jaxkt.models.irt.unidimensional:IRT",
     "mirt": "jaxkt.models.irt.multidimensional:MIRT",
     "dina": "jaxkt.models.dina:DINA",

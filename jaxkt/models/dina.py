@@ -113,7 +113,8 @@ class DINA(GridFilter):
 
     def _item_params(self, bank: ItemBank) -> dict[str, Param]:
         if self.link != "gdina":
-            return {"errors": item_param((0.2, 0.15), self.shrink, 0.6, SumBelow(), labels=("guess", "slip"))}
+            errors = item_param((0.2, 0.15), self.shrink, 0.6, SumBelow(), labels=("guess", "slip"))
+            return errors.entries("errors")
         width = int((bank.combination_skills[bank.item_combination] >= 0).sum(axis=1).max())
         if width > MOST_GDINA_SKILLS:
             raise InputError(
@@ -179,7 +180,7 @@ class DINA(GridFilter):
             return jax.scipy.special.logit(params["success"])[
                 (folded << np.arange(len(folded))[:, None]).sum(axis=0)
             ]
-        guess, slip = params["errors"]
+        guess, slip = params["guess"], params["slip"]
         unable = (
             lacking.any(axis=0) if self.link == "dina" else lacking.sum(axis=0) == (query.weights > 0).sum()
         )

@@ -10,7 +10,7 @@ import jaxkt
 from jaxkt.api.filter_model import FilterModel
 from jaxkt.api.registry import build
 from jaxkt.fitting.minibatch import early_stopping
-from jaxkt.fitting.result import Outcome
+from jaxkt.fitting.result import FitResult
 from tests.helpers import answers_of, fit, learners, raw_parameters, sigmoid, table
 
 pytestmark = pytest.mark.slow
@@ -19,7 +19,7 @@ DATA, WIDTH, WINDOW = learners(students=3, answers=17), 6, 8
 
 def untrained(model, monkeypatch, data=DATA):
     def at_random(settings, coding, space, *_):
-        return Outcome(space.first_point(0, jitter=0.5), "none", 0, True)
+        return FitResult(space.first_point(0, jitter=0.5), "none", 0, True)
 
     monkeypatch.setattr(early_stopping, "fit_with_early_stopping", at_random)
     return FilterModel(model).fit(data, None, 0)

@@ -7,8 +7,8 @@ from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM, SKILL
 from jaxkt.errors import InputError
 from jaxkt.fitting.given_values import Given
-from jaxkt.models.bkt.equations import ITEM_PAIR
-from jaxkt.models.bkt.settings import BKT
+from jaxkt.models.bkt.model import BKT
+from jaxkt.models.bkt.settings import ITEM_PAIR
 
 CLASS = "class"
 NAMES = {"prior": "prior", "learns": "learn", "forgets": "forget", "guesses": "guess", "slips": "slip"}

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxkt.core.interface import Params
 from jaxkt.core.params.declaration import Param, as_param
+from jaxkt.errors import InputError
 
 
 class Leaf(NamedTuple):
@@ -31,17 +32,17 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, declaration: Any) -> "Layout":
         """From what `init_params` gave."""
+        specs = {
+            _saved_name(path, as_param(leaf)): as_param(leaf)
+            for path, leaf in jax.tree.leaves_with_path(_with_whole_vectors(declaration))
+        }
+        places = {name: place for place, name in enumerate(specs)}
         with_paths, tree = jax.tree.flatten_with_path(declaration)
-        leaves: list[Leaf] = []
-        specs: dict[str, Param] = {}
-        for path, declared in with_paths:
-            spec = as_param(declared)
-            name, entry = path_name(path), None
-            if spec.entry is not None:
-                vector, entry = spec.entry
-                name = path_name((*path[:-1], jax.tree_util.DictKey(vector)))
-            specs.setdefault(name, spec)
-            leaves.append(Leaf(path_name(path), list(specs).index(name), entry))
+        leaves = []
+        for path, leaf in with_paths:
+            spec = as_param(leaf)
+            entry = None if spec.entry is None else spec.entry[1]
+            leaves.append(Leaf(path_name(path), places[_saved_name(path, spec)], entry))
         return cls(tree, tuple(leaves), tuple(specs), tuple(specs.values()))
 
     @property
@@ -103,3 +104,29 @@ class FlatParams:
 def path_name(path: Sequence[Any]) -> str:
     """The keys on the way to a leaf of a pytree, joined by dots."""
     return jax.tree_util.keystr(tuple(path), simple=True, separator=".")
+
+
+def _saved_name(path: Sequence[Any], spec: Param) -> str:
+    if spec.entry is None:
+        return path_name(path)
+    return path_name((*path[:-1], jax.tree_util.DictKey(spec.entry[0])))
+
+
+def _with_whole_vectors(declaration: Any) -> Any:
+    """The declaration with one leaf for each vector of entries, which sorts under the vector's name."""
+
+    def joined(node: Any) -> Any:
+        if type(node) is not dict:
+            return node
+        children = {}
+        for key, child in node.items():
+            entry = child.entry if isinstance(child, Param) else None
+            if entry is None:
+                children[key] = _with_whole_vectors(child)
+            elif entry[0] in node:
+                raise InputError(f"{entry[0]!r} names a parameter and the entries of another. Rename one.")
+            else:
+                children[entry[0]] = child
+        return children
+
+    return jax.tree.map(joined, declaration, is_leaf=lambda node: type(node) is dict)
