@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxkt.analysis.parameters import tables as parameters
+from jaxkt.analysis.parameters.estimates import standard_errors
+from jaxkt.analysis.parameters.flags import flag_notes, miskeyed_notes
 from jaxkt.analysis.parameters.user_tables import imported, read_parameters
 from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.fitted_parametric import FittedParametric
@@ -105,7 +106,7 @@ class FilterModel(Model):
                 "The earlier model saw more answers. Skills and items met here rest on these answers alone."
             )
         miskeyed = {coding.axes[ITEM].texts[row]: slope for row, slope in sorted(outcome.miskeyed.items())}
-        notes += parameters.notes(coding, params, counts) + parameters.miskeyed_notes(miskeyed)
+        notes += flag_notes(coding, params, counts) + miskeyed_notes(miskeyed)
         summary = FitSummary(
             outcome.method,
             outcome.passes,
@@ -118,7 +119,7 @@ class FilterModel(Model):
             "the host's CPU" if outcome.on_host else str(devices),
             miskeyed,
         )
-        errors = parameters.standard_errors(outcome.covariances, params, coding.sizes[ITEM])
+        errors = standard_errors(outcome.covariances, params, coding.sizes[ITEM])
         return self._fitted_class(
             FilterModel(self.filter),
             coding,
@@ -135,7 +136,7 @@ class FilterModel(Model):
         counts = {name: np.zeros((size, 2), np.int64) for name, size in coding.table_sizes.items()}
         nobody, summary = TrainingStudents(np.zeros(0, np.int64).copy), FitSummary("given", 0, True, 0, 0)
         return self._fitted_class(
-            self, coding, params, counts, *parameters.standard_errors((), params, 0), nobody, summary
+            self, coding, params, counts, *standard_errors((), params, 0), nobody, summary
         )
 
     def restore(self, saved: Saved) -> FittedParametric:

@@ -4,20 +4,24 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import numpy as np
 
-from jaxkt.analysis.parameters import tables as parameters
+from jaxkt.analysis.parameters import changes
+from jaxkt.analysis.parameters.estimates import Estimates
+from jaxkt.analysis.parameters.flags import flag_notes, miskeyed_notes
 from jaxkt.api.model import FitSummary, FittedModel
 from jaxkt.api.storage.training_students import TrainingStudents
 from jaxkt.api.streams import by_parts
 from jaxkt.batching.bound import BoundModel
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.runs import probabilities
+from jaxkt.core.interface import Params
 from jaxkt.core.params.declaration import ITEM, SKILL
 from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.precision import float_dtype
 from jaxkt.data.bank_json import bank_to_json
 from jaxkt.data.history import join
 from jaxkt.data.report import warn
@@ -31,7 +35,9 @@ if TYPE_CHECKING:
 
     from jaxkt.api.filter_model import FilterModel
 
-SAMPLED_ANSWERS, UNSEEN_WORTH_A_WARNING = 20_000, 0.1
+SAMPLED_ANSWERS = 20_000
+UNSEEN_WORTH_A_WARNING = 0.1
+CHANGED_SINCE_THE_FIT = "Some values were set with with_params, and are not those of the fit."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,7 +68,67 @@ class FittedParametric(FittedModel):
 
     @property
     def filter(self) -> Any:
+        """The model's equations, for the functions of `jaxkt.core`. `params` goes with it."""
         return self.model.filter
+
+    @property
+    def params(self) -> Params:
+        """The pytree that the filter declared, in natural units, as JAX arrays. Each call gives a new copy.
+
+        A parameter with an axis has a row for each id, and some more: see `param_ids`.
+        """
+        return jax.device_put(
+            jax.tree.map(lambda leaf: np.array(leaf, float_dtype()), self.bound.params.tree())
+        )
+
+    def with_params(self, params: Params) -> Self:
+        """A new model with these values, laid out as `params`, for tables, saving and live use.
+
+        Every row is taken as given, also those for unseen ids. Only the filter's `derived` values are
+        computed anew. A changed value loses its standard error, and the summary its likelihood.
+        """
+        before = self._estimates
+        after = changes.with_params(before, params)
+        if after is before:
+            return dataclasses.replace(self)
+        outdated = _notes_on_values(before)
+        notes = [note for note in self.summary.notes if note not in outdated]
+        notes += _notes_on_values(after)
+        summary = dataclasses.replace(
+            self.summary, notes=notes, log_likelihood=None, miskeyed=dict(after.miskeyed)
+        )
+        return dataclasses.replace(
+            self,
+            flat_params=after.params,
+            errors=after.errors,
+            item_covariance=after.item_covariance,
+            summary=summary,
+        )
+
+    def param_ids(self, name: str) -> "pl.DataFrame":
+        """For each `row` of one of the `params`, its ids (skill, item or class) and its `row_kind`.
+
+        The kind is `seen` for ids with values of their own; `shrinkage target` for a skill's row that nested
+        ids shrink towards, and that new ones fall back on; and `unseen` for the last row, which all other
+        ids get.
+
+        Args:
+            name: its key in `params`; further down, the keys joined by dots.
+        """
+        from jaxkt.analysis.parameters.ids import param_ids
+
+        return self.named(param_ids(self.coding, name))
+
+    @property
+    def _estimates(self) -> Estimates:
+        return Estimates(
+            self.coding,
+            self.flat_params,
+            self.counts,
+            self.errors,
+            self.item_covariance,
+            self.summary.miskeyed,
+        )
 
     @cached_property
     def bound(self) -> BoundModel:
@@ -121,8 +187,15 @@ class FittedParametric(FittedModel):
         Args:
             by: `"skill"`, `"item"` or a class, for one row an id and one column a parameter.
         """
-        table = parameters.long_table(self)
-        return self.named(table if by is None else parameters.wide_table(self, table, by))
+        from jaxkt.analysis.parameters.tables import wide_table
+
+        table = self._long_table()
+        return self.named(table if by is None else wide_table(self.coding, table, by))
+
+    def _long_table(self) -> "pl.DataFrame":
+        from jaxkt.analysis.parameters.tables import long_table
+
+        return long_table(self._estimates)
 
     def export(self) -> Saved:
         details, arrays = self.export_model()
@@ -169,3 +242,8 @@ class FittedParametric(FittedModel):
         events, coding = self.coding.encode(both)
         emitted = function(self.device_params, coding.device_lookup, events, both)
         return emitted if both is data else jax.tree.map(lambda values: values[is_data], emitted)
+
+
+def _notes_on_values(estimates: Estimates) -> list[str]:
+    flagged = flag_notes(estimates.coding, estimates.params, estimates.counts)
+    return [*flagged, *miskeyed_notes(estimates.miskeyed), CHANGED_SINCE_THE_FIT]

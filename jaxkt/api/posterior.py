@@ -5,11 +5,12 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
+import jax
 import numpy as np
 
-from jaxkt.analysis.parameters import draws as posterior_tables
+from jaxkt.analysis.parameters.estimates import NO_COVARIANCE
 from jaxkt.api.fit import fit
 from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.model import FittedModel
@@ -18,8 +19,10 @@ from jaxkt.batching.counts import answer_counts
 from jaxkt.batching.runs import run
 from jaxkt.core.combinators.ensemble import Ensemble
 from jaxkt.core.driver import Moment, probability
+from jaxkt.core.interface import Params
 from jaxkt.core.params.declaration import SHARED
 from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.precision import float_dtype
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.documents import Saved
 from jaxkt.errors import FitError, FitWarning, InputError
@@ -101,47 +104,89 @@ class Posterior(FittedFilter):
     def diagnostics(self) -> dict[str, Any]:
         return self.drawn.diagnostics
 
-    @cached_property
+    @property
     def draws(self) -> dict[str, np.ndarray]:
-        """By parameter, `[draws, ...]` in natural units. `to_arviz` gives them with their ids."""
+        """Only the parameters that were drawn, by name, as `[draws, ...]` in natural units.
+
+        `param_ids` gives the ids of their rows, and `to_arviz` the draws together with those.
+        """
+        layout = self.flat_params.layout
+        leaves = layout.tree.flatten_up_to(self._stacked_draws())
+        return {
+            leaf.name: values
+            for leaf, values in zip(layout.leaves, leaves, strict=True)
+            if layout.names[leaf.place] in self._drawn_values
+        }
+
+    @property
+    def param_draws(self) -> Params:
+        """`point.params` with a first axis of draws on each leaf, for `jax.vmap` over `point.filter`."""
+        return jax.device_put(jax.tree.map(lambda leaf: np.array(leaf, float_dtype()), self._stacked_draws()))
+
+    @cached_property
+    def bound(self) -> BoundModel:
+        layout = self.flat_params.layout
+        is_drawn = tuple(layout.names[leaf.place] in self._drawn_values for leaf in layout.leaves)
+        ensemble = Ensemble(self.point.filter, is_drawn, self._n_draws)
+        draws_last = {name: np.moveaxis(values, 0, -1) for name, values in self._drawn_values.items()}
+        return BoundModel(ensemble, self._with_values(draws_last), self.coding, self.point.bound)
+
+    @property
+    def filter(self) -> Ensemble:
+        """One filter that averages over the draws. In `params`, what was drawn has them on its last axis."""
+        return self.bound.model
+
+    def with_params(self, params: Params) -> NoReturn:
+        """Refused, as the draws belong to the fitted values. Use `point.with_params`."""
+        raise InputError(
+            "A posterior holds many draws, and not one set of values. "
+            "Use posterior.point.with_params, with values laid out as posterior.point.params."
+        )
+
+    def at(self, index: int) -> FittedFilter:
+        """The model under one draw."""
+        return replace(self.point, flat_params=self._draw(index), errors={}, item_covariance=NO_COVARIANCE)
+
+    def thinned(self, draws: int) -> "Posterior":
+        """With so many of the draws, evenly spaced, for quicker predictions."""
+        if not isinstance(draws, int) or not 2 <= draws <= self._n_draws:
+            raise InputError(f"Keep from 2 to {self._n_draws:,} draws, not {draws!r}.")
+        kept = np.arange(draws) * self._n_draws // draws
+        one_chain = {name: values[kept][None] for name, values in self._drawn_values.items()}
+        return replace(self, drawn=Drawn(one_chain, {}, self.diagnostics))
+
+    @cached_property
+    def _drawn_values(self) -> dict[str, np.ndarray]:
+        """`[draws, ...]` with the chains end to end, under the names by which parameters are saved."""
         if severe := faults(self.diagnostics, severe=True):
             raise FitError(f"These draws give no figures. {' '.join(severe)}")
         return {name: values.reshape(-1, *values.shape[2:]) for name, values in self.drawn.values.items()}
 
-    @cached_property
-    def filter(self) -> Ensemble:  # type: ignore[override]
+    @property
+    def _n_draws(self) -> int:
+        return len(next(iter(self._drawn_values.values())))
+
+    def _draw(self, index: int) -> FlatParams:
+        return self._with_values({name: values[index] for name, values in self._drawn_values.items()})
+
+    def _with_values(self, values: Mapping[str, np.ndarray]) -> FlatParams:
+        """The fitted parameters, with some replaced."""
+        fitted = zip(self.flat_params.layout.names, self.flat_params.values, strict=True)
+        return self.flat_params.with_values([values.get(name, value) for name, value in fitted])
+
+    def _stacked_draws(self) -> Params:
+        """The declared pytree with a leading axis of draws, as read-only views."""
         layout = self.flat_params.layout
-        drawn = tuple(layout.names[leaf.place] in self.draws for leaf in layout.leaves)
-        return Ensemble(self.point.filter, drawn, len(next(iter(self.draws.values()))))
-
-    @cached_property
-    def bound(self) -> BoundModel:
-        params = self.with_values({name: np.moveaxis(draws, 0, -1) for name, draws in self.draws.items()})
-        return BoundModel(self.filter, params, self.coding, self.point.bound)
-
-    def with_values(self, values: Mapping[str, np.ndarray]) -> FlatParams:
-        named = zip(self.flat_params.layout.names, self.flat_params.values, strict=True)
-        return self.flat_params.with_values([values.get(name, fitted) for name, fitted in named])
-
-    def at(self, index: int) -> FittedFilter:
-        """The model under one draw."""
-        params = self.with_values({name: own[index] for name, own in self.draws.items()})
-        return replace(
-            self.point, flat_params=params, errors={}, item_covariance=np.zeros((0, 0, 0), np.float32)
-        )
-
-    def thinned(self, draws: int) -> "Posterior":
-        """With so many of the draws, evenly spaced, for quicker predictions."""
-        if not isinstance(draws, int) or not 2 <= draws <= self.filter.draws:
-            raise InputError(f"Keep from 2 to {self.filter.draws:,} draws, not {draws!r}.")
-        kept = np.arange(draws) * self.filter.draws // draws
-        values = {name: own[kept][None] for name, own in self.draws.items()}
-        return replace(self, drawn=Drawn(values, {}, self.diagnostics))
+        stacked = [
+            np.broadcast_to(self._drawn_values.get(name, fitted), (self._n_draws, *fitted.shape))
+            for name, fitted in zip(layout.names, self.flat_params.values, strict=True)
+        ]
+        return layout.unflatten(stacked, [2 if spec.table else 1 for spec in layout.specs])
 
     def predict_draws(self, data: Any, history: Any = None) -> np.ndarray:
         """`[draws, answers]`: P(correct) before each answer under each draw, in source order."""
         data, history = self.read(data, history)
-        if (len(data) + len(history or ())) * self.filter.draws > MOST_VALUES:
+        if (len(data) + len(history or ())) * self._n_draws > MOST_VALUES:
             raise InputError(
                 f"That would be more than {MOST_VALUES:,} predictions. Ask for fewer students at a time, or "
                 "use trace, which sums up the draws."
@@ -154,16 +199,25 @@ class Posterior(FittedFilter):
 
     def parameters(self, by: str | None = None) -> "pl.DataFrame":
         """As for the fit, with the draws' mean, sd and 95% interval, and any chains' diagnostics."""
-        return self.named(posterior_tables.summary(self, by))
+        return super().parameters(by)
+
+    def _long_table(self) -> "pl.DataFrame":
+        from jaxkt.analysis.parameters.draws import summary_table
+
+        draws = [self._draw(index) for index in range(self._n_draws)]
+        chains = self.diagnostics["chains"] if self.drawn.statistics else None
+        return summary_table(self._estimates, draws, chains)
 
     def to_arviz(self) -> Any:
         """The draws by chain, under the user's own ids, with the sampler's statistics."""
-        return posterior_tables.to_arviz(self)
+        from jaxkt.analysis.parameters.draws import to_arviz
+
+        return to_arviz(self.coding, self.drawn)
 
     def simulate(self, questions: Any = None, *, seed: int = 0, **sizes: int) -> Responses:  # type: ignore[override]
         """Students under one draw, which `seed` chooses."""
         require_seed(seed)
-        index = int(np.random.default_rng(seed).integers(self.filter.draws))
+        index = int(np.random.default_rng(seed).integers(self._n_draws))
         return self.at(index).simulate(questions, seed=seed, **sizes)
 
     def export_model(self) -> Saved:

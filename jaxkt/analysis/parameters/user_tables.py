@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from jaxkt.analysis.parameters.pybkt import CLASS, from_pybkt
-from jaxkt.analysis.parameters.tables import BOOKKEEPING, ITEM_SKILLS
 from jaxkt.batching.coding import Coding, model_bank
 from jaxkt.batching.nested import parent_skills, with_ids_met
 from jaxkt.core.parametric import Parametric
@@ -29,6 +28,7 @@ def read_parameters(source: Any, model: Parametric) -> list[Given]:
     """From a path, a table or a dictionary of columns: long as `parameters()` gives it, wide, or pyBKT's."""
     import polars as pl
 
+    from jaxkt.analysis.parameters.tables import BOOKKEEPING, ITEM_SKILLS
     from jaxkt.data.readers import names
     from jaxkt.data.readers.options import ReadOptions
     from jaxkt.data.readers.side_tables.tables import open_side_table

@@ -30,6 +30,13 @@ class Constraint(ABC):
     @abstractmethod
     def unconstrain(self, value: np.ndarray, held: np.ndarray) -> np.ndarray: ...
 
+    def contains(self, value: np.ndarray) -> np.ndarray:
+        """A mask of the numbers that lie in the range. By default, those that the map leads back to."""
+        free = np.full(np.shape(value), np.nan)
+        with np.errstate(all="ignore"):
+            mapped = self.constrain(self.unconstrain(value.astype(np.float64), free), free)
+        return np.isclose(mapped, value, rtol=1e-5, atol=EDGE)
+
     def of_entry(self, index: int) -> "Constraint":
         """The range of one of the numbers in a value."""
         return self
@@ -66,6 +73,9 @@ class Positive(Constraint):
     def unconstrain(self, value: np.ndarray, held: np.ndarray) -> np.ndarray:
         return np.log(self.usable(value))
 
+    def contains(self, value: np.ndarray) -> np.ndarray:
+        return value > 0
+
     def usable(self, value: np.ndarray) -> np.ndarray:
         return np.maximum(value, 1e-30)
 
@@ -91,6 +101,9 @@ class Interval(Constraint):
 
     def unconstrain(self, value: np.ndarray, held: np.ndarray) -> np.ndarray:
         return _stretch(value, self.low + EDGE, self.high - EDGE)
+
+    def contains(self, value: np.ndarray) -> np.ndarray:
+        return (self.low <= value) & (value <= self.high)
 
     def usable(self, value: np.ndarray) -> np.ndarray:
         return np.clip(value, 1e-12, 1 - 6e-8) if self.low >= 0 and self.high <= 1 else value
@@ -124,6 +137,10 @@ class SumBelow(Constraint):
     def unconstrain(self, value: np.ndarray, held: np.ndarray) -> np.ndarray:
         first = _stretch(value[..., 0], *self._first_range(held, np))
         return np.stack([first, _stretch(value[..., 1], *self._second_range(value[..., 0], np))], axis=-1)
+
+    def contains(self, value: np.ndarray) -> np.ndarray:
+        each = np.stack([self.first.contains(value[..., 0]), self.second.contains(value[..., 1])], axis=-1)
+        return each & (value.sum(axis=-1, keepdims=True) < self.limit)
 
     def of_entry(self, index: int) -> Interval:
         own, other = (self.second, self.first) if index % 2 else (self.first, self.second)
