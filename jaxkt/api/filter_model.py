@@ -19,6 +19,7 @@ from jaxkt.batching.numbered_combinations import may_be_numbered
 from jaxkt.core.interface import Filter
 from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM
+from jaxkt.core.params.space import declared_start
 from jaxkt.data.bank_json import bank_from_json
 from jaxkt.data.features import ItemFeatures
 from jaxkt.data.responses import BLANK, Answers, Responses
@@ -160,7 +161,8 @@ class FilterModel(Model):
             numbered_combinations=details.get("numbered_combinations", may_be_numbered(bank)),
         )
         coding = coding.with_nested_ids(group("cells/"))
-        start, values = coding.space().start, group("params/")
+        start = declared_start(coding.layout, coding.table_sizes)
+        values = group("params/")
         each = zip(start.layout.names, start.layout.specs, start.values, strict=True)
         values = {name: value for name, spec, value in each if spec.optional} | values
         declared = {name: value.shape for name, value in zip(start.layout.names, start.values, strict=True)}

@@ -195,7 +195,7 @@ class _Job:
                 return tuple(array[rows] for array, rows in zip(arrays, tail, strict=True))
 
             start = space.start.with_values(of_skills(space.start.values))
-            whole = Space(start, *map(of_skills, (space.held, space.centre, space.precision)))
+            whole = Space(start, *map(of_skills, (space.fixed, space.centre, space.precision)))
             counts = {
                 name: count[-skills:] if is_nested(name) else count for name, count in self.counts.items()
             }
@@ -212,7 +212,7 @@ class _Job:
                 point = np.concatenate([np.einsum("cs,cs...->c...", shares, point[rows]), point])
             raw.append(point)
             centres.append(point if spec.nested else centre)
-        start = space.start if self.options.start else space.params(as_floats(raw))
+        start = space.start if self.options.start else space.host_params(raw)
         return replace(space, start=start, centre=as_floats(centres))
 
     def _fit(

@@ -20,7 +20,7 @@ def shared_out(params: FlatParams, space: Space, features: np.ndarray) -> FlatPa
         if spec.explains is None:
             continue
         own = names.index(names[index][: names[index].rfind(".") + 1] + spec.explains)
-        if not (np.isnan(space.held[index]).all() and np.isnan(space.held[own]).all()):
+        if space.fixed[index].any() or space.fixed[own].any():
             continue
         known = features[: len(values[own]) - 1].astype(np.float64)
         sums = values[own][:-1] + known @ values[index]

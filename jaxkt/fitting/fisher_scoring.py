@@ -173,7 +173,7 @@ def _descend(
         # Skills that are done drop out, whenever that is worth packing again.
         if repacked and answers[~done].sum() < 0.6 * answers[in_batches].sum() and len(batches) > 1:
             in_batches, batches = ~done, repacked(~done)
-        params = space.start.with_values(block.into(space.centre, block.natural(space, trial)))
+        params = space.start.with_values(block.into(space.centre, block.host_expansion(space, trial).values))
         new_surprise, sums = passed(params, batches)
         if number == 0:
             totals = new_surprise + sums.sum(axis=(1, 2))

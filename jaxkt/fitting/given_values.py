@@ -9,14 +9,15 @@ import numpy as np
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.nested import parent_skills
 from jaxkt.core.parametric import Parametric
+from jaxkt.core.params.constraints import SLACK
 from jaxkt.core.params.declaration import PREVIOUS_ITEM, SKILL, is_nested, parts_of
 from jaxkt.core.params.layout import FlatParams, Layout
-from jaxkt.core.params.space import Space, natural
+from jaxkt.core.params.space import Space
 from jaxkt.core.parts import optional
 from jaxkt.core.precision import as_floats
 from jaxkt.errors import InputError
 
-SLACK = 1e-3
+FARTHEST_START = 7.0  # in log-odds; beyond it the gradient is too small to bring a value back
 
 
 class Given(NamedTuple):
@@ -58,29 +59,46 @@ def placed(entries: Iterable[Given], coding: Coding) -> tuple[list[np.ndarray], 
     return [table.reshape(_shape(layout, index, sizes)) for index, table in enumerate(tables)], unknown
 
 
-def with_values(space: Space, given: Sequence[np.ndarray], hold: Sequence[np.ndarray | bool]) -> Space:
-    """`space`, starting at the `given` values, which stay where `hold` is true. What was held still is."""
-    starts, helds = [], []
-    for index, (spec, start, held, new, stays) in enumerate(
-        space.each(space.start.values, space.held, given, hold)
-    ):
-        taken = ~np.isnan(new) & (np.isnan(held) | stays)
-        wanted = np.where(taken, new, start)
-        held = np.where(taken & stays, spec.constraint.usable(wanted), held)
-        raw = spec.constraint.unconstrain(wanted, held)
-        astray = ~np.isnan(held) & (np.abs(spec.constraint.constrain(raw, held) - wanted) > SLACK)
-        astray |= np.abs(held - wanted) > SLACK
-        if astray.any():
-            labels = " and ".join(space.start.layout.labels(index)[:2])
-            raise InputError(
-                f"The value {wanted[astray][0]:g} for {labels} lies outside the range or bounds. "
-                f"It must satisfy {spec.constraint.description}. Change the value, or the bounds."
-            )
-        # A free value starts clear of the ends of its range, where it could not move.
-        inside = raw if spec.constraint.unbounded else raw.clip(-7, 7)
-        starts.append(np.where(taken | ~np.isnan(new).all(), natural(spec, inside, held), start))
-        helds.append(held)
-    return replace(space, start=space.start.with_values(as_floats(starts)), held=as_floats(helds))
+def with_values(space: Space, given: Sequence[np.ndarray], fix: Sequence[np.ndarray | bool]) -> Space:
+    """`space`, starting at the `given` values, which are NaN where none is given.
+
+    They stay where `fix` is true. What was fixed still is, and changes only to a value that is fixed too.
+    """
+    starts, masks = [], []
+    for index, spec in enumerate(space.specs):
+        is_given = ~np.isnan(given[index])
+        newly_fixed = is_given & fix[index]
+        taken = newly_fixed | (is_given & ~space.fixed[index])
+        wanted = np.where(taken, given[index], space.start.values[index])
+        masks.append(np.asarray(space.fixed[index] | newly_fixed))
+        if is_given.any():
+            _require_in_range(space.start.layout, index, wanted, masks[index])
+        starts.append(np.where(taken, spec.constraint.usable(wanted), wanted))
+    space = replace(space, start=space.start.with_values(as_floats(starts)), fixed=tuple(masks))
+    touched = [not np.isnan(values).all() for values in given]
+    return replace(space, start=_able_to_move(space, touched))
+
+
+def _require_in_range(layout: Layout, index: int, values: np.ndarray, fixed: np.ndarray) -> None:
+    constraint = layout.specs[index].constraint
+    constraint.require_fixable(fixed)
+    outside = constraint.violations(values, fixed)
+    if outside.any():
+        labels = " and ".join(layout.labels(index)[:2])
+        raise InputError(
+            f"The value {values[outside][0]:g} for {labels} lies outside the range or bounds. "
+            f"It must satisfy {constraint.description}. Change the value, or the bounds."
+        )
+
+
+def _able_to_move(space: Space, touched: Sequence[bool]) -> FlatParams:
+    """The start, with the free values of the `touched` parameters well inside their ranges."""
+    raw = [
+        point.clip(-FARTHEST_START, FARTHEST_START) if spec.constraint.saturates else point
+        for spec, point in zip(space.specs, space.host_raw(space.start.values), strict=True)
+    ]
+    triples = zip(touched, space.host_params(raw).values, space.start.values, strict=True)
+    return space.start.with_values([moved if is_touched else old for is_touched, moved, old in triples])
 
 
 def with_derived(model: Parametric, params: FlatParams) -> FlatParams:

@@ -22,9 +22,9 @@ class Priors(NamedTuple):
     @classmethod
     def of(cls, coding: Coding, space: Space, learned_sds: Mapping[str, float]) -> "Priors":
         precisions = {}
-        for spec, name, held, declared in space.each(coding.layout.names, space.held, space.precision):
+        for spec, name, fixed, declared in space.each(coding.layout.names, space.fixed, space.precision):
             precision = learned_sds[name] ** -2 if name in learned_sds else declared
-            precisions[name] = np.where(np.isnan(held), precision, np.inf).astype(np.float32)
+            precisions[name] = np.where(fixed, np.inf, precision).astype(np.float32)
             if spec.table:
                 precisions[name][len(coding.nested_ids.get(spec.table, ())) or -1 :] = np.inf
         return cls(dict(zip(precisions, space.centre, strict=True)), precisions)

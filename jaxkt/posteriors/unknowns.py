@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxkt.core.params.constraints import Fixed
 from jaxkt.core.params.layout import FlatParams, Layout
-from jaxkt.core.params.space import Space, natural
+from jaxkt.core.params.space import Space
 from jaxkt.core.precision import as_floats
 from jaxkt.errors import InputError
 from jaxkt.fitting.information.blocks import Block
@@ -47,7 +48,7 @@ class Unknowns:
             raise InputError(
                 "No free parameter of this model has a prior. Give some with priors=, or declare a prior_sd."
             )
-        held = [np.where(mask, np.nan, value) for mask, value in zip(free, fit.values, strict=True)]
+        fixed = tuple(np.asarray(~mask) for mask in free)
         precisions = [np.where(mask, precision, 0) for mask, precision in zip(free, precisions, strict=True)]
         members = [index for index, mask in enumerate(free) if mask.any()]
         blocks = [
@@ -55,43 +56,33 @@ class Unknowns:
             for table in layout.tables
         ]
         used = tuple(block for block in blocks if block.members)
-        places = np.flatnonzero(np.concatenate([block.stack(free).ravel() for block in used]))
-        return cls(
-            Space(fit, as_floats(held), as_floats(centres), as_floats(precisions)),
-            used,
-            places.astype(np.int32),
-        )
+        space = Space(fit, fixed, as_floats(centres), as_floats(precisions))
+        places = np.flatnonzero(np.concatenate([block.stack(space.free).ravel() for block in used]))
+        return cls(space, used, places.astype(np.int32))
 
     def flat(self, arrays: Sequence[Any]) -> np.ndarray:
         """From one array for each parameter of the layout."""
         return np.concatenate([block.stack(arrays).ravel() for block in self.blocks])
 
     def fitted_point(self) -> np.ndarray:
-        space = self.space
-        return self.flat(
-            [
-                spec.constraint.unconstrain(value.astype(np.float64), held)
-                for spec, value, held in space.each(space.start.values, space.held)
-            ]
-        )
+        return self.flat(self.space.host_raw(self.space.start.values))
 
     def tables(self, points: Any) -> list[Any]:
         """Each block's `[..., rows, size]` part of `[..., length]` points."""
         parts, start = [], 0
         for block in self.blocks:
-            stop = start + sum(self.space.held[index].size for index in block.members)
+            stop = start + sum(self.space.fixed[index].size for index in block.members)
             parts.append(points[..., start:stop].reshape(*points.shape[:-1], -1, block.size))
             start = stop
         return parts
 
     def values(self, points: Any) -> dict[int, Any]:
         """Each drawn parameter's `[..., its shape]` values in natural units, by its index."""
-        xp, values = points.__array_namespace__(), {}
+        values = {}
         for block, table in zip(self.blocks, self.tables(points), strict=True):
             for index, raw in block.split(table).items():
-                held = self.space.held[index]
-                raw = raw.reshape((*points.shape[:-1], *held.shape))
-                values[index] = natural(self.space.specs[index], raw, xp.broadcast_to(held, raw.shape))
+                shape = (*points.shape[:-1], *self.space.fixed[index].shape)
+                values[index] = self.space.value(index, raw.reshape(shape))
         return values
 
     def params(self, point: Any) -> FlatParams:
@@ -136,9 +127,10 @@ def _override(layout: Layout, centres: list[Any], precisions: list[Any], name: s
         raise InputError(
             f"The prior of {name} must be a median and a positive sd, as (0.2, 1), not {given!r}."
         )
-    constraint, nothing = layout.specs[index].constraint, np.full(centres[index].shape, np.nan)
+    constraint = layout.specs[index].constraint
+    nothing = Fixed(np.zeros(centres[index].shape, bool), centres[index])
     # Entries that limit one another are moved together, so that those not named keep their medians.
-    medians = np.where(entries, pair[0], constraint.constrain(centres[index].astype(np.float64), nothing))
+    medians = np.where(entries, pair[0], constraint.constrain(centres[index], nothing))
     centres[index] = constraint.unconstrain(medians, nothing)
     if not np.allclose(constraint.constrain(centres[index], nothing), medians, atol=1e-3):
         raise InputError(f"The prior's median for {name} must satisfy {constraint.description}.")

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from jaxkt.analysis.parameters.estimates import Estimates, has_item_rows
-from jaxkt.core.params.constraints import Constraint, Real
 from jaxkt.core.params.declaration import ITEM, SHARED, parts_of
 from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.params.ranges import Range
 from jaxkt.fitting.information.blocks import Block
 from jaxkt.fitting.information.jacobians import item_values, with_jacobian
 
@@ -19,7 +19,7 @@ class Column(NamedTuple):
 
     values: np.ndarray
     errors: np.ndarray
-    constraint: Constraint
+    range: Range
 
 
 def listed_rows(table: str) -> slice:
@@ -52,7 +52,8 @@ def declared_columns(params: FlatParams, errors: Mapping[str, np.ndarray], table
         value = value.reshape(-1, len(labels))[listed_rows(table)]
         error = error.reshape(-1, len(labels))[listed_rows(table)]
         for entry, label in enumerate(labels):
-            columns[label] = Column(value[:, entry], error[:, entry], spec.constraint.of_entry(entry))
+            bounds = spec.constraint.entry_range(entry, np.shape(spec.value))
+            columns[label] = Column(value[:, entry], error[:, entry], bounds)
     return columns
 
 
@@ -77,7 +78,7 @@ def _with_item_values(estimates: Estimates, table: str, declared: dict[str, Colu
     columns = dict(declared)
     for label, values in derived.items():
         if label not in declared:
-            columns[label] = Column(np.full(rows, np.nan), np.full(rows, np.nan), Real())
+            columns[label] = Column(np.full(rows, np.nan), np.full(rows, np.nan), Range())
             if has_errors:
                 columns[label].errors[:items] = _delta_method(estimates, jacobians[label], shared)
         columns[label].values[:items] = values

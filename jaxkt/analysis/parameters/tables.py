@@ -86,7 +86,7 @@ def _rows_of(estimates: Estimates, table: str, columns: dict[str, Column]) -> pl
     ids = row_ids(coding, table)
     answers = estimates.counts[table].sum(axis=1)[listed_rows(table)]
     label, row = np.indices((len(columns), len(answers))).reshape(2, -1)
-    intervals = [column.constraint.interval(column.values, column.errors) for column in columns.values()]
+    intervals = [column.range.interval(column.values, column.errors) for column in columns.values()]
     series = [
         pl.Series("parameter", list(columns)).gather(label),
         *(id_series(kind, coding.axes[kind], codes[row]) for kind, codes in ids.items()),

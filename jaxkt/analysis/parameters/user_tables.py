@@ -119,7 +119,8 @@ def imported(model: Parametric, entries: Sequence[Given]) -> tuple[Coding, FlatP
     coding = _coding_of(model, entries)
     space, (values, _) = coding.space(), placed(entries, coding)
     own = placed([Given(*entry) for entry in optional(model).anchors(coding.trained_bank)], coding)[0]
-    for index, (spec, given, held, anchored) in enumerate(space.each(values, space.held, own)):
+    for index, (spec, given, anchored) in enumerate(space.each(values, own)):
+        held = np.where(space.fixed[index], space.start.values[index], np.nan)
         given[...] = np.where(np.isnan(given), np.where(np.isnan(anchored), held, anchored), given)
         if spec.nested:
             _fill_skills(coding, spec.table, given)

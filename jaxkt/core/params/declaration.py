@@ -1,12 +1,20 @@
 """Parameters, declared once with their constraint, prior, fixed mask and id axis."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
+import numpy as np
 
-from jaxkt.core.params.constraints import Constraint, Real
+from jaxkt.core.params.constraints import Constraint, Interval, Positive, Real, SumBelow
+from jaxkt.core.params.contents import contents
+from jaxkt.core.params.distributions import constraint_under, is_traced, require_distribution
+from jaxkt.core.params.supports import as_constraint
+from jaxkt.errors import InputError
+
+if TYPE_CHECKING:
+    from numpyro.distributions import Distribution
 
 ITEM, SKILL = "item", "skill"
 PREVIOUS_ITEM = "previous_item"  # a class: the student's previous item with the same skills
@@ -20,6 +28,7 @@ class Param:
 
     Attributes:
         value: its starting value in natural units; with an `axis`, that of one id.
+        constraint: its range: one from `jaxkt.beliefs`, or from `numpyro.distributions.constraints`.
         prior_sd: the width of a Gaussian prior around the starting value, on the unconstrained scale.
         learned_prior: training by minibatches also estimates that width, starting from `prior_sd`.
         fixed: true, or a mask, where the starting value must stay.
@@ -34,6 +43,10 @@ class Param:
         labels: names for the entries of a vector, shown in place of the parameter's own.
         optional: it is saved only where it differs from `value`, so models saved without it still open.
         entry: set by `entries`.
+        prior: a NumPyro distribution over the value in natural units, in place of `prior_sd`. Each id has
+            the same one. Its support is the constraint, unless a narrower one is given. A fit finds the
+            posterior's mode on the unconstrained scale, so `Beta(a, b)` counts as `a` right answers and
+            `b` wrong ones.
     """
 
     value: Any = field(compare=False)
@@ -50,6 +63,46 @@ class Param:
     explains: str | None = None
     optional: bool = False
     entry: tuple[str, int] | None = None
+    prior: "Distribution | None" = field(default=None, compare=False)
+    # Declarations are compared by this, as two distributions are never equal themselves.
+    _prior_contents: Hashable = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        constraint = as_constraint(self.constraint)
+        if self.prior is not None:
+            self._require_one_prior()
+            require_distribution(self.prior, np.shape(self.value), "a Param")
+            constraint = constraint_under(self.prior, constraint, np.shape(self.value))
+            object.__setattr__(self, "_prior_contents", contents(self.prior))
+        object.__setattr__(self, "constraint", constraint)
+        # These move a start that is out of range into it.
+        forgiving = isinstance(constraint, Real | Positive | Interval | SumBelow)
+        if (self.prior is not None or not forgiving) and not is_traced((self.value, self.prior)):
+            self._require_valid_start()
+
+    def _require_one_prior(self) -> None:
+        if self.nested:
+            raise InputError(
+                "A nested Param shrinks to its skill's value, so it cannot have a prior distribution too. "
+                "Under per_skill, one by item or class is nested. Give prior_sd and nested_sd instead."
+            )
+        if self.learned_prior:
+            raise InputError(
+                "learned_prior estimates a prior_sd, not a distribution. Give prior_sd, or leave it out."
+            )
+        if self.prior_sd is not None or self.nested_sd is not None:
+            raise InputError("A Param has either a prior or a prior_sd or nested_sd. Leave one out.")
+
+    def _require_valid_start(self) -> None:
+        start = np.asarray(self.value, np.float64)
+        too_few_axes = start.ndim < self.constraint.event_ndim
+        if too_few_axes or not self.constraint.contains(start).all():
+            of_prior = "" if self.prior is None else f" with a {type(self.prior).__name__} prior"
+            raise InputError(
+                f"The start {start.tolist()} of a Param{of_prior} must satisfy {self.constraint.description}. "
+                "Give a start inside that range."
+            )
+        self.constraint.require_fixable(np.asarray(self.fixed, bool) | np.zeros(start.shape, bool))
 
     def entries(self, name: str) -> dict[str, "Param"]:
         """This vector's entries as leaves of their own, under its `labels`.

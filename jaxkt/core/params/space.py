@@ -2,12 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import partial
+from typing import Any, Literal, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
+from jaxkt.core.params.constraints import AnyArray, Constraint, Fixed, Real
 from jaxkt.core.params.declaration import Param
+from jaxkt.core.params.distributions import log_density_terms
 from jaxkt.core.params.layout import FlatParams, Layout
 from jaxkt.core.precision import as_floats
 
@@ -17,73 +22,157 @@ from jaxkt.core.precision import as_floats
 class Space:
     """The unconstrained space that fitters search. A point in it is a tuple of arrays, called `raw`.
 
+    Each array has the shape of its parameter. `params` and `penalty` are for compiled code. Outside it, each
+    of their operations would compile a program, so use `host_params`, and a `Block` for derivatives.
+
     Attributes:
-        held: the values that are fixed, and NaN for those that are free.
-        centre, precision: of the Gaussian prior.
+        start: the starting values, in natural units.
+        fixed: masks of the values that stay at their start. To know what a fitter can move, use `free`.
+        centre, precision: of the Gaussian priors on `raw`. Where the precision is 0 there is none, and
+            the parameter's NumPyro distribution counts in its place, if it declares one.
     """
 
     start: FlatParams
-    held: tuple[Any, ...]
+    fixed: tuple[Any, ...]
     centre: tuple[Any, ...]
     precision: tuple[Any, ...]
 
     @classmethod
     def declared(cls, layout: Layout, rows: Mapping[str, int], skills: int) -> Self:
         """`rows` has the length of each table."""
-        values, held, centre, precision = [], [], [], []
-        for spec in layout.specs:
-            shape = (*([rows[spec.table]] if spec.table else []), *np.shape(spec.value))
-            values.append(np.broadcast_to(np.asarray(spec.value, np.float64), shape))
-            held.append(np.where(spec.fixed, values[-1], np.nan))
-            centre.append(spec.constraint.unconstrain(values[-1], held[-1]))
-            precision.append(np.full(shape, _precision(spec.prior_sd)))
+        start = declared_start(layout, rows)
+        fixed, precision = [], []
+        for spec, value in zip(layout.specs, start.values, strict=True):
+            fixed.append(np.full(value.shape, spec.fixed, bool))
+            precision.append(np.full(value.shape, _precision(spec.prior_sd)))
             if spec.nested:
                 precision[-1][: -skills - 1] = _precision(spec.nested_sd)
-        return cls(
-            FlatParams(as_floats(values), layout), as_floats(held), as_floats(centre), as_floats(precision)
-        )
+        centre = _mapped_on_host("unconstrain", start, fixed, start.values)
+        return cls(start, tuple(fixed), centre, as_floats(precision))
 
     @property
     def specs(self) -> tuple[Param, ...]:
         return self.start.layout.specs
 
+    @property
+    def free(self) -> tuple[Any, ...]:
+        """Masks of the entries of `raw` that move a value.
+
+        They leave out what is fixed, and what a constraint determines, such as the last entry of a simplex.
+        """
+        return tuple(spec.constraint.free(fixed) for spec, fixed in self.each(self.fixed))
+
     def each(self, *columns: Sequence[Any]) -> Iterator[Any]:
+        """Each parameter's declaration, with its item of each of `columns`."""
         return zip(self.specs, *columns, strict=True)
+
+    def params(self, raw: Sequence[AnyArray]) -> FlatParams:
+        """The parameters at a point, in natural units."""
+        return self.start.with_values([self.value(index, part) for index, part in enumerate(raw)])
+
+    def value(self, index: int, raw: AnyArray) -> Array:
+        """The parameter at `index` in natural units. `raw` may have further leading axes, as of draws."""
+        fixed = self._fixed(index)
+        value = self.specs[index].constraint.constrain(jnp.asarray(raw), fixed)
+        return jnp.where(fixed.mask, fixed.values, value)
+
+    def raw(self, values: Sequence[AnyArray]) -> tuple[Array, ...]:
+        """The point that has these values in natural units."""
+        return tuple(
+            spec.constraint.unconstrain(jnp.asarray(value), self._fixed(index))
+            for index, (spec, value) in enumerate(self.each(values))
+        )
+
+    def penalty(self, raw: Sequence[AnyArray]) -> Array:
+        """The negative log density of the prior on the unconstrained space, up to a constant."""
+        terms = [self.row_penalties(index, part).sum() for index, part in enumerate(raw)]
+        return sum(terms, jnp.zeros(()))
+
+    def row_penalties(self, index: int, raw: AnyArray) -> Array:
+        """`[rows]`: the penalty of the parameter at `index`. One without an axis counts as one row."""
+        spec = self.specs[index]
+        penalties = jnp.zeros(len(raw) if spec.table else 1)
+        if spec.prior is not None:
+            counted = ~self.fixed[index] & (self.precision[index] == 0)
+            terms = log_density_terms(
+                spec.prior, spec.constraint, jnp.asarray(raw), self._fixed(index), counted
+            )
+            penalties -= sum(_sum_by_row(spec, part) for part in terms)
+        precision = jnp.where(spec.constraint.free(self.fixed[index]), self.precision[index], 0)
+        return penalties + _sum_by_row(spec, 0.5 * precision * (raw - self.centre[index]) ** 2)
+
+    def host_params(self, raw: Sequence[AnyArray]) -> FlatParams:
+        """`params`, as NumPy arrays."""
+        values = _mapped_on_host("constrain", self.start, self.fixed, raw)
+        triples = zip(self.fixed, self.start.values, values, strict=True)
+        return self.start.with_values([np.where(fixed, start, value) for fixed, start, value in triples])
+
+    def host_raw(self, values: Sequence[AnyArray]) -> tuple[np.ndarray, ...]:
+        """`raw`, as NumPy arrays."""
+        return _mapped_on_host("unconstrain", self.start, self.fixed, values)
 
     def first_point(self, seed: int, jitter: float = 0.0) -> tuple[np.ndarray, ...]:
         """The start, with each parameter's own jitter, or `jitter` if that is more."""
-        rng, raw = np.random.default_rng(seed), []
-        for spec, value, held in self.each(self.start.values, self.held):
-            noise = max(spec.jitter, jitter)
-            raw.append(spec.constraint.unconstrain(value.astype(np.float64), held))
-            raw[-1] = raw[-1] + (rng.normal(0, noise, value.shape) if noise else 0)
+        rng = np.random.default_rng(seed)
+        raw = []
+        for spec, start in self.each(self.host_raw(self.start.values)):
+            sd = max(spec.jitter, jitter)
+            raw.append(start + rng.normal(0, sd, start.shape) if sd else start)
         return as_floats(raw)
 
-    def params(self, raw: Sequence[Any]) -> FlatParams:
-        return self.start.with_values([natural(*parts) for parts in self.each(raw, self.held)])
-
-    def penalty(self, raw: Sequence[Any]) -> Any:
-        """The negative log prior, up to a constant."""
-        terms = (
-            0.5 * (precision * (point - centre) ** 2).sum()
-            for spec, point, centre, precision in self.each(raw, self.centre, self.precision)
-            if spec.prior_sd or spec.nested_sd
-        )
-        return sum(terms, 0.0)
-
-    def fitted(self, raw: Sequence[Any]) -> FlatParams:
+    def fitted(self, raw: Sequence[AnyArray]) -> FlatParams:
         """The final parameters, in which unseen ids get the mean of the fitted ones."""
-        values = as_floats(self.params([np.asarray(point) for point in raw]).values)
-        for spec, value in self.each(values):
+        params = self.host_params(raw)
+        for spec, value in self.each(params.values):
             if spec.table and len(value) > 1:
                 value[-1] = value[:-1].mean(axis=0, dtype=np.float64)
-        return self.start.with_values(values)
+        return params
+
+    def _fixed(self, index: int) -> Fixed:
+        return Fixed(self.fixed[index], self.start.values[index])
 
 
-def natural(spec: Param, raw: Any, held: Any) -> Any:
-    xp = raw.__array_namespace__()
-    return xp.where(xp.isnan(held), spec.constraint.constrain(raw, held), held)
+def declared_start(layout: Layout, rows: Mapping[str, int]) -> FlatParams:
+    """The declared values, repeated for the `rows` of each table."""
+    values = []
+    for spec in layout.specs:
+        leading = (rows[spec.table],) if spec.table else ()
+        values.append(np.broadcast_to(spec.value, (*leading, *np.shape(spec.value))))
+    return FlatParams(as_floats(values), layout)
 
 
 def _precision(sd: float | None) -> float:
     return sd**-2 if sd else 0.0
+
+
+def _sum_by_row(spec: Param, terms: Array) -> Array:
+    return terms.sum(axis=tuple(range(1, terms.ndim))) if spec.table else terms.sum()[None]
+
+
+def _mapped_on_host(
+    method: Literal["constrain", "unconstrain"],
+    start: FlatParams,
+    masks: Sequence[np.ndarray],
+    arrays: Sequence[AnyArray],
+) -> tuple[np.ndarray, ...]:
+    """Each array after that method of its constraint. Those without one stay out of the compiled program."""
+    results = list(as_floats(arrays))
+    indices = [index for index, spec in enumerate(start.layout.specs) if spec.constraint != Real()]
+    if not indices:
+        return tuple(results)
+    constraints = tuple(start.layout.specs[index].constraint for index in indices)
+    fixed = [Fixed(masks[index], start.values[index]) for index in indices]
+    # A space may be declared while a user's function is being traced, and must hold real numbers then too.
+    with jax.core.eval_context():
+        mapped = _mapped(method, constraints, fixed, [results[index] for index in indices])
+    for index, array in zip(indices, mapped, strict=True):
+        results[index] = np.array(array)
+    return tuple(results)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _mapped(
+    method: str, constraints: Sequence[Constraint], fixed: Sequence[Fixed], arrays: Sequence[Array]
+) -> list[Array]:
+    triples = zip(constraints, arrays, fixed, strict=True)
+    return [getattr(constraint, method)(array, part) for constraint, array, part in triples]

@@ -109,21 +109,18 @@ class _EM:
             (shares.ravel().astype(float), places), (self.coding.sizes[SKILL] + 1, self.count)
         )
         self.declared_centre = self.items.stack(space.centre)[-1]
-        self.free = np.isnan(self.items.stack(space.held))
+        self.free = self.items.stack(space.free) > 0
         # An item that everybody gets right would run off for ever. Anchors may put the whole scale far out.
-        largest_anchor = np.nan_to_num(np.abs(self.items.stack(space.held))).max(axis=0)
+        largest_anchor = np.abs(self.items.stack(space.start.values) * ~self.free).max(axis=0)
         self.farthest = FARTHEST + ANCHOR_REACH * largest_anchor
-        anchors = {
-            index: ~np.isnan(space.held[index][: self.count][self.answers > 0])
-            for index in self.items.members
-        }
-        anchors |= {index: ~np.isnan(space.held[index]) for index in self.shared.members}
+        anchors = {index: space.fixed[index][: self.count][self.answers > 0] for index in self.items.members}
+        anchors |= {index: space.fixed[index] for index in self.shared.members}
         self.anchored = {layout.names[index] for index, held in anchors.items() if held.any()}
         precision = self.items.stack(space.precision)[0]
         self.shrinks, self.declared_sd = precision > 0, np.where(precision > 0, precision, 1) ** -0.5
         # EM moves the population itself, whether or not other fitters may.
-        freed = np.full(self.population.stack(space.held).shape, np.nan)
-        self.space = replace(space, held=self.population.into(space.held, freed))
+        freed = np.zeros_like(self.population.stack(space.fixed))
+        self.space = replace(space, fixed=self.population.into(space.fixed, freed))
         self.constants = jax.device_put((self.coding.lookup, self.matrix.questions))
 
     def raw(self, state: State) -> tuple[np.ndarray, ...]:
@@ -140,7 +137,7 @@ class _EM:
     def step(self, state: State) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
         """The next state and its curvature, both flat, the log-likelihood, and the items' variances."""
         model, space = self.coding.model, self.space
-        params = space.params(self.raw(state))
+        params = space.host_params(self.raw(state))
         points, log_prior = population_of(model, params, coarse=True)
         logits, slopes = self.curves(params, points)
         right, asked, students, log_likelihood = self.matrix.expected_counts(logits, log_prior)
@@ -166,10 +163,8 @@ class _EM:
             self.shared.jacobian(space, state.shared), state.shared, *totals, centre, precision
         )
 
-        names, raw = self.coding.layout.names, list(self.raw(state))
-        for index in self.population.members:
-            value = np.asarray(values.get(names[index], params.values[index]), np.float64)
-            raw[index] = space.specs[index].constraint.unconstrain(value, space.held[index])
+        named = zip(self.coding.layout.names, params.values, strict=True)
+        raw = space.host_raw([values.get(name, value) for name, value in named])
         moved = State(items, shared.clip(-FARTHEST, FARTHEST), self.population.stack(raw), log_sd)
         weights = State(
             item_curvature, np.diagonal(curvature, 0, 1, 2), 0 * state.population, 1.0 + 0 * log_sd
@@ -222,7 +217,7 @@ class _EM:
         self, state: State, variances: np.ndarray
     ) -> tuple[list[tuple[Block, np.ndarray]], dict[int, float]]:
         """The covariances of the estimates, and the miskeyed items."""
-        model, params = self.coding.model, self.space.params(self.raw(state))
+        model, params = self.coding.model, self.space.host_params(self.raw(state))
         points, log_prior = population_of(model, params, coarse=True)
         logits, slopes = self.curves(params, points)
         blocks = (

@@ -1,93 +1,158 @@
 """Parameters that share their rows, as one vector a row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
 
+from jaxkt.batching.jit import compiled
+from jaxkt.core.params.constraints import AnyArray, Real
 from jaxkt.core.params.layout import Layout
-from jaxkt.core.params.space import Space, natural
+from jaxkt.core.params.space import Space
+from jaxkt.core.precision import float_dtype
 
-NUDGE = 1e-4
+RIDGE = 1e-6
+
+
+class Expansion(NamedTuple):
+    """The constraints and the prior around a point, for each row of a block.
+
+    Attributes:
+        values: `[rows, size]`, in natural units.
+        jacobian: `[rows, raw, natural]`. It is zero for what is not free.
+        penalty, gradient, curvature: `[rows]`, `[rows, size]` and `[rows, size, size]`, of the negative log
+            prior. They count the Gaussian priors and the NumPyro distributions alike. The curvature is the
+            Hessian, but 0 in any direction where that is negative, as it is in a heavy tail.
+    """
+
+    values: AnyArray
+    jacobian: AnyArray
+    penalty: AnyArray
+    gradient: AnyArray
+    curvature: AnyArray
 
 
 @dataclass(frozen=True)
 class Block:
-    """The parameters at `members` of a layout. Those without an axis count as having one row."""
+    """The parameters at `members` of a layout. Those without an axis count as having one row.
+
+    `split`, `natural` and `expansion` are for compiled code. The other methods give NumPy arrays.
+    """
 
     layout: Layout
     members: tuple[int, ...]
 
     @classmethod
     def of(cls, layout: Layout, table: str, without: Sequence[str] = ()) -> "Block":
-        named = enumerate(zip(layout.names, layout.specs, strict=True))
-        return cls(
-            layout,
-            tuple(index for index, (name, spec) in named if spec.table == table and name not in without),
-        )
+        """The parameters of a table, but for those named in `without`."""
+        members = [
+            index
+            for index, spec in enumerate(layout.specs)
+            if spec.table == table and layout.names[index] not in without
+        ]
+        return cls(layout, tuple(members))
 
     @property
     def size(self) -> int:
-        return sum(np.size(self.layout.specs[index].value) for index in self.members)
+        return sum(self._sizes)
 
     @property
     def labels(self) -> list[str]:
         return [label for index in self.members for label in self.layout.labels(index)]
 
-    def stack(self, arrays: Sequence[Any]) -> np.ndarray:
-        """`[rows, size]`, from one array for each parameter of the layout."""
-        columns = [
-            np.reshape(arrays[index], (-1, np.size(self.layout.specs[index].value))) for index in self.members
-        ]
-        return np.concatenate(columns, axis=1, dtype=np.float64) if columns else np.zeros((1, 0))
+    @property
+    def has_distributions(self) -> bool:
+        """Whether a member's prior is a NumPyro distribution, which `Space.precision` leaves out."""
+        return any(self.layout.specs[index].prior is not None for index in self.members)
 
-    def split(self, vectors: Any) -> dict[int, Any]:
-        """Each member's `[..., its shape]` part of `[..., size]` vectors."""
-        parts, start = {}, 0
-        for index in self.members:
-            shape = np.shape(self.layout.specs[index].value)
-            stop = start + int(np.prod(shape))
-            parts[index], start = vectors[..., start:stop].reshape(*vectors.shape[:-1], *shape), stop
-        return parts
+    def stack(self, arrays: Sequence[AnyArray]) -> np.ndarray:
+        """`[rows, size]` in float64, from one array for each parameter of the layout."""
+        if not self.members:
+            return np.zeros((1, 0))
+        pairs = zip(self.members, self._sizes, strict=True)
+        columns = [np.asarray(arrays[index]).reshape(-1, size) for index, size in pairs]
+        return np.concatenate(columns, axis=1, dtype=np.float64)
 
-    def into(self, arrays: Sequence[np.ndarray], vectors: np.ndarray) -> tuple[np.ndarray, ...]:
-        """`arrays`, with the members' replaced by `[rows, size]` vectors."""
-        parts = self.split(vectors)
-        return tuple(
-            parts[index].reshape(old.shape).astype(old.dtype) if index in parts else old
-            for index, old in enumerate(arrays)
-        )
+    def into(self, arrays: Sequence[np.ndarray], vectors: AnyArray) -> tuple[np.ndarray, ...]:
+        """`arrays`, with the members' replaced by `[rows, size]` vectors. This undoes `stack`."""
+        results = list(arrays)
+        parts = np.split(np.asarray(vectors), np.cumsum(self._sizes, dtype=int), axis=1)
+        for index, part in zip(self.members, parts[:-1], strict=True):
+            results[index] = part.reshape(arrays[index].shape).astype(arrays[index].dtype)
+        return tuple(results)
 
-    def natural(self, space: Space, points: np.ndarray) -> np.ndarray:
-        """`[..., rows, size]` unconstrained points in natural units."""
-        values = [
-            natural(space.specs[index], part, np.broadcast_to(space.held[index], part.shape))
-            for index, part in self.split(points).items()
-        ]
-        return np.concatenate([value.reshape(*points.shape[:-1], -1) for value in values], axis=-1)
+    def split(self, vectors: AnyArray) -> dict[int, Array]:
+        """By its index, each member's `[..., its shape]` part of `[..., size]` vectors."""
+        row = [jnp.zeros(np.shape(self.layout.specs[index].value)) for index in self.members]
+        _, unravel = ravel_pytree(row)
+        for _ in vectors.shape[:-1]:
+            unravel = jax.vmap(unravel)
+        return dict(zip(self.members, unravel(jnp.asarray(vectors)), strict=True))
 
-    def jacobian(self, space: Space, points: np.ndarray) -> np.ndarray:
-        """`[rows, raw, natural]` derivatives, zero for what is held.
+    def natural(self, space: Space, points: AnyArray) -> Array:
+        """`[rows, size]` unconstrained points in natural units."""
+        values = [space.value(index, raw) for index, raw in self.split(points).items()]
+        return jax.vmap(lambda row: ravel_pytree(row)[0])(values)
 
-        Differences in float64 keep the constraints out of compiled code, which shortens a first call.
-        """
+    def expansion(self, space: Space, points: AnyArray) -> Expansion:
+        """Around `[rows, size]` unconstrained points."""
+
+        def penalties(points: Array) -> Array:
+            parts = self.split(points).items()
+            terms = [
+                space.row_penalties(index, raw.reshape(space.fixed[index].shape)) for index, raw in parts
+            ]
+            return sum(terms, jnp.zeros(len(points)))
+
+        def shifted(shift: Array) -> tuple[Array, Array]:
+            # Rows are independent, so one shift of them all gives each row its own derivatives.
+            gradient = jax.grad(lambda points: penalties(points).sum())(points + shift)
+            return self.natural(space, points + shift), gradient
+
+        no_shift = jnp.zeros(self.size)
+        values, gradient = shifted(no_shift)
+        jacobian, curvature = jax.jacfwd(shifted)(no_shift)
+        if self.has_distributions:
+            curvature = _without_negative_directions(curvature)
+        return Expansion(values, jacobian.mT, penalties(jnp.asarray(points)), gradient, curvature)
+
+    def host_expansion(self, space: Space, points: AnyArray) -> Expansion:
+        """`expansion`, as NumPy arrays in float64."""
         if not self.size:
-            return np.zeros((1, 0, 0))
-        return derivatives(lambda nudged: self.natural(space, nudged), points)
+            vectors, matrices = np.zeros((1, 0)), np.zeros((1, 0, 0))
+            return Expansion(vectors, matrices, np.zeros(1), vectors, matrices)
+        found = _expansion(self, space, np.asarray(points, float_dtype()))
+        return Expansion(*(np.asarray(part, np.float64) for part in found))
 
-    def covariance(self, space: Space, points: np.ndarray, raw_covariance: np.ndarray) -> np.ndarray:
+    def jacobian(self, space: Space, points: AnyArray) -> np.ndarray:
+        """`[rows, raw, natural]` derivatives, zero for what is not free."""
+        if all(self.layout.specs[index].constraint == Real() for index in self.members):
+            return self.stack(space.free)[..., None] * np.eye(self.size)
+        return np.asarray(self.host_expansion(space, points).jacobian)
+
+    def covariance(self, space: Space, points: AnyArray, raw_covariance: np.ndarray) -> np.ndarray:
         """From the unconstrained scale to natural units."""
-        rule = self.jacobian(space, points)
-        return rule.mT @ raw_covariance @ rule
+        jacobian = self.jacobian(space, points)
+        return jacobian.mT @ raw_covariance @ jacobian
+
+    @property
+    def _sizes(self) -> list[int]:
+        return [np.size(self.layout.specs[index].value) for index in self.members]
 
 
-def derivatives(function: Callable[[np.ndarray], np.ndarray], points: np.ndarray) -> np.ndarray:
-    nudges = NUDGE * np.eye(points.shape[-1])[:, None]
-    up, down = function(np.stack([points + nudges, points - nudges]))
-    return (up - down).transpose(1, 0, 2) / (2 * NUDGE)
+_expansion = compiled()(Block.expansion)
 
 
-def with_prior(information: np.ndarray, precision: np.ndarray, ridge: Any = 1.0) -> np.ndarray:
+def _without_negative_directions(hessians: Array) -> Array:
+    eigenvalues, directions = jnp.linalg.eigh(hessians)
+    return (directions * jnp.maximum(eigenvalues, 0)[..., None, :]) @ directions.mT
+
+
+def with_prior(information: np.ndarray, precision: np.ndarray, ridge: np.ndarray | float = 1.0) -> np.ndarray:
     """Adds a trace of a ridge too, so that what nothing informs can be solved for."""
-    return information + (precision + 1e-6 * ridge)[..., None] * np.eye(precision.shape[-1])
+    return information + (precision + RIDGE * ridge)[..., None] * np.eye(precision.shape[-1])

@@ -71,7 +71,7 @@ def history_covariances(
     blocks = {name: block for name, block in blocks.items() if name or block.size <= MOST_SHARED}
     points = {name: block.stack(raw) for name, block in blocks.items()}
     rules = {name: blocks[name].jacobian(space, point) for name, point in points.items()}
-    shared, params = blocks[SHARED].members if SHARED in blocks else (), space.params(raw)
+    shared, params = blocks[SHARED].members if SHARED in blocks else (), space.host_params(raw)
     constants = context.devices.copied((params, coding.lookup))
 
     def scores_of(batch: Events) -> Any:
