@@ -15,7 +15,7 @@ PAGE = Path(__file__).with_name("reference.md")
 RESULTS = [
     "jaxkt.api.fitted_filter:FittedFilter",
     "jaxkt.api.model:FitSummary",
-    "jaxkt.api.posterior:Posterior",
+    "jaxkt.api.fitted_posterior:Posterior",
     "jaxkt.live.student:Student",
     "jaxkt.live.cohort:Cohort",
     "jaxkt.adaptive.sitting:Sitting",

@@ -9,9 +9,10 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from jaxkt.api.factory import build
 from jaxkt.api.fit import fit
 from jaxkt.api.posterior import posterior
-from jaxkt.api.registry import BUILT_IN, build, find
+from jaxkt.api.registry import BUILT_IN, find
 from jaxkt.batching.devices import Devices
 from jaxkt.core.interface import Filter
 from jaxkt.data.responses import Responses

@@ -14,10 +14,10 @@ import jax
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
+from jaxkt.api.factory import build
 from jaxkt.api.fit import fit
 from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.model import FittedModel
-from jaxkt.api.registry import build
 from jaxkt.api.storage.models import load
 from jaxkt.batching.jit import compiled
 from jaxkt.batching.lanes import pack

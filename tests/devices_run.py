@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import jaxkt
-from jaxkt.api.registry import build
+from jaxkt.api.factory import build
 from tests.fitting.test_checkpoints import DATA, Stochastic, interrupted
 from tests.helpers import fit, learners
 

@@ -11,7 +11,7 @@ import numpy as np
 from harness import timed
 
 import jaxkt
-from jaxkt.api.registry import build
+from jaxkt.api.factory import build
 
 
 def first_and_later(work):

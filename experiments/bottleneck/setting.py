@@ -12,7 +12,7 @@ import polars as pl
 from results import Exam, plot, show
 
 import jaxkt
-from jaxkt.api import registry
+from jaxkt.api import factory, registry
 from jaxkt.cli.model_options import parse_settings
 from jaxkt.data.readers.options import ReadOptions
 from jaxkt.data.responses import Responses
@@ -69,9 +69,9 @@ class Setting:
         """`lbm` or `direct`, under those of the user's settings that it has."""
         model = model or self.options.model
         given = parse_settings(self.options.set) | ({"model": model} if model else {})
-        bottleneck = registry.build("lbm", self.size({}, {"budget": 8}) | given)
+        bottleneck = factory.build("lbm", self.size({}, {"budget": 8}) | given)
         if name == "lbm":
-            return registry.build(bottleneck, changes)
+            return factory.build(bottleneck, changes)
         kind = registry.find(name)
         return kind(**{field.name: getattr(bottleneck, field.name) for field in fields(kind)} | changes)
 

@@ -2,7 +2,6 @@
 
 import numbers
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -11,24 +10,22 @@ from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
 from jaxkt.settings import require_seed
 
-if TYPE_CHECKING:
-    from jaxkt.api.fitted_filter import FittedFilter
-
 Statistic = Callable[[Responses], float]
+FEWEST_REPLICATES = 20
 
 
 def _spread(data: Responses, codes: np.ndarray) -> float:
     """The sd over the answers of their student's, or item's, share of right answers."""
-    return float((np.bincount(codes, data.correct)[codes] / np.bincount(codes)[codes]).std())
+    right = np.bincount(codes, data.correct)[codes]
+    return float((right / np.bincount(codes)[codes]).std())
 
 
 def _by_skill(data: Responses) -> tuple[np.ndarray, np.ndarray]:
-    """Outcomes by student, skill and order, and whether each begins such a run."""
+    """The outcomes sorted by student, skill and order, and a mask of each student's first on a skill."""
     order = np.lexsort([data.combination, data.student])
-    opens = (np.diff(data.student[order], prepend=-1) != 0) | (
-        np.diff(data.combination[order], prepend=-1) != 0
-    )
-    return data.correct[order], opens
+    new_student = np.diff(data.student[order], prepend=-1) != 0
+    new_skill = np.diff(data.combination[order], prepend=-1) != 0
+    return data.correct[order], new_student | new_skill
 
 
 def _mean(values: np.ndarray) -> float:
@@ -36,13 +33,13 @@ def _mean(values: np.ndarray) -> float:
 
 
 def _after(data: Responses, outcome: int) -> float:
-    correct, opens = _by_skill(data)
-    return _mean(correct[~opens & (np.roll(correct, 1) == outcome)])
+    correct, is_first = _by_skill(data)
+    return _mean(correct[~is_first & (np.roll(correct, 1) == outcome)])
 
 
 def _first_tries(data: Responses) -> float:
-    correct, opens = _by_skill(data)
-    return _mean(correct[opens])
+    correct, is_first = _by_skill(data)
+    return _mean(correct[is_first])
 
 
 STATISTICS: dict[str, Statistic] = {
@@ -56,29 +53,36 @@ STATISTICS: dict[str, Statistic] = {
 
 
 def check_table(
-    fitted: "FittedFilter",
+    simulate: Callable[[Responses, int], Responses],
     data: Responses,
     statistics: Mapping[str, Statistic] | None,
     replicates: int,
     seed: int,
 ) -> pl.DataFrame:
+    """Each statistic of `data` beside those of its replicates, with a two-sided p-value.
+
+    Args:
+        simulate: from questions and a seed, the model's answers to them.
+    """
     require_seed(seed)
-    if not isinstance(replicates, numbers.Integral) or replicates < 20:
-        raise InputError(f"replicates must be a whole number of at least 20, not {replicates!r}.")
-    data, chosen = data.take(data.correct != BLANK), statistics or STATISTICS
+    if not isinstance(replicates, numbers.Integral) or replicates < FEWEST_REPLICATES:
+        raise InputError(
+            f"replicates must be a whole number of at least {FEWEST_REPLICATES}, not {replicates!r}."
+        )
+    data = data.take(data.correct != BLANK)
     if not len(data):
         raise InputError("A check needs answers with outcomes.")
+    chosen = statistics or STATISTICS
 
-    def measured(answers: Responses) -> list[float]:
+    def measure(answers: Responses) -> list[float]:
         return [float(statistic(answers)) for statistic in chosen.values()]
 
+    observed = np.array(measure(data))
     seeds = np.random.default_rng(seed).integers(2**32, size=replicates).tolist()
-    observed, simulated = (
-        np.array(measured(data)),
-        np.array([measured(fitted.simulate(data, seed=own)) for own in seeds]),
-    )
+    simulated = np.array([measure(simulate(data, replicate_seed)) for replicate_seed in seeds])
+    lower, median, upper = np.quantile(simulated, [0.025, 0.5, 0.975], axis=0)
     tail = np.minimum((simulated <= observed).sum(axis=0), (simulated >= observed).sum(axis=0))
-    lower, middle, upper = np.quantile(simulated, [0.025, 0.5, 0.975], axis=0)
-    p = np.where(np.isnan(observed + middle), np.nan, np.minimum(2 * (tail + 1) / (replicates + 1), 1))
-    columns = {"observed": observed, "expected": middle, "lower": lower, "upper": upper, "p_value": p}
+    p_value = np.minimum(2 * (tail + 1) / (replicates + 1), 1)
+    p_value[np.isnan(observed) | np.isnan(median)] = np.nan
+    columns = {"observed": observed, "expected": median, "lower": lower, "upper": upper, "p_value": p_value}
     return pl.DataFrame({"statistic": list(chosen), **columns}, nan_to_null=True)

@@ -11,7 +11,7 @@ from jaxkt.analysis.parameters.user_tables import imported, read_parameters
 from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.fitted_parametric import FittedParametric
 from jaxkt.api.model import FitSummary, Model
-from jaxkt.api.storage.fingerprints import data_print, model_print
+from jaxkt.api.storage.fingerprints import data_fingerprint, model_fingerprint
 from jaxkt.api.storage.training_students import TrainingStudents
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.devices import Devices
@@ -87,7 +87,9 @@ class FilterModel(Model):
 
         def job() -> str:
             guides = repr([options.start, options.anchors, options.standard_errors, devices.width])
-            return digest([model_print(self), data_print(train), data_print(valid), guides, int(seed)])
+            return digest(
+                [model_fingerprint(self), data_fingerprint(train), data_fingerprint(valid), guides, int(seed)]
+            )
 
         checkpointer = Checkpointer(options.checkpoints, job, devices)
         if checkpointer.resumed and options.checkpoints:
@@ -184,7 +186,7 @@ class FilterModel(Model):
         )
         if "posterior" not in details:
             return fitted
-        from jaxkt.api.posterior import Posterior
+        from jaxkt.api.fitted_posterior import Posterior
         from jaxkt.posteriors.draws import Drawn
 
         assert isinstance(fitted, FittedFilter)

@@ -3,8 +3,9 @@
 import warnings
 from typing import Any
 
+from jaxkt.api.factory import build
 from jaxkt.api.model import FittedModel, Model
-from jaxkt.api.registry import build, display_name
+from jaxkt.api.registry import display_name
 from jaxkt.errors import FitWarning, InputError
 from jaxkt.progress import showing_progress
 from jaxkt.settings import require_seed

@@ -49,7 +49,7 @@ class FittedFilter(FittedParametric):
             for name, array in arrays.items()
             if name.startswith(("params/", "cells/", "features", "draws/"))
         }
-        return digest([type(self.model.filter).__name__, details["bank"], details["axes"]], values)
+        return digest([self.bound.name, details["bank"], details["axes"]], values)
 
     @by_parts("source_row")
     def trace(self, data: Any, history: Any = None) -> "pl.DataFrame":
@@ -76,9 +76,7 @@ class FittedFilter(FittedParametric):
 
         p, parts = self._over(split, history, data)
         if not parts:
-            raise InputError(
-                f"{type(self.model.filter).__name__} holds no belief. Choose a model such as kalman."
-            )
+            raise InputError(f"{self.bound.name} holds no belief. Choose a model such as kalman.")
         return answer_table(data, {"p_correct": p, **parts})
 
     def simulate(
@@ -109,7 +107,10 @@ class FittedFilter(FittedParametric):
         """
         from jaxkt.analysis.predictive_checks import check_table
 
-        return check_table(self, self.read(data)[0], statistics, replicates, seed)
+        def simulate(questions: Responses, seed: int) -> Responses:
+            return self.simulate(questions, seed=seed)
+
+        return check_table(simulate, self.read(data)[0], statistics, replicates, seed)
 
     @by_parts("student")
     def mastery(

@@ -12,7 +12,7 @@ import numpy as np
 from jaxkt.analysis.parameters import changes
 from jaxkt.analysis.parameters.estimates import Estimates
 from jaxkt.analysis.parameters.flags import flag_notes, miskeyed_notes
-from jaxkt.api.model import FitSummary, FittedModel
+from jaxkt.api.model import FitSummary, FittedModel, Model
 from jaxkt.api.storage.training_students import TrainingStudents
 from jaxkt.api.streams import by_parts
 from jaxkt.batching.bound import BoundModel
@@ -33,8 +33,6 @@ from jaxkt.fitting.priors import Priors
 if TYPE_CHECKING:
     import polars as pl
 
-    from jaxkt.api.filter_model import FilterModel
-
 SAMPLED_ANSWERS = 20_000
 UNSEEN_WORTH_A_WARNING = 0.1
 CHANGED_SINCE_THE_FIT = "Some values were set with with_params, and are not those of the fit."
@@ -53,7 +51,7 @@ class FittedParametric(FittedModel):
         item_covariance: `[items, size, size]` of the parameters that have one row an item; or empty.
     """
 
-    model: "FilterModel"
+    model: Model
     coding: Coding
     flat_params: FlatParams
     counts: Mapping[str, np.ndarray]
@@ -69,7 +67,7 @@ class FittedParametric(FittedModel):
     @property
     def filter(self) -> Any:
         """The model's equations, for the functions of `jaxkt.core`. `params` goes with it."""
-        return self.model.filter
+        return self.model.definition
 
     @property
     def params(self) -> Params:

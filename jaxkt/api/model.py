@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxkt.api.storage.model_folder import write_model
 from jaxkt.api.streams import added, by_parts, one_array, one_table
 from jaxkt.data.leaks import require_shared_students
 from jaxkt.data.responses import Answers, Responses
@@ -123,9 +124,7 @@ class FittedModel(ABC):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model to `folder`, replacing any saved model there. It is never left half written."""
-        from jaxkt.api.storage.models import save
-
-        save(self, folder)
+        write_model(folder, self.model, self.export())
 
     def predict(
         self,

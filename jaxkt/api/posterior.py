@@ -1,42 +1,24 @@
-"""`posterior`, and the fitted model that carries the doubt about its parameters."""
+"""`posterior`: draws of a filter's parameters."""
 
-import dataclasses
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any
 
-import jax
-import numpy as np
-
-from jaxkt.analysis.parameters.estimates import NO_COVARIANCE
 from jaxkt.api.fit import fit
 from jaxkt.api.fitted_filter import FittedFilter
+from jaxkt.api.fitted_posterior import Posterior
 from jaxkt.api.model import FittedModel
-from jaxkt.batching.bound import BoundModel
 from jaxkt.batching.counts import answer_counts
-from jaxkt.batching.runs import run
-from jaxkt.core.combinators.ensemble import Ensemble
-from jaxkt.core.driver import Moment, probability
-from jaxkt.core.interface import Params
 from jaxkt.core.params.declaration import SHARED
-from jaxkt.core.params.layout import FlatParams
-from jaxkt.core.precision import float_dtype
-from jaxkt.data.responses import BLANK, Responses
-from jaxkt.documents import Saved
+from jaxkt.data.responses import BLANK
 from jaxkt.errors import FitError, FitWarning, InputError
-from jaxkt.posteriors.draws import MOST_VALUES, Drawn, Sampling, draw, faults
+from jaxkt.posteriors.draws import Sampling, draw, faults
 from jaxkt.progress import report_progress, showing_progress
-from jaxkt.settings import require_known, require_seed
-
-if TYPE_CHECKING:
-    import polars as pl
+from jaxkt.settings import require_known
 
 
 def posterior(
     model: Any, train: Any, method: str = "laplace", *, progress: bool = True, **settings: Any
-) -> "Posterior":
+) -> Posterior:
     """Draws of a filter's parameters given its training answers, with every student's state summed out.
 
     Args:
@@ -81,157 +63,3 @@ def posterior(
     for fault in faults(result.diagnostics, severe=False):
         warnings.warn(f"posterior: {fault}", FitWarning, stacklevel=2)
     return result
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Posterior(FittedFilter):
-    """A fitted filter whose predictions, intervals, mastery and live students average over the draws."""
-
-    drawn: Drawn = dataclasses.field(kw_only=True)
-
-    @classmethod
-    def around(cls, fitted: FittedFilter, drawn: Drawn) -> "Posterior":
-        return cls(**_fields(fitted), drawn=drawn)
-
-    def __repr__(self) -> str:
-        return "<Posterior of {values:,} values: {draws:,} draws by {method}>".format(**self.diagnostics)
-
-    @cached_property
-    def point(self) -> FittedFilter:
-        return FittedFilter(**_fields(self))
-
-    @property
-    def diagnostics(self) -> dict[str, Any]:
-        return self.drawn.diagnostics
-
-    @property
-    def draws(self) -> dict[str, np.ndarray]:
-        """Only the parameters that were drawn, by name, as `[draws, ...]` in natural units.
-
-        `param_ids` gives the ids of their rows, and `to_arviz` the draws together with those.
-        """
-        layout = self.flat_params.layout
-        leaves = layout.tree.flatten_up_to(self._stacked_draws())
-        return {
-            leaf.name: values
-            for leaf, values in zip(layout.leaves, leaves, strict=True)
-            if layout.names[leaf.place] in self._drawn_values
-        }
-
-    @property
-    def param_draws(self) -> Params:
-        """`point.params` with a first axis of draws on each leaf, for `jax.vmap` over `point.filter`."""
-        return jax.device_put(jax.tree.map(lambda leaf: np.array(leaf, float_dtype()), self._stacked_draws()))
-
-    @cached_property
-    def bound(self) -> BoundModel:
-        layout = self.flat_params.layout
-        is_drawn = tuple(layout.names[leaf.place] in self._drawn_values for leaf in layout.leaves)
-        ensemble = Ensemble(self.point.filter, is_drawn, self._n_draws)
-        draws_last = {name: np.moveaxis(values, 0, -1) for name, values in self._drawn_values.items()}
-        return BoundModel(ensemble, self._with_values(draws_last), self.coding, self.point.bound)
-
-    @property
-    def filter(self) -> Ensemble:
-        """One filter that averages over the draws. In `params`, what was drawn has them on its last axis."""
-        return self.bound.model
-
-    def with_params(self, params: Params) -> NoReturn:
-        """Refused, as the draws belong to the fitted values. Use `point.with_params`."""
-        raise InputError(
-            "A posterior holds many draws, and not one set of values. "
-            "Use posterior.point.with_params, with values laid out as posterior.point.params."
-        )
-
-    def at(self, index: int) -> FittedFilter:
-        """The model under one draw."""
-        return replace(self.point, flat_params=self._draw(index), errors={}, item_covariance=NO_COVARIANCE)
-
-    def thinned(self, draws: int) -> "Posterior":
-        """With so many of the draws, evenly spaced, for quicker predictions."""
-        if not isinstance(draws, int) or not 2 <= draws <= self._n_draws:
-            raise InputError(f"Keep from 2 to {self._n_draws:,} draws, not {draws!r}.")
-        kept = np.arange(draws) * self._n_draws // draws
-        one_chain = {name: values[kept][None] for name, values in self._drawn_values.items()}
-        return replace(self, drawn=Drawn(one_chain, {}, self.diagnostics))
-
-    @cached_property
-    def _drawn_values(self) -> dict[str, np.ndarray]:
-        """`[draws, ...]` with the chains end to end, under the names by which parameters are saved."""
-        if severe := faults(self.diagnostics, severe=True):
-            raise FitError(f"These draws give no figures. {' '.join(severe)}")
-        return {name: values.reshape(-1, *values.shape[2:]) for name, values in self.drawn.values.items()}
-
-    @property
-    def _n_draws(self) -> int:
-        return len(next(iter(self._drawn_values.values())))
-
-    def _draw(self, index: int) -> FlatParams:
-        return self._with_values({name: values[index] for name, values in self._drawn_values.items()})
-
-    def _with_values(self, values: Mapping[str, np.ndarray]) -> FlatParams:
-        """The fitted parameters, with some replaced."""
-        fitted = zip(self.flat_params.layout.names, self.flat_params.values, strict=True)
-        return self.flat_params.with_values([values.get(name, value) for name, value in fitted])
-
-    def _stacked_draws(self) -> Params:
-        """The declared pytree with a leading axis of draws, as read-only views."""
-        layout = self.flat_params.layout
-        stacked = [
-            np.broadcast_to(self._drawn_values.get(name, fitted), (self._n_draws, *fitted.shape))
-            for name, fitted in zip(layout.names, self.flat_params.values, strict=True)
-        ]
-        return layout.unflatten(stacked, [2 if spec.table else 1 for spec in layout.specs])
-
-    def predict_draws(self, data: Any, history: Any = None) -> np.ndarray:
-        """`[draws, answers]`: P(correct) before each answer under each draw, in source order."""
-        data, history = self.read(data, history)
-        if (len(data) + len(history or ())) * self._n_draws > MOST_VALUES:
-            raise InputError(
-                f"That would be more than {MOST_VALUES:,} predictions. Ask for fewer students at a time, or "
-                "use trace, which sums up the draws."
-            )
-
-        def drawn(params: Any, lookup: Any, events: Any, _: Responses) -> Any:
-            return run(self.filter, _emit_draws, params, lookup, events)
-
-        return self._over(drawn, history, data)[data.source_order].T
-
-    def parameters(self, by: str | None = None) -> "pl.DataFrame":
-        """As for the fit, with the draws' mean, sd and 95% interval, and any chains' diagnostics."""
-        return super().parameters(by)
-
-    def _long_table(self) -> "pl.DataFrame":
-        from jaxkt.analysis.parameters.draws import summary_table
-
-        draws = [self._draw(index) for index in range(self._n_draws)]
-        chains = self.diagnostics["chains"] if self.drawn.statistics else None
-        return summary_table(self._estimates, draws, chains)
-
-    def to_arviz(self) -> Any:
-        """The draws by chain, under the user's own ids, with the sampler's statistics."""
-        from jaxkt.analysis.parameters.draws import to_arviz
-
-        return to_arviz(self.coding, self.drawn)
-
-    def simulate(self, questions: Any = None, *, seed: int = 0, **sizes: int) -> Responses:  # type: ignore[override]
-        """Students under one draw, which `seed` chooses."""
-        require_seed(seed)
-        index = int(np.random.default_rng(seed).integers(self._n_draws))
-        return self.at(index).simulate(questions, seed=seed, **sizes)
-
-    def export_model(self) -> Saved:
-        details, arrays = self.point.export_model()
-        groups = {"draws": self.drawn.values, "statistics": self.drawn.statistics}
-        arrays |= {
-            f"{group}/{name}": array for group, named in groups.items() for name, array in named.items()
-        }
-        return Saved(details | {"posterior": self.diagnostics}, arrays)
-
-
-def _fields(fitted: FittedFilter) -> dict[str, Any]:
-    return {own.name: getattr(fitted, own.name) for own in dataclasses.fields(FittedFilter)}
-
-
-def _emit_draws(model: Any, moment: Moment) -> Any:
-    return probability(model.logits(moment.params, moment.before, moment.query))

@@ -10,9 +10,8 @@ import typing
 from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import entry_points
-from typing import Any
+from typing import Any, Protocol
 
-from jaxkt.api.model import Model
 from jaxkt.errors import InputError
 
 ENTRY_POINT_GROUP = "jaxkt.models"
@@ -44,6 +43,13 @@ BUILT_IN = {
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
+class HasDefinition(Protocol):
+    """A `Model`, as far as naming and saving it go."""
+
+    @property
+    def definition(self) -> Any: ...
+
+
 @cache
 def registered() -> dict[str, str]:
     """Each built-in or installed name, with the `module:Class` behind it."""
@@ -71,39 +77,22 @@ def find(name: str) -> Any:
         ) from error
 
 
-def build(choice: Any, settings: Mapping[str, Any] | None = None) -> Model:
-    """A `Model` from a name, a class or an instance. Settings given as text are converted to their types."""
-    found = find(choice) if isinstance(choice, str) else choice
-    if isinstance(found, type):
-        try:
-            found = found(**converted_settings(found, settings or {}))
-        except TypeError as error:
-            raise InputError(f"Cannot make a {found.__name__}: {error}.") from error
-    elif settings:
-        found = dataclasses.replace(found, **converted_settings(type(found), settings))
-    if isinstance(found, Model):
-        return found
-    from jaxkt.api.filter_model import FilterModel
-
-    return FilterModel(found)
-
-
-def class_path(model: Model) -> str:
+def class_path(model: HasDefinition) -> str:
     kind = type(model.definition)
     return f"{kind.__module__}:{kind.__qualname__}"
 
 
-def registered_name(model: Model) -> str | None:
+def registered_name(model: HasDefinition) -> str | None:
     path = class_path(model)
     names = BUILT_IN if path in BUILT_IN.values() else registered()
     return next((name for name, target in names.items() if target == path), None)
 
 
-def display_name(model: Model) -> str:
+def display_name(model: HasDefinition) -> str:
     return registered_name(model) or type(model.definition).__name__.lstrip("_")
 
 
-def settings_of(model: Model) -> dict[str, Any]:
+def settings_of(model: HasDefinition) -> dict[str, Any]:
     """The model's settings as JSON values. A field whose metadata has `saved` false is left out."""
     definition = model.definition
     fields = dataclasses.fields(definition) if dataclasses.is_dataclass(definition) else ()

@@ -73,7 +73,7 @@ def allow_local_modules(*names: str | None) -> None:
 
 def build_models(models: str, settings: dict[str, str]) -> dict[str, "Model"]:
     """The comma-separated `models` by name, each under its `settings`, whose keys are `MODEL.KEY`."""
-    from jaxkt.api.registry import build
+    from jaxkt.api.factory import build
 
     by_model: dict[str, dict[str, str]] = {name.strip(): {} for name in models.split(",") if name.strip()}
     allow_local_modules(*by_model)

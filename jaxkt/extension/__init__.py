@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from jaxkt.lazy import lazy_attributes
 
 if TYPE_CHECKING:
+    from jaxkt.api.factory import build
     from jaxkt.api.model import FittedModel, Model
-    from jaxkt.api.registry import build, converted_settings, registered, settings_of
+    from jaxkt.api.registry import converted_settings, registered, settings_of
     from jaxkt.atomic import atomic_path
     from jaxkt.cli.app import run_commands
     from jaxkt.cli.counts import print_model_counts
@@ -59,7 +60,7 @@ _HOMES = {
     "require_count": "jaxkt.settings",
     "require_positive": "jaxkt.settings",
     "require_seed": "jaxkt.settings",
-    "build": "jaxkt.api.registry",
+    "build": "jaxkt.api.factory",
     "converted_settings": "jaxkt.api.registry",
     "registered": "jaxkt.api.registry",
     "settings_of": "jaxkt.api.registry",

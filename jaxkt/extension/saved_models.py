@@ -6,7 +6,8 @@ from typing import Any
 
 from jaxkt.api import registry
 from jaxkt.api.model import FittedModel, Model
-from jaxkt.api.storage.models import MODEL, build_saved
+from jaxkt.api.storage.model_folder import MODEL
+from jaxkt.api.storage.models import build_saved
 from jaxkt.documents import Saved, read_document
 
 MANIFEST = MODEL.manifest  # A folder is a whole saved model once it holds this file.

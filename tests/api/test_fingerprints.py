@@ -6,8 +6,8 @@ import sys
 import pytest
 
 import jaxkt
-from jaxkt.api.registry import build
-from jaxkt.api.storage.fingerprints import model_print
+from jaxkt.api.factory import build
+from jaxkt.api.storage.fingerprints import model_fingerprint
 from tests.helpers import learners
 
 FILTER = """
@@ -68,7 +68,7 @@ def imported(tmp_path, monkeypatch):
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_only_an_edit_changes_the_fingerprint(imported, wrapper, edited):
     first, again, changed = (
-        model_print(build(WRAPPERS[wrapper](imported(name)))) for name in (None, None, edited)
+        model_fingerprint(build(WRAPPERS[wrapper](imported(name)))) for name in (None, None, edited)
     )
     assert first == again != changed
 
@@ -77,7 +77,7 @@ def test_a_filter_without_a_file_is_known_by_its_functions():
     def defined(size):
         space = {"__name__": "__main__", "SIZES": [size]}
         exec(FILTER.replace("import own_steps", "").replace("own_steps.step(correct)", "SIZES[0]"), space)
-        return model_print(build(jaxkt.per_skill(space["Walk"]())))
+        return model_fingerprint(build(jaxkt.per_skill(space["Walk"]())))
 
     assert defined(1.0) == defined(1.0) != defined(2.0)
 

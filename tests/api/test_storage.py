@@ -6,7 +6,7 @@ import pytest
 
 import jaxkt
 from jaxkt import documents
-from jaxkt.api.storage import models as storage
+from jaxkt.api.storage.model_folder import MODEL
 from tests.helpers import fit, learners
 from tests.test_contract import Streak
 
@@ -56,8 +56,8 @@ def test_an_edited_or_newer_manifest_is_refused(folder):
 
 
 def test_a_saved_file_cannot_name_code_to_import(folder):
-    content = documents.read_document(folder / "model.json", storage.MODEL.name)
-    documents.write_document(folder / "model.json", storage.MODEL.name, content | {"model": "tabnanny:check"})
+    content = documents.read_document(folder / "model.json", MODEL.name)
+    documents.write_document(folder / "model.json", MODEL.name, content | {"model": "tabnanny:check"})
     with pytest.raises(jaxkt.InputError, match="neither built in nor installed"):
         jaxkt.load(folder)
     assert "tabnanny" not in sys.modules

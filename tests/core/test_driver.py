@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxkt
-from jaxkt.api.registry import build
+from jaxkt.api.factory import build
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.jit import jitted
 from jaxkt.batching.lanes import pack

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import jaxkt
-from jaxkt.api.storage.models import MODEL
+from jaxkt.api.storage.model_folder import MODEL
 from jaxkt.documents import read_document, write_document
 from llm_bottleneck import Direct, LanguageBottleneck
 from tests.llm_bottleneck.helpers import Reader, needs_extra, students

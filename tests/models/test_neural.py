@@ -7,8 +7,8 @@ import pytest
 from scipy.special import logit, softmax
 
 import jaxkt
+from jaxkt.api.factory import build
 from jaxkt.api.filter_model import FilterModel
-from jaxkt.api.registry import build
 from jaxkt.fitting.minibatch import early_stopping
 from jaxkt.fitting.result import FitResult
 from tests.helpers import answers_of, fit, learners, raw_parameters, sigmoid, table

@@ -13,8 +13,9 @@ import numpy as np
 
 from jaxkt.api.comparison.runs import Split
 from jaxkt.api.comparison.tuning import tuned
+from jaxkt.api.factory import build
 from jaxkt.api.model import FittedModel, Model
-from jaxkt.api.registry import build, display_name
+from jaxkt.api.registry import display_name
 from jaxkt.api.streams import added
 from jaxkt.data.responses import Answers, Responses
 from jaxkt.data.stream.parts import beside

@@ -15,7 +15,7 @@ import numpy as np
 from jaxkt.api.fit import fit
 from jaxkt.api.model import Model
 from jaxkt.api.registry import display_name
-from jaxkt.api.storage.fingerprints import data_print, model_print
+from jaxkt.api.storage.fingerprints import data_fingerprint, model_fingerprint
 from jaxkt.atomic import atomic_path
 from jaxkt.data.responses import BLANK, Answers, Responses
 from jaxkt.documents import digest
@@ -70,9 +70,9 @@ class Split:
         # Settings that are never saved cannot be told apart, so a model that has any is always run.
         if self.folder is None or not all(field.metadata.get("saved", True) for field in fields):
             return None
-        job = [*model_print(model), repr(self.rule), int(seed)]
+        job = [*model_fingerprint(model), repr(self.rule), int(seed)]
         return self.folder / f"{digest([job, self._contents])[:32]}.npz"
 
     @cached_property
     def _contents(self) -> list[str | None]:
-        return [data_print(data) for data in (self.train, self.test, self.history)]
+        return [data_fingerprint(data) for data in (self.train, self.test, self.history)]

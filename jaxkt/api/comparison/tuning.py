@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from jaxkt.api.comparison.runs import Split
+from jaxkt.api.factory import build
 from jaxkt.api.model import Model
-from jaxkt.api.registry import build
 from jaxkt.errors import FitError, InputError
 from jaxkt.evaluation.metrics import log_losses
 

@@ -24,14 +24,14 @@ _PACKAGE = Path(__file__).parents[2]
 _LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")}
 
 
-def code_print(definition: Any) -> str:
+def code_hash(definition: Any) -> str:
     walk = _Walk()
     walk.add(definition)
-    return hashlib.sha256("\n".join([_own_print(), *walk.found]).encode()).hexdigest()
+    return hashlib.sha256("\n".join([_hash_of_jaxkt(), *walk.found]).encode()).hexdigest()
 
 
 @cache
-def _own_print() -> str:
+def _hash_of_jaxkt() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(_PACKAGE.rglob("*.py")))).hexdigest()
 
 

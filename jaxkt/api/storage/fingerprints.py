@@ -5,19 +5,19 @@ from typing import Any
 import jaxkt
 from jaxkt.api.model import Model
 from jaxkt.api.registry import class_path, settings_of
-from jaxkt.api.storage.code_hash import code_print
+from jaxkt.api.storage.code_hash import code_hash
 from jaxkt.data.bank_json import bank_to_json
 from jaxkt.data.responses import Answers, Responses
 from jaxkt.data.vocabulary import Categories
 from jaxkt.documents import digest
 
 
-def model_print(model: Model) -> list[Any]:
+def model_fingerprint(model: Model) -> list[Any]:
     """The model's code and saved settings, as JSON values."""
-    return [jaxkt.__version__, class_path(model), code_print(model.definition), settings_of(model)]
+    return [jaxkt.__version__, class_path(model), code_hash(model.definition), settings_of(model)]
 
 
-def data_print(data: Answers | None) -> str | None:
+def data_fingerprint(data: Answers | None) -> str | None:
     if data is None:
         return None
 

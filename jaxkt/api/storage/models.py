@@ -1,27 +1,16 @@
-"""Saved models. Loading runs no code from the files."""
+"""Opening saved models, which runs no code from the files."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxkt.api.model import FittedModel
-from jaxkt.api.registry import build, class_path, find, registered, registered_name, settings_of
-from jaxkt.documents import FolderFormat, Saved, damaged
+from jaxkt.api.factory import build
+from jaxkt.api.model import FittedModel, Model
+from jaxkt.api.registry import class_path, find, registered, settings_of
+from jaxkt.api.storage.model_folder import MODEL
+from jaxkt.documents import Saved, damaged
 from jaxkt.errors import InputError
-
-MODEL = FolderFormat("model", "arrays")
-
-
-def save(fitted: FittedModel, folder: str | os.PathLike[str]) -> None:
-    details, arrays = fitted.export()
-    content = {
-        "model": registered_name(fitted.model),
-        "class": class_path(fitted.model),
-        "settings": settings_of(fitted.model),
-        "details": details,
-    }
-    MODEL.write(folder, content, arrays)
 
 
 def load(folder: str | os.PathLike[str], model: Any = None) -> FittedModel:
@@ -32,13 +21,14 @@ def load(folder: str | os.PathLike[str], model: Any = None) -> FittedModel:
     """
     document, arrays = MODEL.read(folder)
     try:
-        name, settings, kind = document["model"], document["settings"], document["class"]
+        name = document["model"]
+        kind = document["class"]
         if model is None and name not in registered():
             raise InputError(
                 f"{folder} holds a {kind}, which is neither built in nor installed. If you trust that code, "
                 f"name it yourself: model=... in Python, or --model {kind}."
             )
-        built = _rebuilt(name if model is None else model, settings)
+        built = _rebuilt(name if model is None else model, document["settings"])
         # A user's class may have moved, as from a script to a module, so only its name must match.
         if model is not None and class_path(built).partition(":")[2] != kind.partition(":")[2]:
             raise InputError(f"{folder} holds a {kind}, not a {class_path(built)}. Name that model.")
@@ -49,7 +39,7 @@ def load(folder: str | os.PathLike[str], model: Any = None) -> FittedModel:
         raise damaged(Path(folder), f"{MODEL.manifest} lacks what the model needs ({error!r})") from error
 
 
-def _rebuilt(choice: Any, settings: Mapping[str, Any]) -> Any:
+def _rebuilt(choice: Any, settings: Mapping[str, Any]) -> Model:
     found = find(choice) if isinstance(choice, str) else choice
     if isinstance(found, type):
         return build_saved(found, settings)
@@ -61,7 +51,7 @@ def _rebuilt(choice: Any, settings: Mapping[str, Any]) -> Any:
     return built
 
 
-def build_saved(kind: type, settings: Mapping[str, Any]) -> Any:
+def build_saved(kind: type, settings: Mapping[str, Any]) -> Model:
     """A model from the settings in a file, which may not hold those that are never saved."""
     built = build(kind, settings)
     if unsaved := sorted(settings.keys() - settings_of(built).keys()):

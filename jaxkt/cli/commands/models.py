@@ -69,12 +69,12 @@ def fit(
     quiet: Quiet = False,
 ) -> None:
     """Fit a model and save it. If a long fit is interrupted, the same command resumes it."""
-    from jaxkt.api import registry
-    from jaxkt.api.storage.models import MODEL
+    from jaxkt.api import factory
+    from jaxkt.api.storage.model_folder import MODEL
     from jaxkt.fitting.checkpoints import CHECKPOINT, Checkpoints
 
     allow_local_modules(model)
-    built = registry.build(model, parse_settings(settings))
+    built = factory.build(model, parse_settings(settings))
     MODEL.require_room(out)
     train = reader(data, built.needed_columns)
     validation = reader.if_given(valid, built.needed_columns)
@@ -116,10 +116,10 @@ def from_parameters(
     settings: Settings = None,
 ) -> None:
     """Save a model made from given values, such as an item bank."""
-    from jaxkt.api import registry
+    from jaxkt.api import factory
 
     allow_local_modules(model)
-    jaxkt.from_parameters(registry.build(model, parse_settings(settings)), table).save(out)
+    jaxkt.from_parameters(factory.build(model, parse_settings(settings)), table).save(out)
     typer.echo(f"Saved {model} in {out}.", err=True)
 
 

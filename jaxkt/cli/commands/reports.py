@@ -67,13 +67,13 @@ def report(
 
     pages.require_page_path(out)
     if data is None:
-        from jaxkt.api import registry
-        from jaxkt.api.storage.models import MODEL
+        from jaxkt.api import factory
+        from jaxkt.api.storage.model_folder import MODEL
 
         if (folder / MODEL.manifest).is_file():
             raise InputError(f"{folder} is a saved model. Give the answers too: jaxkt report DIR DATA.")
         allow_local_modules(model_code)
-        model = registry.build(model_code or "bkt")
+        model = factory.build(model_code or "bkt")
         answers = reader.whole(folder, model.needed_columns)
         fitted = jaxkt.fit(model, answers)
     else:

@@ -55,7 +55,7 @@ def posterior(
     model_code: ModelCode = None,
 ) -> None:
     """Draw a model's parameters given its training data. The result serves wherever a saved model does."""
-    from jaxkt.api.storage.models import MODEL
+    from jaxkt.api.storage.model_folder import MODEL
 
     MODEL.require_room(out)
     priors = {name: _numbers(pair) for name, pair in parse_settings(prior, "--prior").items()}
