@@ -29,7 +29,8 @@ def require_at_least(model: object, least: float, *names: str, strictly: bool = 
 def require_count(model: object, least: int, *names: str) -> None:
     require_at_least(model, least, *names)
     for name in names:
-        if not isinstance(value := getattr(model, name), numbers.Integral):
+        value = getattr(model, name)
+        if not isinstance(value, numbers.Integral):
             raise InputError(f"{type(model).__name__}'s {name} must be a whole number, not {value!r}.")
 
 
@@ -40,7 +41,8 @@ def require_positive(model: object, *names: str) -> None:
 def require_share(model: object, *names: str) -> None:
     require_positive(model, *names)
     for name in names:
-        if (value := getattr(model, name)) >= 1:
+        value = getattr(model, name)
+        if value >= 1:
             raise InputError(f"{type(model).__name__}'s {name} must lie between 0 and 1, not {value!r}.")
 
 

@@ -137,7 +137,8 @@ class LanguageBottleneck(LanguageModel):
         return FittedBottleneck(self, seed, belief=belief)
 
     def restored(self, saved: Saved) -> "FittedBottleneck":
-        if (details := saved.details.get("belief")) is None:
+        details = saved.details.get("belief")
+        if details is None:
             return self.prepared(None, None, 0)
         belief = restore_belief(Saved(details, saved.arrays), self.belief)
         return replace(self, belief=belief).prepared(None, None, 0)
@@ -180,11 +181,13 @@ class FittedBottleneck(FittedLanguageModel):
         """
         if seen is not None and seen < 1:
             raise InputError(f"seen must be at least 1, not {seen}.")
-        data, before = self.model.read(data), read_by_student(earlier, "summaries")
+        data = self.model.read(data)
+        before = read_by_student(earlier, "summaries")
         if before and before.keys().isdisjoint(data.students.texts):
             raise InputError("None of the earlier summaries is of a student in the data. Use the same ids.")
         encoder = self._encoder_after({student: summary.text for student, summary in before.items()})
-        texts, counts = [], []
+        texts = []
+        counts = []
         with self.running(dry) as run:
             for histories in in_groups(self.transcript(run, data).histories(seen)):
                 texts += self._summaries(run, encoder, histories)

@@ -9,7 +9,8 @@ from scipy.special import expit
 from jaxkt import InputError
 from jaxkt.extension import BLANK, Responses
 
-MOST_TARGETS, USUAL_TARGETS = 20, 4
+MOST_TARGETS = 20
+USUAL_TARGETS = 4
 
 
 class Calibration(NamedTuple):
@@ -23,12 +24,15 @@ class Calibration(NamedTuple):
 def fit_calibration(log_odds: np.ndarray, correct: np.ndarray) -> Calibration:
     """Logistic regression on Platt's softened labels, which keep it finite when the classes separate."""
     readable = ~np.isnan(log_odds)
-    log_odds, correct = log_odds[readable], correct[readable]
+    log_odds = log_odds[readable]
+    correct = correct[readable]
     if not len(log_odds) or np.isinf(log_odds).any():
         raise InputError("Calibration needs log-probabilities, and this decoder gives none. Set calibrate=0.")
-    right, wrong = np.sum(correct == 1), np.sum(correct == 0)
+    right = np.sum(correct == 1)
+    wrong = np.sum(correct == 0)
     label = np.where(correct == 1, (right + 1) / (right + 2), 1 / (wrong + 2))
-    centre, spread = log_odds.mean(), max(log_odds.std(), 1e-3)
+    centre = log_odds.mean()
+    spread = max(log_odds.std(), 1e-3)
     inputs = np.column_stack([(log_odds - centre) / spread, np.ones(len(label))])
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:

@@ -91,7 +91,8 @@ class LanguageRun:
         missing = {key: given for key, given in zip(keys, inputs, strict=True) if key not in results}
         self.counts["cached_requests"] += len(keys) - len(missing)
         if missing:
-            wanted, pending = list(missing), list(missing.values())
+            wanted = list(missing)
+            pending = list(missing.values())
             arriving = enumerate(map(estimate, pending)) if self.dry else call(pending)
             for index, result in tqdm(arriving, total=len(wanted), delay=2, leave=False, disable=None):
                 results[wanted[index]] = result

@@ -128,7 +128,8 @@ def texts_of(given: Any, complaint: str) -> tuple[str, ...]:
     """One text, several, or several as a JSON list, which is how a command line gives them."""
     if isinstance(given, str):
         with suppress(ValueError):
-            if isinstance(listed := json.loads(given), list):
+            listed = json.loads(given)
+            if isinstance(listed, list):
                 return texts_of(listed, complaint)
         return (given,) if given else ()
     if not isinstance(given, Sequence) or not all(isinstance(text, str) for text in given):

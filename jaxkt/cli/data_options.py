@@ -73,7 +73,8 @@ def with_data_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _parameter(option: Field[Any]) -> inspect.Parameter:
-    kind, flag = option.metadata["kind"], option.name.replace("_", "-")
+    kind = option.metadata["kind"]
+    flag = option.name.replace("_", "-")
     declaration = typer.Option(
         f"--{flag}/--no-{flag}" if kind is bool else f"--{flag}",
         help=option.metadata["help"],

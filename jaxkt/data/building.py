@@ -43,7 +43,8 @@ def from_arrays(
         columns, groups: further arrays by name. A group is the same for all of a student's answers.
         item_text: an array, or a mapping from item id to text.
     """
-    columns, groups = columns or {}, groups or {}
+    columns = columns or {}
+    groups = groups or {}
     named = {"student": student, "item": item, "skill": skill, "step": step, "time": time}
     for name, values in [*named.items(), *columns.items(), *groups.items()]:
         if values is not None and len(values) != len(correct):
@@ -105,7 +106,9 @@ def assemble(rows: SourceRows, merge: bool = True) -> Responses:
     if rows.time is not None:
         ties = len(rows) - int(np.count_nonzero(run_starts([student.codes, rows.time])))
         report.flagged[TIES] += ties
-    report.merged, report.dropped, report.flagged = +report.merged, +report.dropped, +report.flagged
+    report.merged = +report.merged
+    report.dropped = +report.dropped
+    report.flagged = +report.flagged
     return Responses(
         student=student.codes.astype(np.int32, copy=False),
         item=item,

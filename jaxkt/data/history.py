@@ -34,7 +34,8 @@ def join(history: Responses | None, later: Responses, everyone: bool = False) ->
         offset[later.student[first]] = continued.step[last] + 1 - later.step[first]
         step = step + offset[later.student]
     if not everyone:
-        history, student = continued, student[known]
+        history = continued
+        student = student[known]
     bank, items, combinations = later.bank.extended(history.bank)
     both = replace(
         later,
@@ -54,7 +55,8 @@ def join(history: Responses | None, later: Responses, everyone: bool = False) ->
 
 
 def _joined_times(history: Responses, later: Responses) -> np.ndarray | None:
-    earlier_times, later_times = times_of(history), times_of(later)
+    earlier_times = times_of(history)
+    later_times = times_of(later)
     if earlier_times is None or later_times is None:
         return None
     return np.concatenate([earlier_times, later_times])
@@ -62,7 +64,8 @@ def _joined_times(history: Responses, later: Responses) -> np.ndarray | None:
 
 def _knowing_students_of(history: Responses, later: Responses) -> Responses:
     students, codes = later.students.extended(history.students)
-    new, groups = codes >= len(later.students), {}
+    new = codes >= len(later.students)
+    groups = {}
     for name, group in later.groups.items():
         theirs = history.groups.get(name, Categories(np.full(len(codes), UNSEEN), group.vocabulary))
         groups[name] = _in_turn(group, theirs[new])
@@ -77,7 +80,8 @@ def _in_turn(first: Categories, second: Categories) -> Categories:
 def _joined_columns(earlier: Mapping[str, Column], later: Mapping[str, Column]) -> dict[str, Column]:
     joined: dict[str, Column] = {}
     for name in later.keys() & earlier.keys():
-        old, new = earlier[name], later[name]
+        old = earlier[name]
+        new = later[name]
         if isinstance(old, Categories) and isinstance(new, Categories):
             joined[name] = _in_turn(old, new)
         elif isinstance(old, np.ndarray) and isinstance(new, np.ndarray):

@@ -56,12 +56,14 @@ def require_earlier(history: Responses, later: Responses, last: np.ndarray, firs
         _refuse(later, first, shared | (history.step[last] > later.step[first]), "as their rows show")
         return
     # Times decide; where they tie or are missing, the order column; and failing that, the answers themselves.
-    undecided, times = np.ones(len(last), bool), (times_of(history), times_of(later))
+    undecided = np.ones(len(last), bool)
+    times = (times_of(history), times_of(later))
     dated = times[0] is not None and times[1] is not None
     if times[0] is not None and times[1] is not None:
         _refuse(later, first, times[0][last] > times[1][first], "as their times show")
         undecided = times[0][last] == times[1][first]
-    old, new = history.order, later.order
+    old = history.order
+    new = later.order
     if old is not None and new is not None and not _counts_restart(old, history.starts, new[first]):
         shown = (
             f"as their order or id column shows. If it counts within each file, name it in {option('ignore')}"
@@ -89,13 +91,15 @@ def _copied(
     old_run, new_run = (
         _run_numbers(part, own) for part, own in zip((history, later), times or (None, None), strict=True)
     )
-    old_start, new_stop = old_run.searchsorted(old_run[last]), new_run.searchsorted(new_run[first], "right")
+    old_start = old_run.searchsorted(old_run[last])
+    new_stop = new_run.searchsorted(new_run[first], "right")
     items = later.bank.items.codes(history.bank.items)
     old = _Runs.of(items[history.item], history.correct, old_start, last + 1)
     new = _Runs.of(later.item, later.correct, first, new_stop)
     # The later answers may begin anywhere in the history, or the history within them.
     lengths = np.maximum(new.overlap(old), old.overlap(new))
-    later_times, rights = None if times is None else times[1], np.append(0, np.cumsum(later.correct > 0))
+    later_times = None if times is None else times[1]
+    rights = np.append(0, np.cumsum(later.correct > 0))
     right = rights[first + lengths] - rights[first]
     telling = (lengths >= TELLING_OVERLAP) & (right > 0) & (right < lengths)
     if telling.mean() >= 0.5 and lengths[telling].sum() >= COPIED_WITHOUT_TIMES:
@@ -121,9 +125,11 @@ class _Runs(NamedTuple):
     def overlap(self, other: "_Runs") -> np.ndarray:
         """The most answers that open each of these runs, and stand in `other` up to the end of either."""
         sizes = other.stops - other.starts
-        offsets, student = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
+        offsets = np.cumsum(sizes) - sizes
+        student = np.repeat(np.arange(len(sizes)), sizes)
         skipped = np.arange(len(student)) - offsets[student]
-        ours, theirs = self.starts[student], other.starts[student] + skipped
+        ours = self.starts[student]
+        theirs = other.starts[student] + skipped
         lengths = np.minimum(self.stops[student] - ours, other.stops[student] - theirs)
         our_sum = (self.sums[ours + lengths] - self.sums[ours]) * other.powers[theirs]
         their_sum = (other.sums[theirs + lengths] - other.sums[theirs]) * self.powers[ours]

@@ -9,8 +9,10 @@ from pathlib import Path
 EMPTY = "empty"
 SUMMARY = "a summary, not a student"
 PER_SKILL = "the same answer, repeated for another skill"
-BLANK_OUTCOMES, BLANK_CELLS = "answers with a blank outcome", "blank cells, which are not answers"
-TIES, SORTED = "answers tied in time with the one before", "breaks with the file's order, made by sorting"
+BLANK_OUTCOMES = "answers with a blank outcome"
+BLANK_CELLS = "blank cells, which are not answers"
+TIES = "answers tied in time with the one before"
+SORTED = "breaks with the file's order, made by sorting"
 ROUTINE = (EMPTY, PER_SKILL, BLANK_OUTCOMES, BLANK_CELLS, TIES, SORTED)  # counted, but no cause for doubt
 
 
@@ -20,9 +22,11 @@ class DataWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Give a `DataWarning` at the user's own line, however deep in the package it arose."""
-    frame, level = sys._getframe(), 1
+    frame = sys._getframe()
+    level = 1
     while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("jaxkt."):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, DataWarning, stacklevel=level)
 
 

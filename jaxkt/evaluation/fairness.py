@@ -38,7 +38,8 @@ def group_rows(
     groups.require_comparable(data.correct)
     rows = []
     for place, name in enumerate(groups.names):
-        own, fault = groups.of_answer == place, groups.fault(place, data.correct)
+        own = groups.of_answer == place
+        fault = groups.fault(place, data.correct)
         row = {"group": name, "students": int(groups.students[place]), "answers": int(own.sum())}
         if not fault:
             metrics = Bootstrap(data.student[own], data.correct[own], seed).metrics(p[own])
@@ -63,7 +64,8 @@ def _gaps(
     _, first, student = np.unique(student, return_index=True, return_inverse=True)
     # Reshuffled curves are drawn through quantiles of p, which costs no sort each.
     edges = np.unique(np.quantile(p, np.linspace(0, 1, RANK_BINS), method="nearest"))
-    ranks, bins = 2 * edges.searchsorted(p) + correct, equal_bins(p, MADD_BINS)
+    ranks = 2 * edges.searchsorted(p) + correct
+    bins = equal_bins(p, MADD_BINS)
     cells = np.append(ranks + MADD_BINS, bins), np.tile(student, 2)
     by_student = csr_array((np.ones(2 * len(p)), cells), (MADD_BINS + 2 * len(edges), len(first)))
     ours = np.concatenate(
@@ -90,7 +92,8 @@ def _gaps(
 
 def _reshuffled(members: np.ndarray, count: int, seed: int) -> Iterator[np.ndarray]:
     """`[shuffles, students]` memberships, of which the very first is the real one."""
-    rng, together = np.random.default_rng(seed), max(CELLS_AT_ONCE // len(members), 1)
+    rng = np.random.default_rng(seed)
+    together = max(CELLS_AT_ONCE // len(members), 1)
     yield members[None].astype(float)
     for done in range(0, count, together):
         yield rng.permuted(np.tile(members, (min(together, count - done), 1)), axis=1).astype(float)

@@ -9,7 +9,8 @@ from jaxkt.data.responses import Responses
 from jaxkt.data.vocabulary import UNSEEN, id_order, id_text
 from jaxkt.errors import InputError
 
-MOST_GROUPS, FEWEST_STUDENTS = 100, 5
+MOST_GROUPS = 100
+FEWEST_STUDENTS = 5
 UNKNOWN = ("", "unknown", "unspecified", "not specified", "missing", "na", "n/a", "nan", "null", "?")
 
 
@@ -31,7 +32,8 @@ class Groups(NamedTuple):
             known = f"It has {', '.join(data.groups)}" if data.groups else "Read it with groups=, or --groups"
             raise InputError(f"The data has no student group {by!r}. {known}.")
         group = data.groups[named[0]]
-        texts, codes = group.vocabulary.texts, group.codes[data.student]
+        texts = group.vocabulary.texts
+        codes = group.codes[data.student]
         listed = list(
             map(
                 id_text,
@@ -58,7 +60,8 @@ class Groups(NamedTuple):
             raise InputError(
                 f"No student has the {by} {reference!r}. Choose the reference among the known groups."
             )
-        order, place = [first, *(code for code in real if code != first)], np.full(len(texts) + 1, -1)
+        order = [first, *(code for code in real if code != first)]
+        place = np.full(len(texts) + 1, -1)
         place[order] = np.arange(len(order))
         return cls(
             group.vocabulary.ids[order].tolist(),

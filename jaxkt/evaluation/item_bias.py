@@ -10,7 +10,9 @@ from jaxkt.data.responses import Responses
 from jaxkt.evaluation.groups import FEWEST_STUDENTS, Groups
 
 LEVEL = 0.05
-MOST_STRATA, STUDENTS_A_STRATUM, FEWEST_STRATA = 64, 20, 5
+MOST_STRATA = 64
+STUDENTS_A_STRATUM = 20
+FEWEST_STRATA = 5
 LEAST_VARIANCE = 1.0  # below it, the statistic is not near its chi-square
 ETS_SCALE = -2.35
 
@@ -33,15 +35,14 @@ def bias_columns(data: Responses, scores: np.ndarray, groups: Groups) -> Iterato
             (item[both] * MOST_STRATA + strata) * 2 + (groups.of_answer[both] == place)
         ) * 2 + data.correct[both]
         tables = np.bincount(cell, minlength=len(items) * MOST_STRATA * 4).reshape(len(items), -1, 2, 2)
-        students, fault = tables.sum(axis=(1, 3)), groups.fault(place, data.correct)
+        students = tables.sum(axis=(1, 3))
+        fault = groups.fault(place, data.correct)
         figures, variance = _mantel_haenszel(tables.astype(float))
         usable = (variance >= LEAST_VARIANCE) & (students.min(axis=1) >= FEWEST_STUDENTS) & (not fault)
         figures = {name: np.where(usable, values, np.nan) for name, values in figures.items()}
-        q_value, flagged, size = (
-            np.full(len(items), np.nan),
-            figures["p_value"] < LEVEL,
-            np.abs(figures["delta"]),
-        )
+        q_value = np.full(len(items), np.nan)
+        flagged = figures["p_value"] < LEVEL
+        size = np.abs(figures["delta"])
         from scipy.stats import false_discovery_control  # which takes half a second
 
         q_value[usable] = false_discovery_control(figures["p_value"][usable])
@@ -70,7 +71,8 @@ def _strata(item: np.ndarray, scores: np.ndarray) -> np.ndarray:
     levels, level = np.unique(scores, return_inverse=True)
     if len(levels) <= MOST_STRATA:
         return level
-    keys, counts = item * len(levels) + level, np.bincount(item)
+    keys = item * len(levels) + level
+    counts = np.bincount(item)
     rank = np.sort(keys).searchsorted(keys) - (np.cumsum(counts) - counts)[item]
     return rank * np.clip(counts // STUDENTS_A_STRATUM, FEWEST_STRATA, MOST_STRATA)[item] // counts[item]
 
@@ -80,8 +82,11 @@ def _mantel_haenszel(tables: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndar
     (b, a), (d, c) = tables.transpose(2, 3, 0, 1)
     total = np.maximum(a + b + c + d, 2)
     variance = ((a + b) * (c + d) * (a + c) * (b + d) / (total**2 * (total - 1))).sum(axis=1)
-    pro, con, agreeing = a * d / total, b * c / total, (a + d) / total
-    r, s = pro.sum(axis=1), con.sum(axis=1)
+    pro = a * d / total
+    con = b * c / total
+    agreeing = (a + d) / total
+    r = pro.sum(axis=1)
+    s = con.sum(axis=1)
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = (r - s) ** 2 / variance
         spread = (agreeing * pro / r[:, None] ** 2 + (1 - agreeing) * con / s[:, None] ** 2).sum(axis=1)

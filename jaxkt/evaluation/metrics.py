@@ -10,13 +10,15 @@ REPLICATES = 1000
 # More students than this are resampled in random blocks, which are as independent as students are.
 MOST_BLOCKS = 2000
 RANK_BINS = 512
-FINE_BINS, FARTHEST_LOG_ODDS = 1 << 20, 16.2
+FINE_BINS = 1 << 20
+FARTHEST_LOG_ODDS = 16.2
 EPSILON = 1e-7
 
 
 def auc(correct: np.ndarray, p: np.ndarray) -> float:
     """The chance that a right answer outranks a wrong one, ties counting half. NaN without both kinds."""
-    right, wrong = np.sort(p[correct > 0]), np.sort(p[correct == 0])
+    right = np.sort(p[correct > 0])
+    wrong = np.sort(p[correct == 0])
     if not len(right) or not len(wrong):
         return np.nan
     beaten = wrong.searchsorted(right, "left").sum() + wrong.searchsorted(right, "right").sum()
@@ -41,7 +43,8 @@ class Resamples(NamedTuple):
 
     @classmethod
     def of(cls, students: np.ndarray, seed: int) -> "Resamples":
-        rng, blocks = np.random.default_rng(seed), min(len(students), MOST_BLOCKS)
+        rng = np.random.default_rng(seed)
+        blocks = min(len(students), MOST_BLOCKS)
         block = rng.permutation(len(students)) % blocks
         draws = rng.multinomial(blocks, np.full(blocks, 1 / blocks), REPLICATES)
         return cls(students, block, np.vstack([np.ones(blocks), draws if blocks > 1 else draws[:0]]))
@@ -57,7 +60,9 @@ class Bootstrap:
         """
         opens = np.diff(student, prepend=student[0] - 1) != 0
         resamples = seed if isinstance(seed, Resamples) else Resamples.of(student[opens], seed)
-        self.correct, self.weights, self.blocks = correct, resamples.weights, resamples.weights.shape[1]
+        self.correct = correct
+        self.weights = resamples.weights
+        self.blocks = resamples.weights.shape[1]
         self.block = resamples.block[resamples.students.searchsorted(student[opens])][np.cumsum(opens) - 1]
 
     def metrics(self, p: np.ndarray) -> dict[str, np.ndarray]:
@@ -73,7 +78,8 @@ class Bootstrap:
         answers, expected, right = (
             self.weights @ self.sums(values, equal_bins(p, bins), bins) for values in (None, p, self.correct)
         )
-        used, count = answers[0] > 0, answers[0][answers[0] > 0]
+        used = answers[0] > 0
+        count = answers[0][answers[0] > 0]
         shares = np.divide(right, answers, out=np.full(right.shape, np.nan), where=answers > 0)[:, used]
         lower, upper = np.nanquantile(shares, [0.025, 0.975], axis=0)
         # Resampling finds no doubt in a bin whose few answers agree, so the exact binomial limits count too.
@@ -98,10 +104,12 @@ class Tally:
 
     def __init__(self, whole: bool) -> None:
         """With `whole`, there is only one part."""
-        self._ranks, self._sums = None if whole else RankCounts(), [np.zeros(())] * 6
+        self._ranks = None if whole else RankCounts()
+        self._sums = [np.zeros(())] * 6
 
     def add(self, bootstrap: Bootstrap, p: np.ndarray) -> None:
-        correct, right = bootstrap.correct, bootstrap.correct > 0
+        correct = bootstrap.correct
+        right = bootstrap.correct > 0
         if not self._sums[0].ndim:
             self._weights = bootstrap.weights
             # Resamples rank by quantile bin, which costs no sort each, and are shifted onto the estimate.
@@ -136,7 +144,8 @@ class RankCounts:
 
     def __init__(self) -> None:
         self.counts = np.zeros((2, FINE_BINS))
-        self._least, self._most = np.ones(FINE_BINS), np.zeros(FINE_BINS)
+        self._least = np.ones(FINE_BINS)
+        self._most = np.zeros(FINE_BINS)
 
     def add(self, right: np.ndarray, p: np.ndarray) -> None:
         with np.errstate(divide="ignore"):
@@ -159,12 +168,14 @@ def _binned_auc(wrong: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 def with_interval(name: str, values: np.ndarray) -> dict[str, float | None]:
     """An estimate and its 95% percentile interval, from `Bootstrap.metrics`. None stands for undefined."""
-    estimate, resampled = float(values[0]), values[1:][np.isfinite(values[1:])]
+    estimate = float(values[0])
+    resampled = values[1:][np.isfinite(values[1:])]
     row: dict[str, float | None] = dict.fromkeys([name, f"{name}_lower", f"{name}_upper"])
     if np.isfinite(estimate):
         row[name] = estimate
         if len(resampled):
             lower, upper = np.quantile(resampled, [0.025, 0.975]).tolist()
             # Resampling only adds to a calibration error, so a small one can fall below its percentiles.
-            row[f"{name}_lower"], row[f"{name}_upper"] = min(lower, estimate), max(upper, estimate)
+            row[f"{name}_lower"] = min(lower, estimate)
+            row[f"{name}_upper"] = max(upper, estimate)
     return row

@@ -10,7 +10,8 @@ from jaxkt.data.responses import BLANK, Answers, Responses
 from jaxkt.errors import InputError
 
 NAMES = ("next", "next-step", "holdout")
-SEEN, TARGETS = 50, 4
+SEEN = 50
+TARGETS = 4
 
 
 class Predictor(typing.Protocol):
@@ -82,7 +83,8 @@ class Protocol:
         answered = data.correct != BLANK
         before = np.cumsum(answered) - answered
         position = before - np.repeat(before[data.starts], data.lengths)
-        total, needed = _answered_by_student(data), self.seen + self.targets
+        total = _answered_by_student(data)
+        needed = self.seen + self.targets
         if not self.in_parts:
             self._require_enough(total.max())
         usable = answered & np.repeat(total >= needed, data.lengths) & (position < needed)
@@ -95,8 +97,10 @@ class Protocol:
         if not asked.any():
             return np.full(len(data), np.nan)
         both, is_data = join(history, data)
-        shown, hidden = ~is_data, np.zeros(len(both), bool)
-        shown[is_data], hidden[is_data] = seen, asked
+        shown = ~is_data
+        hidden = np.zeros(len(both), bool)
+        shown[is_data] = seen
+        hidden[is_data] = asked
         p = np.full(len(data), np.nan)
         p[asked] = predictor.probabilities(both.take(shown), both.take(hidden).without_outcomes())
         return p
@@ -118,6 +122,7 @@ def _predict_by_step(predictor: Predictor, data: Responses, history: Responses |
     if opens.all():
         return np.asarray(predictor.probabilities(history, data), np.float64)
     order = np.argsort(np.tile(np.cumsum(opens), 2), kind="stable")
-    doubled, asked = data.take(order % len(data)), order < len(data)
+    doubled = data.take(order % len(data))
+    asked = order < len(data)
     doubled = replace(doubled, correct=np.where(asked, np.int8(BLANK), doubled.correct))
     return np.asarray(predictor.probabilities(history, doubled), np.float64)[asked]

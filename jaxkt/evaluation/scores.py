@@ -75,7 +75,8 @@ def score_parts(
     A model that gives only 0 and 1 has `hard_answers`, and no metric but accuracy. With several seeds, each
     metric is the mean over them. Any ceiling's scores go beside each model's.
     """
-    protocol, whole = protocol.over(data), isinstance(data, Responses)
+    protocol = protocol.over(data)
+    whole = isinstance(data, Responses)
     students = np.sort(
         np.concatenate(
             list(data.each(lambda part: part.where(partial(scored_rows, protocol=protocol)).present))
@@ -87,9 +88,11 @@ def score_parts(
     tallies: dict[str, list[Tally]] = {}
     hard: dict[str, bool] = {}
     ceiling: Tally | None = Tally(whole)
-    outcomes, blank = np.zeros(2, int), 0
+    outcomes = np.zeros(2, int)
+    blank = 0
     for part, predictions, best_possible in parts:
-        rows, blank = scored_rows(part, protocol), blank + int((part.correct == BLANK).sum())
+        rows = scored_rows(part, protocol)
+        blank = blank + int((part.correct == BLANK).sum())
         if not rows.any():
             continue
         bootstrap = Bootstrap(part.student[rows], part.correct[rows], resamples)
@@ -97,7 +100,8 @@ def score_parts(
         for name, given in predictions.items():
             by_seed = np.atleast_2d(given)
             if name not in tallies:
-                tallies[name], hard[name] = [Tally(whole) for _ in by_seed], True
+                tallies[name] = [Tally(whole) for _ in by_seed]
+                hard[name] = True
             for tally, p in zip(tallies[name], by_seed, strict=True):
                 require_probabilities(name, part, p, rows)
                 tally.add(bootstrap, p[rows])
@@ -124,14 +128,16 @@ def score_parts(
 def _evaluations(
     tallies: Mapping[str, list[Tally]], hard: Mapping[str, bool], shared: Mapping[str, Any]
 ) -> dict[str, Evaluation]:
-    metrics, doubts = {}, {name: dict[str, float | None]() for name in tallies}
+    metrics = {}
+    doubts = {name: dict[str, float | None]() for name in tallies}
     for name, of_seeds in tallies.items():
         by_seed = [tally.metrics() for tally in of_seeds]
         metrics[name] = {key: np.mean([each[key] for each in by_seed], axis=0) for key in METRICS}
         if len(by_seed) > 1:
             sd = float(np.std([each["auc"][0] for each in by_seed], ddof=1))
             doubts[name]["auc_seed_sd"] = None if hard[name] or np.isnan(sd) else sd
-        if (error := of_seeds[0].auc_error) is not None:
+        error = of_seeds[0].auc_error
+        if error is not None:
             doubts[name]["auc_error"] = error
     # Among hard answers, the lowest log-loss is the highest accuracy.
     best = min(metrics, key=lambda name: (hard[name], metrics[name]["log_loss"][0]))

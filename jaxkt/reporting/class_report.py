@@ -25,8 +25,12 @@ from jaxkt.live.inputs import as_list
 from jaxkt.reporting import findings
 from jaxkt.settings import require_share
 
-MOST_STUDENTS, MOST_STANDINGS, MOST_POINTS = 100_000, 200_000, 400_000
-MOST_GROUPINGS, MOST_GROUPS, MOST_LISTED = 4, 12, 30
+MOST_STUDENTS = 100_000
+MOST_STANDINGS = 200_000
+MOST_POINTS = 400_000
+MOST_GROUPINGS = 4
+MOST_GROUPS = 12
+MOST_LISTED = 30
 LEVEL = 0.05
 
 
@@ -166,7 +170,8 @@ class ClassReport:
     @cached_property
     def scores(self) -> dict[str, float]:
         data, p = self.scored
-        metrics, share = Bootstrap(data.student, data.correct).metrics(p), float(data.correct.mean())
+        metrics = Bootstrap(data.student, data.correct).metrics(p)
+        share = float(data.correct.mean())
         return {name: float(values[0]) for name, values in metrics.items()} | {
             "majority": max(share, 1 - share)
         }

@@ -15,9 +15,15 @@ from jaxkt.data.tables.skill_names import SKILL_NAME, with_skill_names
 from jaxkt.data.tables.write import id_series
 
 HELP, BORDERLINE, THIN, SECURE = STANDINGS = ("needs help", "borderline", "too little evidence", "secure")
-FEWEST_ANSWERS, MANY_ANSWERS, SURE, NARROW = 3, 10, 0.8, 0.3
-ANSWERS_WITHOUT_BELIEF, MARGIN = 6, 0.1
-STUDENTS_TO_JUDGE_AN_ITEM, STUDENTS_A_POINT, LONGEST_CURVE = 20, 10, 20
+FEWEST_ANSWERS = 3
+MANY_ANSWERS = 10
+SURE = 0.8
+NARROW = 0.3
+ANSWERS_WITHOUT_BELIEF = 6
+MARGIN = 0.1
+STUDENTS_TO_JUDGE_AN_ITEM = 20
+STUDENTS_A_POINT = 10
+LONGEST_CURVE = 20
 
 
 def mastery_kind(model: Any) -> str:
@@ -38,12 +44,16 @@ def standings(model: Any, data: Any, mastered_at: float = MASTERED_AT) -> pl.Dat
 
 def _standing(kind: str, level: float) -> pl.Expr:
     if kind != "none":
-        chance, enough = pl.col("p_mastered"), pl.col("answers") >= FEWEST_ANSWERS
+        chance = pl.col("p_mastered")
+        enough = pl.col("answers") >= FEWEST_ANSWERS
         # Such a model never falls below the chance of learning from the last answer, however many are wrong.
-        low, high = chance < 0.5 if kind == "own" else chance <= 1 - SURE, chance >= SURE
+        low = chance < 0.5 if kind == "own" else chance <= 1 - SURE
+        high = chance >= SURE
         narrow = (pl.col("upper") - pl.col("lower") <= NARROW) | (pl.col("answers") >= MANY_ANSWERS)
     else:
-        low, high, narrow = pl.col("mean") < level - MARGIN, pl.col("mean") > level + MARGIN, pl.lit(True)
+        low = pl.col("mean") < level - MARGIN
+        high = pl.col("mean") > level + MARGIN
+        narrow = pl.lit(True)
         enough = pl.col("answers") >= ANSWERS_WITHOUT_BELIEF
     standing: Any = pl.when(~enough).then(pl.lit(THIN))
     for sign, name in (low, HELP), (high, SECURE), (narrow, BORDERLINE):
@@ -79,11 +89,9 @@ def item_quality(data: Responses) -> pl.DataFrame:
             correlation=pl.corr("correct", "others").fill_nan(None),
         )
     )
-    judged, share, link = (
-        pl.col("students") >= STUDENTS_TO_JUDGE_AN_ITEM,
-        pl.col("share_right"),
-        pl.col("correlation"),
-    )
+    judged = pl.col("students") >= STUDENTS_TO_JUDGE_AN_ITEM
+    share = pl.col("share_right")
+    link = pl.col("correlation")
     error = pl.col("students") ** -0.5
     signs = {
         "Stronger students do worse on it. Check its answer key.": link + 2.5 * error < 0,
@@ -104,7 +112,8 @@ def learning_curves(model: Any, data: Any) -> pl.DataFrame:
 
 def curves_of(data: Responses, p: np.ndarray) -> pl.DataFrame:
     members = data.bank.combination_skills[data.combination]
-    row, skill = np.nonzero(members >= 0)[0], id_series("skill", data.bank.skills, members[members >= 0])
+    row = np.nonzero(members >= 0)[0]
+    skill = id_series("skill", data.bank.skills, members[members >= 0])
     frame = pl.DataFrame(
         {"skill": skill, "student": data.student[row], "correct": data.correct[row], "p": p[row]}
     )

@@ -13,9 +13,14 @@ from jaxkt.data.vocabulary import id_text
 from jaxkt.errors import InputError
 from jaxkt.reporting import findings
 
-BLUE, ORANGE, GREY = "#2166ac", "#d6540d", "#8a8f98"
+BLUE = "#2166ac"
+ORANGE = "#d6540d"
+GREY = "#8a8f98"
 COLOURS = dict(zip(findings.STANDINGS, (ORANGE, "#f2c14e", "#d5d8de", BLUE), strict=True))
-MOST_BARS, MOST_PANELS, MOST_CURVES, PANELS_A_ROW = 25, 12, 8, 4
+MOST_BARS = 25
+MOST_PANELS = 12
+MOST_CURVES = 8
+PANELS_A_ROW = 4
 WIDTH = 9
 
 
@@ -191,7 +196,8 @@ def _panels(
     names = list(parts)[:MOST_PANELS] if skills is None else list(map(id_text, skills))
     if not names or not parts.keys() >= set(names):
         raise InputError(f"Cannot plot these skills. The table has {', '.join(list(parts)[:8]) or 'none'}.")
-    rows, columns = -(-len(names) // PANELS_A_ROW), min(len(names), PANELS_A_ROW)
+    rows = -(-len(names) // PANELS_A_ROW)
+    columns = min(len(names), PANELS_A_ROW)
     figure, panels = _figure(0.9 + 1.7 * rows, rows, columns, min(WIDTH, 2 + 2.5 * columns), sharey=True)
     for axes, name in zip(panels, names, strict=False):
         axes.set_title(_short(_skill_labels(parts[name])[0], 26), parse_math=False, fontsize="medium")

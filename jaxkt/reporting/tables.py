@@ -100,7 +100,8 @@ def _gaps(results: Sequence[Scores]) -> Cells:
     best = min(results, key=lambda row: (row["hard_answers"], row["log_loss"] or -row["accuracy"]))
     names = ["auc", "accuracy" if any(row["hard_answers"] for row in results) else "log_loss"]
     others = [row for row in results if row is not best]
-    header, rows = [f"minus {best['model']}"], [[row["model"]] for row in others]
+    header = [f"minus {best['model']}"]
+    rows = [[row["model"]] for row in others]
     for name in names:
         header += [TITLES[name], "95% interval"]
         for cells, row in zip(rows, others, strict=True):
@@ -121,5 +122,6 @@ def _number(value: float | None, sign: str = "") -> str:
 
 
 def _interval(row: Scores, name: str, sign: str = "") -> str:
-    lower, upper = row.get(f"{name}_lower"), row.get(f"{name}_upper")
+    lower = row.get(f"{name}_lower")
+    upper = row.get(f"{name}_upper")
     return "-" if lower is None else f"{_number(lower, sign)} to {_number(upper, sign)}"

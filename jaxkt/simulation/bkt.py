@@ -34,13 +34,15 @@ class BKTStudents:
 
     def simulate(self, seed: int = 0) -> Simulation:
         require_seed(seed)
-        rng, shape = np.random.default_rng(seed), (self.students, self.answers, self.skills)
+        rng = np.random.default_rng(seed)
+        shape = (self.students, self.answers, self.skills)
         true = {
             name: rng.uniform(*span, self.skills)
             for name, span in RANGES.items()
             if self.forgets or name != "forget"
         }
-        mastered, chance = np.empty(shape, bool), true["prior"]
+        mastered = np.empty(shape, bool)
+        chance = true["prior"]
         for answer in range(self.answers):
             mastered[:, answer] = rng.random((self.students, self.skills)) < chance
             chance = np.where(mastered[:, answer], 1 - true.get("forget", 0), true["learn"])

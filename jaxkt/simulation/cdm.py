@@ -62,7 +62,8 @@ class CDM:
 
     def simulate(self, seed: int = 0) -> Simulation:
         require_seed(seed)
-        rng, skills = np.random.default_rng(seed), prerequisite_order(self.prerequisites)
+        rng = np.random.default_rng(seed)
+        skills = prerequisite_order(self.prerequisites)
         item_skill = rng.integers(len(skills), size=self.items)
         guess, slip = (low + (high - low) * rng.random(self.items) for low, high in (self.guess, self.slip))
         mastered = self._mastery(rng, skills)
@@ -114,7 +115,8 @@ class CDM:
                 if step == 0:
                     chance = np.where(ready, *self.initial)
                 else:
-                    kept, learned = 1 - np.where(ready, *self.forget), np.where(ready, *self.learn)
+                    kept = 1 - np.where(ready, *self.forget)
+                    learned = np.where(ready, *self.learn)
                     chance = np.where(mastered[step - 1, index], kept, learned)
                 mastered[step, index] = rng.random(self.students) < chance
         return mastered.transpose(2, 0, 1)

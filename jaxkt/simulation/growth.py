@@ -49,10 +49,14 @@ class GrowthStudents:
         rng = np.random.default_rng(seed)
         item_skill = np.arange(self.items) % self.skills
         difficulty = rng.normal(0, 1.5 if self.adaptive else 1, self.items)
-        discrimination, ability = np.exp(rng.normal(0, 0.3, self.items)), self._abilities(rng)
+        discrimination = np.exp(rng.normal(0, 0.3, self.items))
+        ability = self._abilities(rng)
         shape = self.students, self.steps, self.answers_a_step
-        item, uniforms, p_correct = rng.integers(self.items, size=shape), rng.random(shape), np.empty(shape)
-        everyone, score = np.arange(self.students), np.full(self.students, -1.0)
+        item = rng.integers(self.items, size=shape)
+        uniforms = rng.random(shape)
+        p_correct = np.empty(shape)
+        everyone = np.arange(self.students)
+        score = np.full(self.students, -1.0)
         for step, place in np.ndindex(shape[1:]):
             if self.adaptive:
                 item[:, step, place] = _nearest_unused(
@@ -63,7 +67,8 @@ class GrowthStudents:
             p_correct[:, step, place] = p = 1 / (1 + np.exp(-logit))
             score += ((uniforms[:, step, place] < p) - 0.5) * 4 / (place + 4)
         student, steps, _ = np.indices(shape, np.int32).reshape(3, -1)
-        item, correct = item.ravel(), (uniforms < p_correct).ravel()
+        item = item.ravel()
+        correct = (uniforms < p_correct).ravel()
         data = from_arrays(student=student, item=item, skill=item_skill[item], correct=correct, step=steps)
         first = slice(None, None, self.answers_a_step)
         states = {f"ability_{skill}": ability[..., skill].ravel() for skill in range(self.skills)}

@@ -28,7 +28,8 @@ class IRTStudents:
 
     def simulate(self, seed: int = 0) -> Simulation:
         require_seed(seed)
-        rng, count = np.random.default_rng(seed), int(self.kind[0])
+        rng = np.random.default_rng(seed)
+        count = int(self.kind[0])
         true = {
             "difficulty": rng.normal(size=self.items),
             "discrimination": np.exp(rng.normal(0, 0.3 * (count > 1), self.items)),
@@ -41,7 +42,8 @@ class IRTStudents:
         knows = 1 / (1 + np.exp(-true["discrimination"] * (ability[:, None] - true["difficulty"])))
         p_correct = (knows * (1 - true.get("slip", 0)) + (1 - knows) * true.get("guess", 0)).ravel()
         student, item = np.indices(knows.shape, np.int32).reshape(2, -1)
-        correct, same = rng.random(len(item)) < p_correct, np.zeros_like(item)
+        correct = rng.random(len(item)) < p_correct
+        same = np.zeros_like(item)
         data = from_arrays(student=student, item=item, skill=same, correct=correct, step=same)
         states = {"student": np.arange(self.students), "ability": ability}
         return Simulation(

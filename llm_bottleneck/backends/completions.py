@@ -37,7 +37,8 @@ class Completion:
 
     def verdict(self) -> Verdict:
         counted = partial(Verdict, prompt_tokens=self.prompt_tokens, reply_tokens=self.reply_tokens)
-        if (log_odds := _log_odds(self.tokens)) is not None:
+        log_odds = _log_odds(self.tokens)
+        if log_odds is not None:
             return counted(log_odds)
         if word := _YES_OR_NO.match(self.text, thinking_end(self.text)):
             return counted(1.0 if word[1].lower() == "yes" else -1.0, hard=True)

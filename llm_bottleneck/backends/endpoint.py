@@ -139,14 +139,16 @@ class Endpoint(Backend):
                 raise
 
         self._client  # noqa: B018  (made once, before the threads share it)
-        pool, failure = ThreadPoolExecutor(self.concurrency), None
+        pool = ThreadPoolExecutor(self.concurrency)
+        failure = None
         try:
             waiting = {pool.submit(unless_failed, given): index for index, given in enumerate(inputs)}
             while waiting:
                 try:
                     for future in as_completed(list(waiting)):
                         index = waiting.pop(future)
-                        if (result := future.result()) is not None:
+                        result = future.result()
+                        if result is not None:
                             yield index, result
                 except (InputError, KeyboardInterrupt) as error:
                     if failure is not None and isinstance(error, KeyboardInterrupt):
@@ -193,9 +195,11 @@ class Endpoint(Backend):
                 raw = send(model=self.name, messages=messages(chat), extra_body=body).text
                 return self._parsed(self._without_key(raw), chat)
             except openai.APIStatusError as error:
-                status, cause = error.status_code, self._without_key(error.message)[:300]
+                status = error.status_code
+                cause = self._without_key(error.message)[:300]
             except openai.APIConnectionError as error:
-                status, cause = None, error.message.rstrip(".")
+                status = None
+                cause = error.message.rstrip(".")
             # Raised out here, so that no traceback holds the original, in which a server may quote the key.
             if status in (400, 413, 422) and any(words in cause.lower() for words in _CONTEXT_WORDS):
                 raise too_long(f"{self.url} says {cause}")
@@ -208,7 +212,8 @@ class Endpoint(Backend):
     def _parsed(self, raw: str, chat: Chat) -> Completion:
         try:
             document = json.loads(raw)
-            choice, usage = (document["choices"] or [{}])[0], document.get("usage") or {}
+            choice = (document["choices"] or [{}])[0]
+            usage = document.get("usage") or {}
             text = (choice.get("message") or {}).get("content") or ""
             return Completion(
                 text=text.encode(errors="replace").decode(),

@@ -12,7 +12,8 @@ from typing import Any
 
 from jaxkt import InputError
 
-ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _MODEL_FILES = (".json", ".safetensors", ".model", ".txt", ".jinja")
 _LARGEST_HASHED = 64 << 20
 _MOST_FLOAT32_PARAMETERS = 2e9
@@ -27,7 +28,8 @@ class ModelFiles:
     @cached_property
     def base(self) -> "ModelFiles | None":
         """The model under an adapter."""
-        if (path := self._file(ADAPTER_CONFIG)) is None:
+        path = self._file(ADAPTER_CONFIG)
+        if path is None:
             return None
         with self._loading():
             base = ModelFiles(json.loads(path.read_bytes())["base_model_name_or_path"])

@@ -9,7 +9,8 @@ from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
 from llm_bottleneck.backends.cache import key_of
 from llm_bottleneck.backends.interface import Request
 
-MOST_ROWS, MOST_TOKENS = 32, 16_384
+MOST_ROWS = 32
+MOST_TOKENS = 16_384
 _MOST_PADDING = 0.25
 _TOP_K = 50
 
@@ -41,7 +42,8 @@ def generate(
 ) -> list[tuple[list[int], bool]]:
     """The tokens of each reply, and whether the limit ended it."""
     ends = ending_tokens(model, tokenizer)
-    pad, width = ends[0] if ends else 0, max(map(len, prompts))
+    pad = ends[0] if ends else 0
+    width = max(map(len, prompts))
     tokens = torch.tensor([[pad] * (width - len(prompt)) + prompt for prompt in prompts])
     real = torch.arange(width) >= torch.tensor([[width - len(prompt)] for prompt in prompts])
     settings = GenerationConfig(

@@ -42,7 +42,8 @@ class LocalModel(Backend):
     @cached_property
     def network(self) -> Any:
         key = key_of([self.identity, str(self._device)])
-        if (network := _in_memory.get(key)) is None:
+        network = _in_memory.get(key)
+        if network is None:
             network = _in_memory[key] = self._files.model(self._device, self._dtype)
         return network
 

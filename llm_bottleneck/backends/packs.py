@@ -35,7 +35,8 @@ class Pack:
         return next(differing, min(len(last), len(prompt)))
 
     def add(self, index: int, prompt: Sequence[int]) -> None:
-        shared, start = self.shared_with(prompt), len(self.tokens)
+        shared = self.shared_with(prompt)
+        start = len(self.tokens)
         self.tokens += prompt[shared:]
         self.paths.append([*(self.paths[-1][:shared] if shared else ()), *range(start, len(self.tokens))])
         self.members.append(index)
@@ -46,7 +47,8 @@ def packs(prompts: Sequence[Sequence[int]], together: bool = True) -> Iterator[P
     """Sorting puts prompts that start alike side by side. A pack ends where starting again is cheaper."""
     pack = Pack()
     for index in sorted(range(len(prompts)), key=lambda index: tuple(prompts[index])):
-        prompt, size = prompts[index], len(pack.tokens)
+        prompt = prompts[index]
+        size = len(pack.tokens)
         shared = pack.shared_with(prompt)
         worthwhile = shared >= (len(prompt) - shared) * size / _ATTENTION_BREAK_EVEN
         fits = size - shared <= _MOST_TOKENS_BESIDE_ONE_PROMPT and len(prompt) <= _LONGEST_PACKED_PROMPT
@@ -80,12 +82,14 @@ def _inputs(model: Any, pack: Pack) -> dict[str, Any]:
     if len(pack.members) == 1:
         return {"input_ids": tokens, "use_cache": False, "logits_to_keep": 1}
     size = len(pack.tokens)
-    position, visible = torch.zeros(size, dtype=torch.long), torch.zeros(size, size, dtype=torch.bool)
+    position = torch.zeros(size, dtype=torch.long)
+    visible = torch.zeros(size, size, dtype=torch.bool)
     for places, added in zip(pack.paths, pack.added, strict=True):
         path = torch.tensor(places)
         position[path] = torch.arange(len(path))
         visible[path[len(path) - added :, None], path] = True
-    position, visible = position.to(model.device), visible.tril().to(model.device)
+    position = position.to(model.device)
+    visible = visible.tril().to(model.device)
     return {
         "input_ids": tokens,
         "position_ids": position[None],
@@ -103,7 +107,8 @@ def _masks(model: Any, visible: torch.Tensor, position: torch.Tensor) -> Any:
         return zeros.masked_fill_(~mask, torch.finfo(model.dtype).min)[None, None]
 
     config = model.config.get_text_config()
-    window, kinds = getattr(config, "sliding_window", None), getattr(config, "layer_types", None)
+    window = getattr(config, "sliding_window", None)
+    kinds = getattr(config, "layer_types", None)
     if not window or window > position.max() or (kinds and _WINDOWED not in kinds):
         return additive(visible)
     windowed = additive(visible & (position[None] > position[:, None] - window))

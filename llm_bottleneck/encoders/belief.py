@@ -55,7 +55,8 @@ class BeliefEncoder:
 
 def _one_student_each(histories: Sequence[History]) -> Responses:
     """Several histories may be one student's at different moments, and must not run into each other."""
-    data, lengths = histories[0].data, [len(history.rows) for history in histories]
+    data = histories[0].data
+    lengths = [len(history.rows) for history in histories]
     people = np.array([data.students.code(history.student) for history in histories])
     return replace(
         data.take(np.concatenate([history.rows for history in histories])),
@@ -70,7 +71,8 @@ def _sentences(rows: Sequence[Mapping[str, Any]], names: Mapping[str, str]) -> l
     sentences = [_sentence("questions in general", average)]
     for row in sorted(rows, key=lambda row: -abs(row["mean"] - average)):
         unsure = row["lower"] is not None and row["upper"] - row["lower"] > _WIDE_INTERVAL
-        if (skill := str(row["skill"])) != NO_SKILL:
+        skill = str(row["skill"])
+        if skill != NO_SKILL:
             sentences.append(_sentence(names.get(skill, skill), row["mean"], unsure))
     return sentences
 

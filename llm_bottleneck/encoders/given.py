@@ -89,7 +89,8 @@ class GivenSummaries:
 
     def summarize(self, run: LanguageRun, histories: Sequence[History]) -> list[str]:
         for history in histories:
-            given, seen = self.summaries.get(history.student), len(history.answers)
+            given = self.summaries.get(history.student)
+            seen = len(history.answers)
             if given is None:
                 raise InputError(f"summaries has none for student {history.student!r}. Give one for each.")
             if given.answers is not None and given.answers > seen:

@@ -70,7 +70,8 @@ class LanguageEncoder:
         for start in range(0, longest, chunk):
             prompts = {}
             for index, history in enumerate(histories):
-                answers, note = history.answers[start : start + chunk], self.notes.get(history.student, "")
+                answers = history.answers[start : start + chunk]
+                note = self.notes.get(history.student, "")
                 if answers or (note and not start):
                     prompts[index] = self.prompt(answers, note, summaries[index])
             for index, text in zip(prompts, self._written(run, list(prompts.values())), strict=True):

@@ -13,7 +13,8 @@ from llm_bottleneck.judges.marks import SCORES, rubric, scores_in
 from llm_bottleneck.judges.states import read_true_states, summaries_to_judge
 from llm_bottleneck.run import ReplyWarning
 
-_REPLY_TOKENS, _TRIES = 400, 2
+_REPLY_TOKENS = 400
+_TRIES = 2
 
 
 def judge(summaries: Any, states: Any, **settings: Any) -> pl.DataFrame:
@@ -28,7 +29,8 @@ def judge(summaries: Any, states: Any, **settings: Any) -> pl.DataFrame:
         settings: `model`, and those of its back end, as for `Direct`.
     """
     reader: Any = build(Direct, settings)
-    truths, backend = read_true_states(states), reader.backends["decoder"]
+    truths = read_true_states(states)
+    backend = reader.backends["decoder"]
     texts = summaries_to_judge(summaries, truths)
     pending = {
         student: Request((rubric(text, truths[student]),), _REPLY_TOKENS) for student, text in texts.items()
@@ -39,7 +41,8 @@ def judge(summaries: Any, states: Any, **settings: Any) -> pl.DataFrame:
             thought = run.after_reasoning(backend, list(pending.values()), "Now give the JSON object alone.")
             pending = dict(zip(pending, thought, strict=True))
         for _ in range(_TRIES):
-            asked, pending = pending, {}
+            asked = pending
+            pending = {}
             for student, reply in zip(asked, run.write(backend, list(asked.values())), strict=True):
                 try:
                     rows[student] = scores_in(reply.text, truths[student])

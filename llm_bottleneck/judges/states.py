@@ -57,7 +57,8 @@ def read_true_states(source: Any) -> dict[str, TrueState]:
 
 
 def summaries_to_judge(source: Any, states: Mapping[str, Any]) -> dict[str, str]:
-    if not (summaries := read_texts(source, "summaries")):
+    summaries = read_texts(source, "summaries")
+    if not summaries:
         raise InputError("There is no summary to judge. Give those that summarize wrote.")
     if unknown := [student for student in summaries if student not in states]:
         raise InputError(f"There is no true state for student {unknown[0]!r}. Use the same ids in both.")

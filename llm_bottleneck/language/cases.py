@@ -55,7 +55,8 @@ class Transcript:
         grouped: bool = False,
     ) -> None:
         require_text(data)
-        self.data, bank = data, data.bank
+        self.data = data
+        bank = data.bank
         names = [bank.skill_text.get(skill, skill) for skill in bank.skills.texts]
 
         @cache

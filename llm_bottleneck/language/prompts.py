@@ -119,7 +119,8 @@ class Prompts:
 
     def _groups(self, answers: Sequence[Answer], outcome: bool) -> str:
         """Empty groups are listed too: a small model sees a word more easily than a gap."""
-        lines, ordered = [], sorted(answers, key=lambda one: natural_order(one.question.text))
+        lines = []
+        ordered = sorted(answers, key=lambda one: natural_order(one.question.text))
         for group in sorted({answer.group for answer in answers}):
             texts = [one.as_listed.text for one in ordered if one.group == group and one.correct == outcome]
             listed = quoted("; ".join(texts)) if texts else self.fill("empty_group")

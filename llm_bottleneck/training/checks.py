@@ -94,7 +94,8 @@ class Checks(TrainerCallback):
         with torch.no_grad():
             rows = gather_object(self.measure(examples) if examples else [])
         network.train(was_training)
-        step, log = state.global_step, state.log_history
+        step = state.global_step
+        log = state.log_history
         results = {f"valid_{name}": float(np.mean([row[name] for row in rows])) for name in rows[0]}
         log.append({"step": step, **results})
         if not state.is_world_process_zero:

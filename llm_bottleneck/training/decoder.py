@@ -101,7 +101,8 @@ def packed_loss(model: TrainableModel, wrapper: Any, example: DecoderExample) ->
     ):
         words = last_logits(model.network, pack, wrapper).float().log_softmax(1)
         correct = torch.tensor([example.correct[index] for index in pack.members], device=words.device)
-        if_yes, if_no = words[:, yes].logsumexp(1), words[:, no].logsumexp(1)
+        if_yes = words[:, yes].logsumexp(1)
+        if_no = words[:, no].logsumexp(1)
         log_losses.append(
             (1 - FORMAT_WEIGHT) * torch.logaddexp(if_yes, if_no) - torch.where(correct, if_yes, if_no)
         )

@@ -29,7 +29,8 @@ def train_encoder(
     For the settings see `EncoderTraining`, and for the other arguments `train_decoder`.
     """
     stage = Stage(EncoderTraining, settings, start, data, valid, out)
-    students, held_out = stage.students(stage.train), stage.students(stage.valid)
+    students = stage.students(stage.train)
+    held_out = stage.students(stage.valid)
     if len(students) < (needed := stage.settings.batch * stage.processes.num_processes):
         raise InputError(f"A step takes {needed} students, but there are {len(students)}. Lower batch.")
     prompts = stage.encoder_prompts(students)
@@ -53,7 +54,8 @@ def attempts_at(
     bottleneck: FittedBottleneck, run: LanguageRun, students: Sequence[TrainingCase], replies: Sequence[Reply]
 ) -> list[Attempt]:
     """The decoder is asked only if a reward needs it, and then about all of the summaries at once."""
-    summaries, histories = list(map(summary_in, replies)), [student.case.history for student in students]
+    summaries = list(map(summary_in, replies))
+    histories = [student.case.history for student in students]
 
     @cache
     def decoded(seen: bool) -> list[Predictions]:
@@ -73,7 +75,8 @@ def attempts_at(
     def predictions(index: int, seen: bool) -> Predictions:
         return decoded(seen)[index]
 
-    count_tokens, budget = bottleneck.model.backends["encoder"].count_tokens, bottleneck.model.budget
+    count_tokens = bottleneck.model.backends["encoder"].count_tokens
+    budget = bottleneck.model.budget
     return [
         Attempt(
             summary,
@@ -91,7 +94,8 @@ def _reward_functions(
     stage: Stage[EncoderTraining], run: LanguageRun, students: Sequence[TrainingCase]
 ) -> list[tuple[Callable[..., list[float]], float]]:
     """Our rewards as TRL calls them, with their weights. The run's cache spares the decoder any repeats."""
-    model, budget = stage.model, stage.start.budget
+    model = stage.model
+    budget = stage.start.budget
 
     def reply_in(tokens: list[int]) -> Reply:
         from llm_bottleneck.backends.generation import ending_tokens
@@ -101,7 +105,8 @@ def _reward_functions(
 
     def for_trl(reward: Weighted) -> Callable[..., list[float]]:
         def function(completion_ids: list[list[int]], index: list[int], **_: Any) -> list[float]:
-            chosen, replies = [students[place] for place in index], list(map(reply_in, completion_ids))
+            chosen = [students[place] for place in index]
+            replies = list(map(reply_in, completion_ids))
             return list(map(reward.of, attempts_at(stage.bottleneck, run, chosen, replies)))
 
         function.__name__ = reward.name  # TRL logs it under this name
@@ -117,7 +122,8 @@ def _trainer(
     from datasets import Dataset
     from trl import GRPOConfig, GRPOTrainer
 
-    settings, tokens = stage.settings, stage.model.tokens
+    settings = stage.settings
+    tokens = stage.model.tokens
     config = GRPOConfig(
         **shared,
         loss_type="dapo",

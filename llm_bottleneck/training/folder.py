@@ -12,7 +12,9 @@ from jaxkt import InputError
 from jaxkt.extension import MANIFEST, FittedModel, atomic_path, read_document, write_document
 from llm_bottleneck.backends.files import ADAPTER_WEIGHTS
 
-_RECORD, _RECORD_FORMAT, _LOG = "training.json", "jaxkt training run", "log.jsonl"
+_RECORD = "training.json"
+_RECORD_FORMAT = "jaxkt training run"
+_LOG = "log.jsonl"
 
 
 class RunFolder:
@@ -25,7 +27,8 @@ class RunFolder:
 
     def claim(self, job: Mapping[str, Any]) -> None:
         """Record what is trained here, or check that the run which has a checkpoint here is of the same."""
-        record, job = self.path / _RECORD, json.loads(json.dumps(job))
+        record = self.path / _RECORD
+        job = json.loads(json.dumps(job))
         if not record.exists():
             with atomic_path(self.path) as scratch:
                 write_document(scratch / _RECORD, _RECORD_FORMAT, job)

@@ -53,7 +53,8 @@ class Stage(Generic[Settings]):
     ) -> None:
         require_extra("torch", "transformers", "peft", "accelerate", "trl", "datasets")
         self.settings = settings = kind(**converted_settings(kind, given))
-        self.folder, self.start = RunFolder(out), _starting_point(start, settings)
+        self.folder = RunFolder(out)
+        self.start = _starting_point(start, settings)
         half = self.start.backends[settings.role]
         if not isinstance(half, LocalModel):
             raise InputError(f"Only a model on this machine can be trained. Set local={settings.role}.")
@@ -135,7 +136,8 @@ class Stage(Generic[Settings]):
     def _arguments(self) -> dict[str, Any]:
         import torch
 
-        settings, placement = self.settings, self.model.placement
+        settings = self.settings
+        placement = self.model.placement
         if not placement["use_cpu"] and self.processes.num_processes == 1 and torch.cuda.device_count() > 1:
             raise InputError(
                 "Several GPUs are visible to one process. Start the command with accelerate launch, or "

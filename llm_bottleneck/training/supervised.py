@@ -18,7 +18,8 @@ class SupervisedTrainer(Trainer):
     loss_is_scaled_for_ga = False
 
     def __init__(self, model: TrainableModel, examples: Sequence[Any], loss: Loss, **arguments: Any) -> None:
-        self.examples, self.loss_of = examples, loss
+        self.examples = examples
+        self.loss_of = loss
         super().__init__(
             model.adapted,
             TrainingArguments(per_device_train_batch_size=1, **arguments),

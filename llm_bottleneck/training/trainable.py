@@ -45,7 +45,8 @@ class TrainableModel(LocalModel):
         from peft import LoraConfig, get_peft_model
         from transformers import set_seed
 
-        files, settings = self._files, self.settings
+        files = self._files
+        settings = self.settings
         base = (files.base or files).model(self._device, self._dtype)
         if files.base is not None:
             return files.adapted(base, trainable=True)

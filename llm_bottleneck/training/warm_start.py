@@ -63,10 +63,13 @@ def reply_loss(model: TrainableModel, wrapper: Any, example: EncoderExample, _: 
 def _examples(
     stage: Stage[WarmStart], students: Sequence[TrainingCase], summaries: Sequence[str]
 ) -> list[EncoderExample]:
-    model, budget = stage.model, stage.start.budget
-    if (end := model.tokens.tokenizer.eos_token_id) is None:
+    model = stage.model
+    budget = stage.start.budget
+    end = model.tokens.tokenizer.eos_token_id
+    if end is None:
         raise InputError(f"{model.name} has no token that ends a reply. Choose another encoder.")
-    examples, shortened = [], 0
+    examples = []
+    shortened = 0
     for prompt, summary in zip(stage.encoder_prompts(students), summaries, strict=True):
         tokens = model.tokens.plain(summary)
         cut = len(tokens) > budget

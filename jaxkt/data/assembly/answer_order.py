@@ -15,8 +15,10 @@ def put_in_order(rows: SourceRows) -> None:
     """Sort by student, then time, then the order and step columns. Ties keep the source's order."""
     student = rows.student.codes
     if rows.time is not None:
-        blank, first = np.isnan(rows.time), np.fmax.reduce(rows.time)
-        rows.untimed, rows.time = blank if blank.any() else None, _completed(rows, rows.time, "time")
+        blank = np.isnan(rows.time)
+        first = np.fmax.reduce(rows.time)
+        rows.untimed = blank if blank.any() else None
+        rows.time = _completed(rows, rows.time, "time")
         if rows.time is None and not blank.all():
             rows.report.constant_time = float(first)
     rows.order = _completed(rows, rows.order, "order")

@@ -35,7 +35,8 @@ def drop_second_copy(rows: SourceRows) -> None:
 
 def drop_same_serials(rows: SourceRows) -> None:
     if rows.serial is not None:
-        every, first = np.arange(len(rows)), first_equal([rows.serial, *_question(rows)])
+        every = np.arange(len(rows))
+        first = first_equal([rows.serial, *_question(rows)])
         if (first != every).any():
             _drop(rows, every, first)
 
@@ -53,7 +54,8 @@ def drop_copies(rows: SourceRows) -> None:
     if not len(places):
         return
     question = [key[places] for key in _question(rows)]
-    first, correct = first_equal(question), rows.correct[places]
+    first = first_equal(question)
+    correct = rows.correct[places]
     repeats = first != np.arange(len(places))
     agree = (correct == correct[first])[repeats]
     if not agree.any():
@@ -76,7 +78,8 @@ def _question(rows: SourceRows) -> list[np.ndarray]:
 def _drop(rows: SourceRows, places: np.ndarray, first: np.ndarray) -> None:
     """Drop each of `places` that is not its own `first`, unless another column tells the two apart."""
     involved = np.isin(first, first[first != places])
-    places, first = places[involved], first[involved]
+    places = places[involved]
+    first = first[involved]
     cells = rows.other_cells(places if rows.source_row is None else rows.source_row[places])
     same = places[first_equal([first, *cells.values()])]
     if apart := int(np.count_nonzero((same == places) & (first != places))):

@@ -51,7 +51,8 @@ def _merge_attempts(rows: SourceRows, attempt: np.ndarray) -> None:
 def _skill_repeats(rows: SourceRows, skills: SkillSets) -> tuple[np.ndarray, np.ndarray] | None:
     """The rows that may be repeats, and for each the first row of its answer."""
     assert rows.item is not None
-    item, skill = rows.item.codes, skills.codes
+    item = rows.item.codes
+    skill = skills.codes
     some_skill = np.zeros(len(rows.item.vocabulary) + 1, skill.dtype)
     some_skill[item] = skill
     varied = np.zeros(len(some_skill), bool)
@@ -141,7 +142,8 @@ def _join(rows: SourceRows, places: np.ndarray, first: np.ndarray) -> None:
 def _united(skills: SkillSets, places: np.ndarray, first: np.ndarray) -> SkillSets:
     """Give each first row the skills of its repeats: all second rows at once, then all third rows, ..."""
     new = occurrence([first, skills.codes[places]]) == 0
-    places, first = places[new], first[new]
+    places = places[new]
+    first = first[new]
     rank = occurrence([first])
     codes = skills.codes.astype(np.int32)
     sets = list(skills.sets)

@@ -46,7 +46,8 @@ def sittings(
         data = _without(data, duration < min_duration, f"answered in under {min_duration:g} s")
     if gap is not None:
         pauses = _pauses(data, gap, "sitting_gap")
-        if isinstance(duration := data.columns.get("duration"), np.ndarray):
+        duration = data.columns.get("duration")
+        if isinstance(duration, np.ndarray):
             pauses = pauses - np.nan_to_num(duration).clip(0)
         data = _cut(data, count_within(run_starts([data.student]), pauses > gap))
     if min_answers is not None:
@@ -65,7 +66,8 @@ def _pauses(data: Responses, gap: float, name: str) -> np.ndarray:
 
 def _cut(data: Responses, sitting: np.ndarray) -> Responses:
     new = run_starts([data.student, sitting])
-    owners, texts = data.student[new], data.students.texts
+    owners = data.student[new]
+    texts = data.students.texts
     pieces = encode(
         [f"{texts[owner]}#{n + 1}" for owner, n in zip(owners.tolist(), sitting[new].tolist(), strict=True)]
     )

@@ -10,12 +10,10 @@ from typing import Any, Self
 
 from jaxkt.errors import InputError
 
-COLUMNS, FILE, SIDE_TABLES, PREPARATION = (
-    "Data: columns",
-    "Data: file",
-    "Data: side tables",
-    "Data: preparation",
-)
+COLUMNS = "Data: columns"
+FILE = "Data: file"
+SIDE_TABLES = "Data: side tables"
+PREPARATION = "Data: preparation"
 
 
 def _option(panel: str, text: str, kind: Any = str, metavar: str = "COLUMN", default: Any = None) -> Any:

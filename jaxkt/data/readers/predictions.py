@@ -34,7 +34,8 @@ def read_predictions(source: Any, data: Responses, needed: np.ndarray) -> np.nda
 
         source = pl.DataFrame({CHANCES[0]: np.asarray(source, float).ravel()})
     table = open_side_table(source, ReadOptions(), "the table of predictions")
-    chance, key = table.find(*CHANCES), table.find("source_row")
+    chance = table.find(*CHANCES)
+    key = table.find("source_row")
     if chance is None:
         raise InputError(f"{table.name} has no column of predictions. Call it {CHANCES[0]}.")
     student, item, outcome = (table.find(*usual) for usual in (names.STUDENT, names.ITEM, ["correct"]))
@@ -52,7 +53,8 @@ def read_predictions(source: Any, data: Responses, needed: np.ndarray) -> np.nda
             "counted from 0 after the header."
         )
     p = np.append(cells.numbers(chance), np.nan)[rows]
-    if (missing := needed & np.isnan(p)).any():
+    missing = needed & np.isnan(p)
+    if missing.any():
         raise InputError(
             f"{table.name} has no prediction for {missing.sum():,} of the {needed.sum():,} answers scored, "
             f"such as source row {data.source_row[missing][0]}. "
@@ -69,7 +71,8 @@ def read_predictions(source: Any, data: Responses, needed: np.ndarray) -> np.nda
     if outcome is not None and cells.is_numeric(outcome):
         differences[outcome] = (cells.numbers(outcome)[rows] != data.correct) & (data.correct != BLANK)
     for column, differs in differences.items():
-        if (differs := differs & needed).any():
+        differs = differs & needed
+        if differs.any():
             problem = (
                 "this differs from the answer that the row is matched to. Check the order, or source_row."
             )

@@ -35,13 +35,12 @@ class Stream(Answers):
 
     def __init__(self, form: Responses, stored: Lazy[list[np.ndarray]]) -> None:
         """`form` has the ids and no rows. `stored` has the `arrays` of each part."""
-        self.form, self.stored = form, stored
-        self.students, self.bank, self.groups, self.report = (
-            form.students,
-            form.bank,
-            form.groups,
-            form.report,
-        )
+        self.form = form
+        self.stored = stored
+        self.students = form.students
+        self.bank = form.bank
+        self.groups = form.groups
+        self.report = form.report
 
     @classmethod
     def of(cls, data: Responses) -> Self:
@@ -50,13 +49,12 @@ class Stream(Answers):
 
     @cached_property
     def _census(self) -> _Census:
-        lengths, homes, sizes = (
-            np.zeros(len(self.students), int),
-            np.full(len(self.students), -1),
-            list[int](),
-        )
+        lengths = np.zeros(len(self.students), int)
+        homes = np.full(len(self.students), -1)
+        sizes = list[int]()
         for part in self.stored.mapped(self.form.with_arrays):
-            lengths[part.present], homes[part.present] = part.lengths, np.count_nonzero(sizes)
+            lengths[part.present] = part.lengths
+            homes[part.present] = np.count_nonzero(sizes)
             sizes.append(len(part))
         return _Census(lengths, homes, np.array(sizes))
 

@@ -62,7 +62,9 @@ class _Tally:
     def add(self, part: Responses) -> Responses:
         assert part.report is not None
         if self.first is None:
-            self.first, self.bank, self.report = part.take(np.zeros(0, int)), part.bank, part.report
+            self.first = part.take(np.zeros(0, int))
+            self.bank = part.bank
+            self.report = part.report
         else:
             _require_alike(self.first, part)
             self.report = _both(self.report, part.report)
@@ -83,10 +85,12 @@ class _Tally:
 
     def form(self) -> Responses:
         assert self.first is not None
-        usual, most = self.bank.item_combination.copy(), self.usual.copy()
+        usual = self.bank.item_combination.copy()
+        most = self.usual.copy()
         for (item, combination), count in sorted(self.pairs.items()):
             if count > most[item]:
-                usual[item], most[item] = combination, count
+                usual[item] = combination
+                most[item] = count
         ids = {key: sorted_vocabulary(values) for key, values in self.ids.items()}
 
         def relabelled(kind: str, columns: Any) -> dict[str, Any]:

@@ -21,7 +21,8 @@ class Lazy(Sequence[T]):
     """Values that are made anew whenever they are asked for. A loop has the next one made meanwhile."""
 
     def __init__(self, count: int, make: Callable[[int], T]) -> None:
-        self._count, self._make = count, make
+        self._count = count
+        self._make = make
 
     def __len__(self) -> int:
         return self._count
@@ -41,7 +42,9 @@ class Lazy(Sequence[T]):
 
 def spilled(values: Iterable[T]) -> Lazy[T]:
     """`values`, written to a file that only this process can reach."""
-    starts, lock, file = list[int](), threading.Lock(), scratch_file()
+    starts = list[int]()
+    lock = threading.Lock()
+    file = scratch_file()
 
     def read(index: int) -> T:
         with lock:

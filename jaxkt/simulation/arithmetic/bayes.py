@@ -54,7 +54,8 @@ class ArithmeticBayes:
 
     def posteriors(self, data: Responses) -> list[ArithmeticBelief]:
         """The belief about each student, after all of their answers."""
-        if (posteriors := self._posteriors(data)) is None:
+        posteriors = self._posteriors(data)
+        if posteriors is None:
             raise self._foreign()
         return posteriors
 
@@ -65,12 +66,14 @@ class ArithmeticBayes:
         )
 
     def _filtered(self, data: Responses) -> np.ndarray | None:
-        if (posteriors := self._posteriors(data)) is None:
+        posteriors = self._posteriors(data)
+        if posteriors is None:
             return None
         return np.clip([p for posterior in posteriors for p in posterior.predictions], 0, 1)
 
     def _posteriors(self, data: Responses) -> list[ArithmeticBelief] | None:
-        known, bank = rules.questions().codes, data.bank
+        known = rules.questions().codes
+        bank = data.bank
         if not bank.item_text:
             return None
         codes = [known.get(bank.item_text.get(item, ""), -1) for item in bank.items.texts]
@@ -79,7 +82,8 @@ class ArithmeticBayes:
             return None
         posteriors = []
         for start, end in zip(data.starts, data.starts + data.lengths, strict=True):
-            if (last := _filter_student(question[start:end], data.correct[start:end], self.rule)) is None:
+            last = _filter_student(question[start:end], data.correct[start:end], self.rule)
+            if last is None:
                 return None
             posteriors.append(last)
         return posteriors
@@ -90,7 +94,8 @@ def _filter_student(question: np.ndarray, correct: np.ndarray, rule: str) -> Ari
     weight, table, holds = _profiles(rule)
     alive = np.arange(len(weight))
     mastered = np.full((len(rules.OPERATIONS), len(weight)), rules.MASTERY)
-    operations, predictions = rules.questions().operation[question].tolist(), []
+    operations = rules.questions().operation[question].tolist()
+    predictions = []
     for asked, operation, outcome in zip(question.tolist(), operations, correct.tolist(), strict=True):
         chance = mastered[operation] * table[asked][alive]
         predictions.append(weight @ chance)
@@ -101,8 +106,11 @@ def _filter_student(question: np.ndarray, correct: np.ndarray, rule: str) -> Ari
             kept = likelihood > 0
             if not kept.any():
                 return None
-            alive, weight, mastered = alive[kept], weight[kept], mastered[:, kept]
-            chance, likelihood = chance[kept], likelihood[kept]
+            alive = alive[kept]
+            weight = weight[kept]
+            mastered = mastered[:, kept]
+            chance = chance[kept]
+            likelihood = likelihood[kept]
         mastered[operation] = 1 if outcome else (mastered[operation] - chance) / likelihood
         weight = weight * (likelihood / (weight @ likelihood))
     return ArithmeticBelief(predictions, mastered @ weight, weight @ holds[alive])
@@ -131,5 +139,6 @@ def _profiles(rule: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             weight = order_weights[order] / math.prod(map(len, choices))
             weights[profile] += weight
             holding[profile][list(map(rules.MISCONCEPTIONS.index, held))] += weight
-    prior, table = np.array(list(weights.values())), np.stack([np.frombuffer(row) for row in weights], axis=1)
+    prior = np.array(list(weights.values()))
+    table = np.stack([np.frombuffer(row) for row in weights], axis=1)
     return prior, table, np.array(list(holding.values())) / prior[:, None]

@@ -45,7 +45,8 @@ def checklist(mastered: Sequence[bool], misconceptions: Collection[Misconception
 
 def posterior_checklists(data: Responses) -> dict[str, str]:
     """By student, all that is more likely than not after their answers in `data`."""
-    if (bayes := Arithmetic.ceiling(data)) is None:
+    bayes = Arithmetic.ceiling(data)
+    if bayes is None:
         raise InputError("The exact posterior is known only for the arithmetic simulator's own students.")
     students = (data.students.texts[code] for code in data.student[data.starts])
     return {

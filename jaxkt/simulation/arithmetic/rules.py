@@ -99,7 +99,8 @@ def chances_if_mastered(misconceptions: Sequence[Misconception], rule: str) -> n
         alone = [chances_if_mastered([misconception], "in-order") for misconception in misconceptions]
         return np.prod([np.ones(len(questions().key)), *alone], axis=0)
     operation, a, b, key, *_ = questions()
-    answer, signs = key[None], iter(_SIGNS)
+    answer = key[None]
+    signs = iter(_SIGNS)
     for kind, operand in misconceptions:
         if kind == "no-carry":
             columnwise = (a // 10 + b // 10) * 10 + (a + b) % 10

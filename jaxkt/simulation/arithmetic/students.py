@@ -41,7 +41,8 @@ class Arithmetic:
 
     def simulate(self, seed: int = 0) -> Simulation:
         require_seed(seed)
-        rng, questions = np.random.default_rng(seed), rules.questions()
+        rng = np.random.default_rng(seed)
+        questions = rules.questions()
         bank = rng.choice(len(questions.key), self.items, p=questions.chances)
         mastered = rng.random((self.students, len(OPERATIONS))) < rules.MASTERY
         held = [_draw_misconceptions(rng) for _ in range(self.students)]

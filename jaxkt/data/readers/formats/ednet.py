@@ -87,7 +87,8 @@ def _answer_key(source: Any, options: ReadOptions) -> pl.DataFrame:
     names = ("question_id", "correct_answer", "tags")
     keys = table.texts({name: table.require(name, "EdNet's question table") for name in names})
     keys = keys.select(_stripped(pl.all())).drop_nulls("question_id").unique(maintain_order=True)
-    if len(repeated := keys["question_id"].filter(keys["question_id"].is_duplicated())):
+    repeated = keys["question_id"].filter(keys["question_id"].is_duplicated())
+    if len(repeated):
         raise InputError(f"{table.name} has different rows for the question {repeated[0]!r}. Keep one.")
     return keys
 
@@ -99,7 +100,8 @@ def _log(files: list[Path], options: ReadOptions) -> tuple[pl.LazyFrame, int, Ca
     """
     log = scratch_file(sum(file.stat().st_size for file in files))
     log.write(b"student," + _HEADER)
-    starts, first_rows = [0], []
+    starts = [0]
+    first_rows = []
     for file in files:
         lines, first_row = _lines(file, options)
         start = b'\n"' + file.stem.replace('"', '""').encode(errors="replace") + b'",'

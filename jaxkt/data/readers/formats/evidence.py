@@ -39,7 +39,8 @@ class RoleEvidence:
         counters = names.keys(names.ROW_NUMBERS)
 
         def tells(name: str) -> bool:
-            kind, header = table.kinds[table.places[name]], table.header[table.places[name]]
+            kind = table.kinds[table.places[name]]
+            header = table.header[table.places[name]]
             return name_key(header) not in counters and not (
                 kind.is_nested() or kind.is_object() or kind == pl.Binary
             )
@@ -65,7 +66,8 @@ class RoleEvidence:
 
 def serial_numbers(rows: SourceRows, evidence: RoleEvidence, attempts: list[str]) -> np.ndarray | None:
     """A column such as `log_id`, in which each number stands for one answer, and is not just its row's."""
-    table, facts = evidence.table, sort_keys(rows.student, rows.item, rows.correct)
+    table = evidence.table
+    facts = sort_keys(rows.student, rows.item, rows.correct)
     for name in (*attempts, *evidence.named({"id"})):
         if not all(cell.isdecimal() for cell in table.sample(name)):
             continue
@@ -124,7 +126,8 @@ def check_students(rows: SourceRows, column: str, evidence: RoleEvidence, option
 
 def check_items(rows: SourceRows, roles: dict[str, str], evidence: RoleEvidence) -> None:
     """Refuse question numbers that start again in each quiz."""
-    column, numbered = roles["item"], bool(name_words(roles["item"]) & _NUMBER_WORDS)
+    column = roles["item"]
+    numbered = bool(name_words(roles["item"]) & _NUMBER_WORDS)
     if rows.item is None or not (evidence.columns or numbered):
         return
     named = evidence.named(names.ITEM_SETS)
@@ -167,7 +170,8 @@ def _distinct(*codes: np.ndarray) -> np.ndarray:
 def _restarts(ids: Categories, sets: Categories) -> bool:
     """Whether most values of `sets` go with the first few `ids`, as they do where each counts from 1."""
     pairs = _distinct(sets.codes, ids.codes)
-    counts, last = np.bincount(sets.codes[pairs]), np.zeros(len(sets.vocabulary), int)
+    counts = np.bincount(sets.codes[pairs])
+    last = np.zeros(len(sets.vocabulary), int)
     np.maximum.at(last, sets.codes[pairs], ids.codes[pairs])
     from_first = ((counts > 1) & (counts >= MOST * (last[: len(counts)] + 1)))[counts > 0]
     return from_first.sum() > 1 and from_first.mean() >= MOST
@@ -178,7 +182,8 @@ def _sit_one_test_twice(rows: SourceRows, sets: Categories) -> bool:
     if rows.item is None:
         return False
     asked = rows.student.codes, rows.item.codes
-    pairs, triples = len(_distinct(*asked)), len(_distinct(*asked, sets.codes))
+    pairs = len(_distinct(*asked))
+    triples = len(_distinct(*asked, sets.codes))
     return pairs < MOST * triples and triples == np.count_nonzero(rows.student.codes >= 0)
 
 

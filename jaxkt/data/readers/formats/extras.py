@@ -67,6 +67,7 @@ def add_further(rows: SourceRows, cells: Cells, further: Sequence[str]) -> None:
             labels = cells.labels(name)
             group = per_key(rows.student, labels)[0]
             if (look_up(group.codes, rows.student.codes) == labels.codes).all():
-                rows.groups[name], rows.report.roles[name] = group, "group"
+                rows.groups[name] = group
+                rows.report.roles[name] = "group"
                 continue
         rows.columns.setdefault(name, values if numeric else cells.labels(name))

@@ -26,7 +26,8 @@ def joined_ids(first: Categories, second: Categories, between: str = " :: ") -> 
     pairs, codes = np.unique(
         (first.codes.astype(np.int64) + 1) * width + second.codes + 1, return_inverse=True
     )
-    left, right = ["", *first.vocabulary.texts], ["", *second.vocabulary.texts]
+    left = ["", *first.vocabulary.texts]
+    right = ["", *second.vocabulary.texts]
     return recode(
         codes,
         [f"{left[pair // width]}{between}{right[pair % width]}" if pair else "" for pair in pairs.tolist()],
@@ -35,7 +36,8 @@ def joined_ids(first: Categories, second: Categories, between: str = " :: ") -> 
 
 def exact_ids(cells: Cells, column: str, within: str | None = None) -> Categories:
     """A column of ids, led by those of the column `within`. Numbers that have lost digits are refused."""
-    ids, table = cells.labels(column), cells.table
+    ids = cells.labels(column)
+    table = cells.table
     kind = table.kinds[table.places[column]]
     texts = pl.Series(
         ids.vocabulary.ids, dtype=pl.Int64 if ids.vocabulary.ids.dtype.kind == "i" else pl.String

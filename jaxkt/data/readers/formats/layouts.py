@@ -41,7 +41,8 @@ class ColumnLayout:
     attempt_number: str | None = None
 
     def fits(self, header: Sequence[str]) -> bool:
-        found, needed = names.keys(header) - {"", "index"}, names.keys(self.signature)
+        found = names.keys(header) - {"", "index"}
+        needed = names.keys(self.signature)
         return found == needed if self.exact else needed <= found
 
 

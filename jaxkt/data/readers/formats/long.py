@@ -62,7 +62,8 @@ class _Columns:
 
     @classmethod
     def of(cls, table: Table, layout: ColumnLayout, options: ReadOptions, report: ReadReport) -> "_Columns":
-        roles, groups = assign_roles(table, layout, options, report), named_groups(table, options)
+        roles = assign_roles(table, layout, options, report)
+        groups = named_groups(table, options)
         parts = [name for name in map(table.find, layout.item_parts) if name and name not in options.ignore]
         used = {*roles.values(), *map(table.find, options.ignore)}
         evidence = RoleEvidence.of(table, layout, used)
@@ -88,7 +89,8 @@ class _Columns:
     @property
     def skill_columns(self) -> list[str]:
         """DataShop repeats the column of a skill model for each further skill of a step."""
-        table, first = self.evidence.table, self.roles.get("skill")
+        table = self.evidence.table
+        first = self.roles.get("skill")
         return [name for name, place in table.places.items() if table.header[place] == first]
 
     @property
@@ -109,7 +111,8 @@ def read_long_in_parts(
     table: Table, layout: ColumnLayout, options: ReadOptions
 ) -> SourceRows | Iterator[SourceRows]:
     """All the rows; or, for a table that is to be streamed, those of some students at a time."""
-    if not (count := parts_wanted(table, options)):
+    count = parts_wanted(table, options)
+    if not count:
         return read_long(table, layout, options)
     columns = _Columns.of(table, layout, options, ReadReport())
     if "student" not in columns.roles:
@@ -212,7 +215,8 @@ def _add_details(
         for cell, text in texts_by_id(
             cells.labels(roles["skill"]), cells.labels(roles["skill_text"])
         ).items():
-            ids, texts = skills_in(cell, separator), text.split(SKILL_SEPARATOR)
+            ids = skills_in(cell, separator)
+            texts = text.split(SKILL_SEPARATOR)
             if len(ids) == len(texts):
                 rows.skill_text |= {skill: name for skill, name in zip(ids, texts, strict=True) if name}
 
@@ -245,7 +249,8 @@ def _usable(
     elif item is None and skills is not None and correct.codes.min(initial=0) < 0:
         unasked = (correct.codes < 0) & skills.lacking
     header = np.zeros(cells.height, bool)
-    if (code := correct.vocabulary.code(roles["correct"])) != UNSEEN:
+    code = correct.vocabulary.code(roles["correct"])
+    if code != UNSEEN:
         header = (correct.codes == code) & ~no_student
         if "student" in roles:
             ids = cells.labels(roles["student"])
@@ -286,7 +291,8 @@ def _closing_summary(ids: Categories) -> np.ndarray:
 
 
 def _raise_doubts(rows: SourceRows, cells: Cells, roles: dict[str, str], options: ReadOptions) -> None:
-    report, student = rows.report, roles.get("student", "")
+    report = rows.report
+    student = roles.get("student", "")
     for role in ("student", "item", "skill"):
         if role in roles and report.format == "long":
             doubt_lookalikes(report, roles[role], cells.labels(roles[role]))

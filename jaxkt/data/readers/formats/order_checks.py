@@ -28,7 +28,8 @@ _PERIODS = {"day", "date", "weekday", "week", "session"}
 def varies(rows: SourceRows, values: np.ndarray) -> bool:
     """Whether any student has two different `values`."""
     known = (values == values) & (rows.student.codes >= 0)
-    student, one_of_each = rows.student.codes[known], np.zeros(len(rows.student.vocabulary), values.dtype)
+    student = rows.student.codes[known]
+    one_of_each = np.zeros(len(rows.student.vocabulary), values.dtype)
     one_of_each[student] = values[known]
     return bool((one_of_each[student] != values[known]).any())
 
@@ -67,7 +68,8 @@ class OrderChecks:
         assert rows.time is not None
         if self.options.time is not None:
             return
-        clock, dates = rows.time % DAY, rows.time - rows.time % DAY
+        clock = rows.time % DAY
+        dates = rows.time - rows.time % DAY
         rises, falls, row = changes(rows, rows.time, [dates])
         if not (rises and falls):
             return
@@ -149,7 +151,8 @@ class OrderChecks:
         known = np.flatnonzero(~np.isnan(order) & (rows.student.codes >= 0))
         first = first_equal([key[known] for key in sort_keys(rows.student, rows.time, order)])
         repeats = first != np.arange(len(known))
-        item, correct = rows.item.codes[known], rows.correct[known]
+        item = rows.item.codes[known]
+        correct = rows.correct[known]
         # Copies of an answer share its number too, but agree with it.
         differ = ((item[first] != item) | (correct[first] != correct))[repeats]
         if repeats.mean() > 0.25 and differ.mean() > 1 - LEAST_AGREEMENT:
@@ -157,7 +160,8 @@ class OrderChecks:
 
     def _check_steps(self, rows: SourceRows, step: np.ndarray) -> None:
         """In a tutor's log, `step` may count the parts of a problem rather than occasions."""
-        column, (_, falls, row) = self.roles["step"], changes(rows, step)
+        column = self.roles["step"]
+        (_, falls, row) = changes(rows, step)
         if not falls or run_starts([rows.student.codes]).sum() > len(rows.student.vocabulary) + 1:
             return
         recurs = occurrence(sort_keys(rows.student, step)).astype(bool) & run_starts([step])
@@ -183,7 +187,8 @@ class OrderChecks:
 
     def _counts(self, name: str) -> np.ndarray | None:
         """The numbers of a column that may count answers or periods, such as `7` or `Week 7`."""
-        words, sample = name_words(name), self.table.sample(name)
+        words = name_words(name)
+        sample = self.table.sample(name)
         if not any(math.isnan(number(cell)) for cell in sample):
             counts = words & (_COUNTERS | _PERIODS) or may_hold_serial_dates(self.table, name)
             return Cells(self.table, numbers={name: None}).parsed(name)[0] if counts else None
@@ -211,7 +216,8 @@ def _counts_answers(rows: SourceRows, time: np.ndarray) -> bool:
 def _clusters_by_student(rows: SourceRows, time: np.ndarray) -> bool:
     """Whether students each have a narrow stretch of the values, as on a clock. Durations overlap."""
     known = ~np.isnan(time) & (rows.student.codes >= 0)
-    student, values = rows.student.codes[known], time[known]
+    student = rows.student.codes[known]
+    values = time[known]
     counts = np.bincount(student)
     offsets = values - (np.bincount(student, values) / counts.clip(min=1))[student]
     spare = len(values) - np.count_nonzero(counts)

@@ -45,7 +45,8 @@ def line_layout(file: TextFile) -> str | None:
         return None
 
     def fits(block: list[list[str]], roles: Sequence[str]) -> bool:
-        heading, lists = block[0], dict(zip(roles, block[1:], strict=True))
+        heading = block[0]
+        lists = dict(zip(roles, block[1:], strict=True))
         lowest, highest = (-np.inf, np.inf) if heading == [str(len(lists["correct"]))] else (-1, 1)
         return (
             (len(heading) == 1 or _is_heading(heading))

@@ -19,7 +19,8 @@ from jaxkt.data.sort import is_sorted
 from jaxkt.errors import InputError
 
 _OTHER_DATES = {"due", "deadline", "birth", "birthdate", "birthday", "born", "dob", "expires", "next"}
-_ITEM_WORDS, _MAKING_WORDS = {"item", "question", "problem"}, {"created", "added", "published", "updated"}
+_ITEM_WORDS = {"item", "question", "problem"}
+_MAKING_WORDS = {"created", "added", "published", "updated"}
 _CLOCK_NAMES = re.compile(
     r"(start|end|submit|submitted|submission|answer|local|clock)?time(ofday)?|clock|hour"
 )
@@ -47,7 +48,8 @@ class Timing:
         return wanted
 
     def add_to(self, rows: SourceRows, cells: Cells) -> None:
-        roles, checks = self.roles, OrderChecks(self.table, self.roles, self.options, self.unused)
+        roles = self.roles
+        checks = OrderChecks(self.table, self.roles, self.options, self.unused)
         if self._time is not None:
             self._use_time(rows, self._seconds(rows.report, cells))
             checks.check_time(rows, self._time)
@@ -104,7 +106,8 @@ class Timing:
 
     def _use_time(self, rows: SourceRows, time: np.ndarray) -> None:
         assert self._time is not None
-        rows.time, spelled = time, self.table.sample(self._clock or self._time)
+        rows.time = time
+        spelled = self.table.sample(self._clock or self._time)
         rows.report.roles |= dict.fromkeys(filter(None, [self._time, self._clock]), "time")
         to_the_minute = all(cell.count(":") == 1 for cell in spelled)
         rows.to_the_second = not to_the_minute and tells_seconds(time[:: len(time) // 1000 | 1])

@@ -70,7 +70,8 @@ def read_wide(table: Table, options: ReadOptions) -> SourceRows:
             f"in the row {student.vocabulary.texts[student.codes[row]]!r}, which is no student"
         ] += cells_dropped
     answered = filled.any(axis=1)
-    if (nameless := answered & (student.codes < 0)).any():
+    nameless = answered & (student.codes < 0)
+    if nameless.any():
         problem = "the student is blank. Fill it in, or remove the row."
         raise table.error(int(nameless.argmax()), roles["student"], problem)
     # An empty row matters where a student may have been absent, which rows at the end cannot show.
@@ -90,13 +91,15 @@ def read_wide(table: Table, options: ReadOptions) -> SourceRows:
     for name in group_columns(cells, others):
         group, differing = per_key(student, cells.labels(name))
         if not len(differing):
-            rows.groups[name], report.roles[name] = group, "group"
+            rows.groups[name] = group
+            report.roles[name] = "group"
     sources = np.arange(cells.height)
     if counted:
         sources = _expand_patterns(rows, cells, counted[0], filled.sum(axis=1))
     answer_rows, place = np.nonzero(filled[sources])
     rows.keep(answer_rows)
-    rows.correct, rows.item = matrix[sources[answer_rows], place], recode(place, items)
+    rows.correct = matrix[sources[answer_rows], place]
+    rows.item = recode(place, items)
     report.rows = len(rows) + report.dropped.total()
     return rows
 
@@ -146,7 +149,8 @@ def _mark_occasions(rows: SourceRows, cells: Cells, roles: dict[str, str], answe
 def _expand_patterns(rows: SourceRows, cells: Cells, column: str, answers: np.ndarray) -> np.ndarray:
     """Make one student for each count of each pattern, and return the row of each."""
     counts = np.where(answers > 0, cells.numbers(column), 0)
-    if (wrong := ~(counts >= 0) | (counts % 1 > 0)).any():
+    wrong = ~(counts >= 0) | (counts % 1 > 0)
+    if wrong.any():
         problem = f"a count must be a whole number, 0 or more. If this is no count, use {option('ignore')}."
         raise cells.table.error(int(wrong.argmax()), column, problem)
     if counts @ answers > MOST_ANSWERS:
@@ -155,7 +159,8 @@ def _expand_patterns(rows: SourceRows, cells: Cells, column: str, answers: np.nd
         )
     sources = np.repeat(np.arange(len(rows)), counts.astype(np.int64))
     rows.keep(sources)
-    pattern, texts = rows.student.codes, rows.student.vocabulary.texts
+    pattern = rows.student.codes
+    texts = rows.student.vocabulary.texts
     copies = zip(pattern.tolist(), occurrence([pattern]).tolist(), strict=True)
     rows.student = encode([f"{texts[code]}.{copy + 1}" for code, copy in copies])
     patterns = np.empty_like(pattern)

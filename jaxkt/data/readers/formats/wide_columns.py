@@ -46,7 +46,8 @@ def find_header(source: Source) -> int:
     """The fullest row of names above the first row of outcomes; -1 if there is none."""
     rows = source.possible_headers
     width = max(map(len, rows))
-    best, most = -1, max(width / 2, 1)
+    best = -1
+    most = max(width / 2, 1)
     for place, row in enumerate(rows):
         distinct = len(set(row))
         scores = [score(cell) for cell in row]
@@ -61,7 +62,8 @@ def find_header(source: Source) -> int:
         ):
             break
         if distinct > most:
-            best, most = place, distinct
+            best = place
+            most = distinct
     return 0 if source.typed else best
 
 
@@ -71,7 +73,8 @@ def named_roles(table: Table, options: ReadOptions) -> dict[str, str]:
     usual["student_within"] = ()
     roles = {}
     for role, candidates in usual.items():
-        if (named := getattr(options, role)) is not None:
+        named = getattr(options, role)
+        if named is not None:
             roles[role] = table.require(named, option(role))
         elif (found := table.find(*candidates)) and found not in (*options.ignore, *options.items):
             # Items may be lettered, and `n` is then one of them.
@@ -145,7 +148,8 @@ def id_column(cells: Cells, others: list[str]) -> str | None:
 
 def group_columns(cells: Cells, others: list[str]) -> list[str]:
     """The columns with few values, or a group's name; never a total, which holds the outcomes."""
-    usual, totals = names.keys(names.GROUPS), names.keys(names.TOTALS)
+    usual = names.keys(names.GROUPS)
+    totals = names.keys(names.TOTALS)
     return [
         name
         for name in others
@@ -155,7 +159,8 @@ def group_columns(cells: Cells, others: list[str]) -> list[str]:
 
 
 def _may_be_item(cells: Cells, name: str) -> bool:
-    table, column = cells.table, cells.labels(name)
+    table = cells.table
+    column = cells.labels(name)
     spelled = table.header[table.places[name]]
     numbers_rows = table.places[name] == 0 and len(column.vocabulary) > 2 and _never_repeats(column)
     numbers_rows = numbers_rows and all(text.isdecimal() for text in column.vocabulary.texts)

@@ -153,7 +153,8 @@ def _attach_q_matrix(rows: SourceRows, source: Any, options: ReadOptions) -> Non
     report = rows.report
     if report.format == "three-line" and rows.skills is not None:
         # With a Q-matrix, the one line of ids is of items.
-        rows.item, rows.skills = _as_ids(rows.skills), None
+        rows.item = _as_ids(rows.skills)
+        rows.skills = None
         report.roles = {role: role for role in ("student", "item", "correct")}
     if rows.item is None:
         raise InputError(

@@ -147,6 +147,7 @@ def _from_matrix(source: Any, path: Path | None, rows: SourceRows) -> QMatrix:
         if rows.item and rows.item.vocabulary.ids.dtype.kind == "i"
         else tuple(map(str, range(width)))
     )
-    needed, ends = [skills[place] for place in matrix.indices.tolist()], matrix.indptr.tolist()
+    needed = [skills[place] for place in matrix.indices.tolist()]
+    ends = matrix.indptr.tolist()
     sets = SkillSets.of(needed[start:end] for start, end in pairwise(ends))
     return QMatrix(_items_by_place(rows, count, name), sets, skills)

@@ -113,7 +113,8 @@ def add_controls(source: Any, options: ReadOptions, rows: SourceRows) -> None:
     cells = Cells(table, keys.values(), dict.fromkeys(values), decimal=options.decimal)
     both = []
     for role, name in keys.items():
-        ours, theirs = getattr(rows, role), cells.labels(name)
+        ours = getattr(rows, role)
+        theirs = cells.labels(name)
         ours = ours if isinstance(ours, Categories) else encode(ours)
         known = look_up(theirs.vocabulary.codes(ours.vocabulary), ours.codes)
         both.append(np.concatenate([theirs.codes, np.where(known < 0, -2, known)]))

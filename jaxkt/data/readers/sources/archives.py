@@ -35,7 +35,9 @@ def too_packed(path: Path, remedy: str) -> InputError:
 
 def _refuse_far_cells(path: Path, archive: zipfile.ZipFile, sheet: str) -> None:
     """A sheet is loaded as one rectangle, and a single stray cell can make that larger than memory."""
-    filled, lowest, wide = 0, (b"A", b"0"), dict[bytes, bytes]()
+    filled = 0
+    lowest = (b"A", b"0")
+    wide = dict[bytes, bytes]()
     with archive.open(sheet) as xml:
         rest = b""
         while block := xml.read(2**22):

@@ -42,7 +42,8 @@ class Cells:
         hashes: Iterable[str] = (),
         decimal: str | None = None,
     ) -> None:
-        self.table, self._decimal = table, decimal
+        self.table = table
+        self._decimal = decimal
         labels = list(dict.fromkeys(labels))
         shared = _text_codes() if len(labels) > MANY_COLUMNS else None
         wanted = {("label", name): _label(table, name, shared) for name in labels}
@@ -62,7 +63,8 @@ class Cells:
             self._code_together()
         with ThreadPoolExecutor(2) as pool:
             waiting = [name for name in self.read_labels if name not in self._labels]
-            floats, coded = pool.map(self._floats, numbers or {}), pool.map(self.labels, waiting)
+            floats = pool.map(self._floats, numbers or {})
+            coded = pool.map(self.labels, waiting)
             self._values = dict(zip(numbers or {}, floats, strict=True))
             list(coded)
 
@@ -98,7 +100,8 @@ class Cells:
 
     def parsed(self, name: str) -> tuple[np.ndarray, Categories | None]:
         """A column's plain numbers, NaN elsewhere; and its other filled cells, if it has any."""
-        values, rest = self._values[name], self._series["rest", name]
+        values = self._values[name]
+        rest = self._series["rest", name]
         if rest.null_count() == len(rest):
             return values, None
         others = _categories(rest, escaped=False)
@@ -113,7 +116,8 @@ class Cells:
         values = series.cast(pl.Float64).to_numpy(writable=True)
         if series.dtype.is_integer():
             values /= 1e6
-        if (endless := np.isinf(values)).any():
+        endless = np.isinf(values)
+        if endless.any():
             raise self.table.error(
                 int(endless.argmax()), name, "this number is infinite. Correct or empty the cell."
             )
@@ -189,7 +193,8 @@ def _decimal_mark(text: str) -> str | None:
 
 
 def _text(table: Table, name: str) -> pl.Expr:
-    cell, kind = pl.nth(table.places[name]), table.kinds[table.places[name]]
+    cell = pl.nth(table.places[name])
+    kind = table.kinds[table.places[name]]
     if isinstance(kind, pl.List | pl.Array):
         return cell.cast(pl.List(pl.String)).list.join("~~")
     if kind.is_nested() or kind.is_object():
@@ -215,7 +220,8 @@ def _text_codes() -> pl.Categorical:
 
 
 def _label(table: Table, name: str, shared: pl.Categorical | None = None) -> pl.Expr:
-    cell, kind = pl.nth(table.places[name]), table.kinds[table.places[name]]
+    cell = pl.nth(table.places[name])
+    kind = table.kinds[table.places[name]]
     if kind == pl.Boolean:
         return cell.cast(pl.Int8)
     plain = kind.is_float() or (kind.is_integer() and kind not in (pl.Int128, pl.UInt128))
@@ -224,7 +230,8 @@ def _label(table: Table, name: str, shared: pl.Categorical | None = None) -> pl.
 
 def _number(table: Table, name: str, date_format: str | None, decimal: str | None) -> tuple[pl.Expr, pl.Expr]:
     """The cells that Polars can parse, and the others as coded text. Dates are microseconds."""
-    cell, kind = pl.nth(table.places[name]), table.kinds[table.places[name]]
+    cell = pl.nth(table.places[name])
+    kind = table.kinds[table.places[name]]
     if isinstance(kind, pl.Datetime | pl.Date):
         value = cell.dt.epoch("us")
     elif isinstance(kind, pl.Duration | pl.Time):
@@ -273,7 +280,8 @@ def _ids_of(raw: pl.Series, escaped: bool) -> Categories:
 
 def _under(ids: Categories, series: pl.Series) -> Categories:
     """A categorical column, given the `ids` of its categories."""
-    codes, done = np.empty(len(series), ids.codes.dtype), 0
+    codes = np.empty(len(series), ids.codes.dtype)
+    done = 0
     for chunk in series.to_physical().fill_null(len(ids.codes) - 1).get_chunks():
         ids.codes.take(chunk.to_numpy(), out=codes[done : done + len(chunk)], mode="clip")
         done += len(chunk)

@@ -35,7 +35,8 @@ def parts_wanted(table: Table, options: ReadOptions) -> int:
 def by_student(table: Table, student: str, wanted: set[str], count: int, chunk: int) -> Iterator[Table]:
     """About `count` tables, each with a random share of the students. Only `wanted` columns have cells."""
     places = sorted(table.places[name] for name in wanted)
-    key, row = id_key(table, student), pl.col(PLACE)
+    key = id_key(table, student)
+    row = pl.col(PLACE)
     # Rows without a student are dropped later. Here they must not all end up together.
     bucket = (pl.when(key.is_null()).then(row).otherwise(key.hash()) % count).cast(pl.UInt16).alias(BUCKET)
 

@@ -181,7 +181,8 @@ class TextFile:
         tidy = io.TextIOWrapper(scratch_file(self._rough_size), "utf-8", newline="")
         writer = csv.writer(tidy)
         writer.writerow(["cell"] * width)
-        number, usual = -1, {cell for row in top[header + 1 :] for cell in enumerate(row) if cell[1]}
+        number = -1
+        usual = {cell for row in top[header + 1 :] for cell in enumerate(row) if cell[1]}
         with self.lines() as lines, writing_scratch():
             try:
                 for number, row in enumerate(_records(lines, self.delimiter, strict=True)):

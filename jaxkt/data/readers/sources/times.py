@@ -18,7 +18,8 @@ from jaxkt.data.vocabulary import Categories
 from jaxkt.errors import InputError
 
 UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3_600, "d": DAY}
-_SERIAL_OF_1970, _SERIALS_THIS_CENTURY = 25_569, (36_526, 55_000)
+_SERIAL_OF_1970 = 25_569
+_SERIALS_THIS_CENTURY = (36_526, 55_000)
 _ISO = r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(:\d\d(?:\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?"
 _PARTS = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]*\s+)?"
@@ -115,13 +116,15 @@ def _is_number(text: str) -> bool:
 def _from_numbers(values: np.ndarray, column: str, unit: str | None, report: ReadReport) -> np.ndarray:
     """Unless it is given, the unit is the one that puts the times in recent years."""
     if unit is None:
-        least, most = np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)
+        least = np.fmin.reduce(values, initial=np.nan)
+        most = np.fmax.reduce(values, initial=np.nan)
         named_date = "date" in name_key(column)
         unit = unit_of(most)
         reading = f"in units of {unit}"
         if _SERIALS_THIS_CENTURY[0] <= least and most <= _SERIALS_THIS_CENTURY[1]:
             if named_date or np.nanmax(np.abs(values - values.round(3))) > 1e-9:
-                values, reading = ((values - _SERIAL_OF_1970) * DAY).round(2), "as spreadsheet dates"
+                values = ((values - _SERIAL_OF_1970) * DAY).round(2)
+                reading = "as spreadsheet dates"
         elif named_date and least >= 1970_01_01 and most <= 2100_12_31:
             days = (
                 pl.Series(values, nan_to_null=True)
@@ -130,7 +133,8 @@ def _from_numbers(values: np.ndarray, column: str, unit: str | None, report: Rea
                 .str.to_date("%Y%m%d", strict=False)
             )
             if days.null_count() == np.isnan(values).sum():
-                values, reading = days.dt.epoch("s").cast(pl.Float64).to_numpy(), "as year, month and day"
+                values = days.dt.epoch("s").cast(pl.Float64).to_numpy()
+                reading = "as year, month and day"
         if least < most:
             report.notes.append(f"{column!r} is read {reading}; {option('time_unit')} overrides this.")
     return in_seconds(values, unit)
