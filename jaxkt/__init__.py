@@ -62,6 +62,8 @@ _HOMES = {
     "PFA": "jaxkt.models.logistic.factors",
     "BestLR": "jaxkt.models.logistic.counted",
     "DAS3H": "jaxkt.models.logistic.counted",
+    "replay": "jaxkt.api.replay",
+    "core": "jaxkt.core",
     "beliefs": "jaxkt.beliefs",
     "extension": "jaxkt.extension",
     "simulation": "jaxkt.simulation",

@@ -120,7 +120,7 @@ def laid_out(rows: np.ndarray, cells: np.ndarray, steps: int, lanes: int) -> np.
 
 
 def batches_of_rows(starts: np.ndarray, lengths: np.ndarray, steps: int, cells: int) -> Iterator[np.ndarray]:
-    lane, offset = _first_fit(lengths, steps)
+    lane, offset = lane_places(lengths, steps)
     used = int(lane.max()) + 1
     batches = -(-used // max(cells // steps, 1))
     # Small tables all get one shape, as compiling costs far more than a few empty lanes.
@@ -136,7 +136,7 @@ def batches_of_rows(starts: np.ndarray, lengths: np.ndarray, steps: int, cells: 
         )
 
 
-def _first_fit(lengths: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+def lane_places(lengths: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """The lane and offset of each history, given longest first. All of one length are placed at once."""
     filled = np.zeros(2 * int(lengths.sum()) // steps + 1, np.int64)
     lane, offset = np.empty((2, len(lengths)), np.int64)

@@ -1,1 +1,30 @@
-"""Filters as pure JAX functions."""
+"""Filters as pure functions on pytrees, for use under your own `jit`, `vmap` and `grad`, and in NumPyro.
+
+`encode` turns a table of answers into a `Batch`, on the host. Every other function is pure.
+"""
+
+from jaxkt.lazy import lazy_attributes
+
+_HOMES = {
+    # These two read tables and ids, so they live outside this package of pure JAX.
+    "encode": "jaxkt.api.encode",
+    "student_ids": "jaxkt.api.encode",
+    "Batch": "jaxkt.core.batch",
+    "init": "jaxkt.core.initial_params",
+    "filter": "jaxkt.core.histories",
+    "Filtered": "jaxkt.core.histories",
+    "logits": "jaxkt.core.histories",
+    "log_likelihood": "jaxkt.core.histories",
+    "smooth": "jaxkt.core.histories",
+    "sample": "jaxkt.core.histories",
+    "start": "jaxkt.core.steps",
+    "step": "jaxkt.core.steps",
+    "predict": "jaxkt.core.steps",
+    "state_of": "jaxkt.core.steps",
+}
+__all__ = list(_HOMES)
+__getattr__ = lazy_attributes(__name__, _HOMES)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -54,6 +54,12 @@ def recording(calls: list[Call] | None) -> Iterator[None]:
         _recorded.reset(token)
 
 
+def in_order_of_use(calls: list[Call]) -> list[Call]:
+    """The calls of one answer. The driver updates before it predicts, but the equations go the other way."""
+    order = ("prior", "recall", "forecast", "predict", "update", "loss")
+    return sorted(calls, key=lambda call: order.index(call.outer))
+
+
 class Checked(NamedTuple):
     """The methods of `filter`, which raise an `InputError` that names the method if its result is wrong."""
 

@@ -1,0 +1,126 @@
+"""`core.encode`: from a table of answers to the batch that the core's functions take."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxkt.api.filter_model import FilterModel
+from jaxkt.api.fitted_filter import FittedFilter
+from jaxkt.api.model import FittedModel
+from jaxkt.api.registry import build
+from jaxkt.batching.coding import Coding
+from jaxkt.batching.core_batch import batch_of
+from jaxkt.batching.nested import parent_skills, with_ids_met
+from jaxkt.core.batch import Batch, Declared
+from jaxkt.core.combinators.ensemble import Ensemble
+from jaxkt.core.interface import Filter
+from jaxkt.core.params.declaration import is_nested
+from jaxkt.core.params.space import Space
+from jaxkt.core.parts import optional
+from jaxkt.core.precision import float_dtype
+from jaxkt.data.bank import ItemBank
+from jaxkt.data.responses import Responses
+from jaxkt.data.tables.results import warn_of_fewer_answers
+from jaxkt.errors import InputError
+from jaxkt.fitting.given_values import Given, placed, with_values
+
+
+def encode(model: Any, data: Any) -> Batch:
+    """The answers as arrays, in the order of `model.predict(data)`. It runs on the host, outside `jit`.
+
+    Args:
+        model: a fitted filter, whose ids then pick the rows of its parameters. Or an unfitted filter or its
+            name, for which the ids are the data's own.
+        data: `Responses`, a path or a table.
+    """
+    coding, answers = coding_and_answers(model, data)
+    warn_of_fewer_answers(answers)
+    events, coding = coding.encode(answers)
+    return batch_of(coding, events, answers.source_order, _Declared(coding))
+
+
+def student_ids(data: Any) -> list[Any]:
+    """The ids of the students in `data`, in the order of the core's results that have one entry a student."""
+    if not isinstance(data, Responses):
+        from jaxkt.data.readers.read import read  # which imports Polars
+
+        data = read(data).load()
+    return data.students.ids[data.student[data.starts]].tolist()
+
+
+def coding_and_answers(model: Any, data: Any) -> tuple[Coding, Responses]:
+    """The ids of a fitted filter, or for an unfitted one those of `data`; and `data` in memory."""
+    unfitted = model.model if isinstance(model, FittedModel) else build(model)
+    if not isinstance(unfitted, FilterModel) or not isinstance(unfitted.filter, Filter):
+        raise InputError(
+            f"{type(unfitted.definition).__name__} keeps no state of a student, so it is no filter. "
+            "Choose a model such as bkt, irt or kalman."
+        )
+    answers = model.read(data)[0] if isinstance(model, FittedFilter) else unfitted.read(data)
+    if not len(answers):
+        raise InputError("The data holds no answers.")
+    if isinstance(model, FittedFilter):
+        return model.coding, answers
+    if isinstance(unfitted.filter, Ensemble):
+        raise InputError("A posterior's draws belong to its own ids. Give the posterior, and not its filter.")
+    events, coding = Coding.learn(unfitted.filter, answers).encode(answers)
+    return with_ids_met(coding, events), answers
+
+
+@dataclass(frozen=True)
+class _Declared(Declared):
+    """Batches with the same coding are equal in this, so they share compiled code."""
+
+    coding: Coding
+    _spaces: dict[tuple[Filter, np.dtype], Space] = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def bank(self) -> ItemBank:
+        return self.coding.trained_bank
+
+    @property
+    def skills(self) -> list[Any]:
+        return self.coding.bank.skills.ids.tolist()
+
+    def space(self, tracer: Filter) -> Space:
+        key = tracer, float_dtype()
+        if key not in self._spaces:
+            # This may be asked while the user's function is traced, and must still give plain arrays.
+            with jax.core.eval_context():
+                self._spaces[key] = anchored_space(self._coding_for(tracer))
+        return self._spaces[key]
+
+    def parents(self, tracer: Filter) -> Mapping[str, tuple[np.ndarray, np.ndarray]]:
+        tables = self.space(tracer).start.layout.tables
+        return {table: parent_skills(self.coding, table) for table in tables if is_nested(table)}
+
+    def param_ids(self, name: str) -> Any:
+        raise NotImplementedError
+
+    def _coding_for(self, tracer: Filter) -> Coding:
+        """The batch serves any filter that reads the same things from the data as its own does."""
+        coding, tracer = self.coding, tracer.inner if isinstance(tracer, Ensemble) else tracer
+        if tracer == coding.model:
+            return coding
+        other = replace(coding, model=tracer)
+        same_inputs = other.timed == coding.timed and all(
+            getattr(tracer, name) == getattr(coding.model, name)
+            for name in ("controls", "classes", "combines_skills", "uses_features")
+        )
+        if not same_inputs or not set(filter(is_nested, other.layout.tables)) <= coding.nested_ids.keys():
+            raise InputError(
+                f"The batch was encoded for {coding.model!r}, which reads other things from the data than "
+                f"{tracer!r} does. Encode the data for this filter."
+            )
+        return other
+
+
+def anchored_space(coding: Coding) -> Space:
+    anchors = [Given(*anchor) for anchor in optional(coding.model).anchors(coding.trained_bank)]
+    if not anchors:
+        return coding.space()
+    values, _ = placed(anchors, coding)
+    return with_values(coding.space(), values, [True] * len(values))
