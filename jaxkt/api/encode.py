@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxkt.api.factory import build
 from jaxkt.api.filter_model import FilterModel
 from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.model import FittedModel
-from jaxkt.api.registry import build
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.core_batch import batch_of
 from jaxkt.batching.nested import parent_skills, with_ids_met
@@ -98,7 +98,9 @@ class _Declared(Declared):
         return {table: parent_skills(self.coding, table) for table in tables if is_nested(table)}
 
     def param_ids(self, name: str) -> Any:
-        raise NotImplementedError
+        from jaxkt.analysis.parameters.ids import param_ids  # which imports Polars
+
+        return param_ids(self.coding, name)
 
     def _coding_for(self, tracer: Filter) -> Coding:
         """The batch serves any filter that reads the same things from the data as its own does."""

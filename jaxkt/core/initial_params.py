@@ -2,13 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxkt.core.batch import Batch
 from jaxkt.core.interface import Filter, Params, require_filter
 from jaxkt.core.params.layout import Layout
-from jaxkt.core.params.space import natural
 
 
 def init(tracer: Filter, batch: Batch, key: Array) -> Params:
@@ -22,11 +20,12 @@ def init(tracer: Filter, batch: Batch, key: Array) -> Params:
         key = jax.random.wrap_key_data(key)
     declaration_key, jitter_key = jax.random.split(key)
     specs = Layout.of(tracer.init_params(declaration_key, batch.declared.bank)).specs
-    values = []
-    for index, (spec, start, held) in enumerate(zip(specs, space.start.values, space.held, strict=True)):
-        value = jnp.where(np.isnan(held), jnp.asarray(spec.value, float), start)
+    values = [
+        jnp.where(fixed, start, jnp.asarray(spec.value, float))
+        for spec, start, fixed in zip(specs, space.start.values, space.fixed, strict=True)
+    ]
+    for index, (spec, raw) in enumerate(space.each(space.raw(values))):
         if spec.jitter:
-            noise = spec.jitter * jax.random.normal(jax.random.fold_in(jitter_key, index), start.shape)
-            value = natural(spec, spec.constraint.unconstrain(start, held) + noise, held)
-        values.append(value)
+            noise = spec.jitter * jax.random.normal(jax.random.fold_in(jitter_key, index), raw.shape)
+            values[index] = space.value(index, raw + noise)
     return space.start.layout.unflatten(values)
