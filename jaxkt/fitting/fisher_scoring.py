@@ -1,86 +1,115 @@
-"""Fisher scoring for independent chains: all skills take damped Newton steps at once, each on its own."""
+"""Fisher scoring for independent chains: all skills take damped Newton steps at once, each on its own.
+
+A pass over the data evaluates one trial point for each skill. A skill whose loss fell moves there and lowers
+its damping. Any other stays where it was and raises its damping, as in the Levenberg-Marquardt method.
+"""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxkt.batching.chains import BLOCK
-from jaxkt.batching.devices import on_each_device
-from jaxkt.batching.jit import compiled
 from jaxkt.batching.threads import in_background
-from jaxkt.core.driver import emit_logit, scan_lanes
 from jaxkt.core.interface import Filter
 from jaxkt.core.lookup import Events, Lookup
-from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.params.space import Space
 from jaxkt.core.parts import optional
 from jaxkt.fitting.context import Context
-from jaxkt.fitting.information.blocks import Block, with_prior
+from jaxkt.fitting.information.blocks import RIDGE, Block
+from jaxkt.fitting.information.skill_sums import SkillSums, skill_sums
 from jaxkt.fitting.result import FitResult, require_finite
 
 MAX_PASSES = 200
-LONGEST_STEP = 1.5
-FLATTEST = 0.05  # curvature; keeps a value that runs off towards 0 or 1 from taking up the whole step
 RESTART_JITTER = 1.5
-# A skill is done when its next step promises less than this, in nats plus nats for each answer.
-TOLERANCE, TOLERANCE_AN_ANSWER = 0.05, 2e-5
-MOST_TOLERANCE = 0.2
-# Skills with many answers first get close on a sample of the students.
-SAMPLE_ONE_IN, LEAST_SAMPLE = 8, 2000
+LONGEST_STEP = 1.5  # on the unconstrained scale
+LEAST_CURVATURE = 0.05  # keeps a value that runs off towards 0 or 1 from taking up the whole step
 
-SAMPLED_FROM = 1_000_000  # answers
+FIRST_DAMPING = 0.02
+DAMPING_FALL = 5
+DAMPING_RISE = 6
+MOST_DAMPING = 1e12
+
+# The first steps are too long for the change in the gradient to measure the curvature at their end.
+PASSES_WITHOUT_SECANT = 3
+LEAST_SECANT_SHARE = 0.2  # of the assumed curvature; Powell's choice
+
+# A skill is done when its next step promises less than this, in nats plus nats for each answer.
+TOLERANCE = 0.05
+TOLERANCE_AN_ANSWER = 2e-5
+MOST_TOLERANCE = 0.2
+
+# The batches are packed again once the skills that are not done have less than this share of their answers.
+REPACK_BELOW = 0.6
+
+# In data of so many answers, the skills with many first get close on a sample of the students.
+SAMPLED_FROM = 1_000_000
+SAMPLE_ONE_IN = 8
+LEAST_SAMPLE = 2000  # answers in a skill
 
 BatchesOf = Callable[[np.ndarray, int], Iterator[Events]]
 """From a mask over the skills to batches of their chains, for one student in so many."""
 
 
-class Solution(NamedTuple):
-    """One row a skill. `loss` includes the prior, and `surprise` does not."""
+class Evaluation(NamedTuple):
+    """A point on the unconstrained scale, and the loss around it. Each array has one row a skill.
+
+    Attributes:
+        loss: the `log_loss` of the answers plus the prior's penalty. `gradient` is its gradient.
+        information: the Fisher information plus the prior's curvature, which gives the standard errors.
+        curvature: what the next step assumes: the information, corrected along the last step.
+    """
 
     point: np.ndarray
     loss: np.ndarray
-    surprise: np.ndarray
+    log_loss: np.ndarray
+    gradient: np.ndarray
     information: np.ndarray
+    curvature: np.ndarray
+
+
+class Search(NamedTuple):
+    """The state of one descent between two passes, as a checkpoint holds it.
+
+    Attributes:
+        best: the lowest point of each skill so far.
+        trial: the points that the next pass evaluates.
+        done, packed: masks of the skills that have converged, and of those that are in the batches.
+    """
+
+    passes: int
+    best: Evaluation
+    trial: np.ndarray
+    damping: np.ndarray
     done: np.ndarray
+    packed: np.ndarray
 
+    @classmethod
+    def starting_at(cls, start: np.ndarray) -> "Search":
+        skills, size = start.shape
+        matrices = np.zeros((skills, size, size))
+        nothing_yet = Evaluation(
+            point=start,
+            loss=np.full(skills, np.inf),
+            log_loss=np.zeros(skills),
+            gradient=np.zeros((skills, size)),
+            information=matrices,
+            curvature=matrices,
+        )
+        return cls(
+            passes=0,
+            best=nothing_yet,
+            trial=start,
+            damping=np.full(skills, FIRST_DAMPING),
+            done=np.zeros(skills, bool),
+            packed=np.ones(skills, bool),
+        )
 
-@compiled()
-def skill_sums(chain: Filter, params: FlatParams, lookup: Lookup, events: Events) -> Any:
-    """By device and skill, the loss and `[size, size + 1]`: the Fisher information, then the gradient."""
-    return on_each_device(partial(_own_sums, chain), (params, lookup), events, ())
-
-
-def _own_sums(chain: Filter, common: Any, events: Events, _: Any) -> Any:
-    (params, lookup), block = common, _everything(common[0])
-
-    def logits(shift: Any) -> Any:
-        # A history has one skill, so one shift of all skills gives each answer its own skill's derivative.
-        shifts = list(block.split(shift).values())
-        return scan_lanes(chain, emit_logit, params, lookup, events, shift=shifts)[1]
-
-    def along(direction: Any) -> Any:
-        return jax.jvp(logits, (np.zeros(block.size, np.float32),), (direction,))
-
-    logit, slopes = jax.vmap(along, out_axes=(None, 1))(np.eye(block.size, dtype=np.float32))
-    real, p = (events.correct >= 0).astype(logit.dtype), jax.lax.logistic(logit)
-    surprise = -jnp.log(jax.lax.logistic(jnp.where(events.correct > 0, logit, -logit)))
-    right = jnp.concatenate(
-        [(real * p * (1 - p))[:, None] * slopes, (real * (p - events.correct))[:, None]], axis=1
-    )
-
-    def by_block(values: Any) -> Any:
-        return values.reshape(-1, BLOCK, *values.shape[1:])
-
-    products = by_block(slopes[:, :, None] * right[:, None]).sum(axis=1)
-    skill = by_block(jnp.where(events.correct >= 0, lookup.rows[events.combination], -1)).max(axis=1)
-    total = partial(jax.ops.segment_sum, segment_ids=skill.ravel(), num_segments=len(params.values[0]))
-    products = products.transpose(0, 3, 1, 2).reshape(skill.size, block.size, -1)
-    return total(by_block(real * surprise).sum(axis=1).ravel())[None], total(products)[None]
+    @property
+    def finished(self) -> bool:
+        return bool(self.done.all()) or self.passes == MAX_PASSES
 
 
 def fit_by_scoring(
@@ -92,131 +121,185 @@ def fit_by_scoring(
     answers: np.ndarray,
 ) -> FitResult:
     """Every parameter has one row a skill, and `answers` counts each skill's."""
-    block, passes, devices = _everything(space.start), 0, context.devices
-    lookup = devices.copied(lookup)
+    block = Block(space.start.layout, tuple(range(len(space.specs))))
+    scorer = _Scorer(context, chain, space, block, context.devices.copied(lookup), batches_of)
+    batches = scorer.pack_while_compiling(len(answers))
+    in_sample = _answers_in_sample(answers)
+    sample = context.kept(batches_of(in_sample > 0, SAMPLE_ONE_IN)) if in_sample.any() else ()
 
-    def report(loss: float, more_passes: int) -> None:
-        nonlocal passes
-        passes += more_passes
-        context.progress(passes, loss)
-
-    def sums_at(params: FlatParams, batches: Iterable[Events]) -> Sequence[np.ndarray]:
-        return context.total(partial(skill_sums, chain, devices.copied(params), lookup), batches)
-
-    def packed(skills: np.ndarray, one_in: int = 1) -> Sequence[Events]:
-        return context.kept(batches_of(skills, one_in))
-
-    # A first call compiles on another thread while the rest is packed.
-    batches = batches_of(np.ones(len(answers), bool), 1)
-    first = next(batches)
-    (like,) = devices.abreast([first])
-    compiling = in_background(skill_sums, chain, devices.copied(space.start), lookup, devices.spread(like))
-    everything = context.kept(itertools.chain([first], batches))
-    sampled = np.where(answers >= SAMPLE_ONE_IN * LEAST_SAMPLE, answers / SAMPLE_ONE_IN, 0)
-    worth_it = answers.sum() >= SAMPLED_FROM and sampled.sum() > answers.sum() / (2 * SAMPLE_ONE_IN)
-    sample = packed(sampled > 0, SAMPLE_ONE_IN) if worth_it else ()
-    compiling.result()
-
-    def solve(restart: int) -> Solution:
-        start = block.stack(space.first_point(context.seed + restart, RESTART_JITTER if restart else 0.0))
+    def search_from(seed: int, jitter: float) -> Search:
+        start = block.stack(space.first_point(seed, jitter))
         if sample:
-            start = _descend(context, space, sums_at, None, report, sample, sampled, start).point
-        return _descend(context, space, sums_at, packed, report, everything, answers, start)
+            start = scorer.descend(start, sample, in_sample, repack=False).best.point
+        return scorer.descend(start, batches, answers, repack=True)
 
-    best = solve(0)
+    first = search_from(context.seed, jitter=0.0)
+    best = first.best
+    done = first.done
     for restart in range(1, optional(chain).restarts + 1):
-        other = solve(restart)
-        better = other.loss < best.loss
-        for ours, theirs in zip(best, other, strict=True):
-            ours[better] = theirs[better]
+        other = search_from(context.seed + restart, RESTART_JITTER)
+        better = other.best.loss < best.loss
+        best = _chosen(better, other.best, best)
+        done = np.where(better, other.done, done)
+
     covariance = block.covariance(space, best.point, np.linalg.inv(best.information))
-    raw = block.into(space.centre, best.point)
-    totals = float(best.loss.sum()), -float(best.surprise.sum())
-    return FitResult(raw, "Fisher scoring", passes, bool(best.done.all()), *totals, [(block, covariance)])
-
-
-def _everything(params: FlatParams) -> Block:
-    return Block(params.layout, tuple(range(len(params.values))))
-
-
-def _descend(
-    context: Context,
-    space: Space,
-    passed: Callable[[FlatParams, Iterable[Events]], Sequence[np.ndarray]],
-    repacked: Callable[[np.ndarray], Sequence[Events]] | None,
-    report: Callable[[float, int], None],
-    batches: Sequence[Events],
-    answers: np.ndarray,
-    trial: np.ndarray,
-) -> Solution:
-    block, (skills, size) = _everything(space.start), trial.shape
-    centre, precision = block.stack(space.centre), block.stack(space.precision)
-    tolerance = np.minimum(TOLERANCE + TOLERANCE_AN_ANSWER * answers, MOST_TOLERANCE)
-    tolerance[answers == 0] = np.inf  # these stay where they start
-    point, loss, surprise, damping = (
-        trial.copy(),
-        np.full(skills, np.inf),
-        np.zeros(skills),
-        np.full(skills, 0.02),
+    return FitResult(
+        raw=block.into(space.centre, best.point),
+        method="Fisher scoring",
+        passes=scorer.passes,
+        converged=bool(done.all()),
+        loss=float(best.loss.sum()),
+        log_likelihood=-float(best.log_loss.sum()),
+        covariances=[(block, covariance)],
     )
-    gradient, (fisher, curvature) = np.zeros((skills, size)), np.zeros((2, skills, size, size))
-    done, in_batches = np.zeros(skills, bool), np.ones(skills, bool)
-    fresh = 0, trial, damping, done, in_batches, (point, loss, surprise, gradient, fisher, curvature)
-    passes, trial, damping, done, in_batches, kept = context.checkpoints.resume(fresh)
-    point, loss, surprise, gradient, fisher, curvature = kept
-    if passes:
-        report(loss.sum() / answers.sum(), passes)
-    if repacked and not in_batches.all() and not done.all():
-        batches = repacked(in_batches)
 
-    for number in range(passes, passes if done.all() else MAX_PASSES):
-        # Skills that are done drop out, whenever that is worth packing again.
-        if repacked and answers[~done].sum() < 0.6 * answers[in_batches].sum() and len(batches) > 1:
-            in_batches, batches = ~done, repacked(~done)
-        params = space.start.with_values(block.into(space.centre, block.host_expansion(space, trial).values))
-        new_surprise, sums = passed(params, batches)
-        if number == 0:
-            totals = new_surprise + sums.sum(axis=(1, 2))
+
+def _answers_in_sample(answers: np.ndarray) -> np.ndarray:
+    """About how many answers each skill has in the sample. All have none where it would not save time."""
+    sampled = np.where(answers >= SAMPLE_ONE_IN * LEAST_SAMPLE, answers, 0)
+    if answers.sum() < SAMPLED_FROM or sampled.sum() <= answers.sum() / 2:
+        return np.zeros(len(answers))
+    return sampled / SAMPLE_ONE_IN
+
+
+@dataclass
+class _Scorer:
+    """Runs the passes over the data, and counts them across all the descents of a fit."""
+
+    context: Context
+    chain: Filter
+    space: Space
+    block: Block
+    lookup: Lookup
+    batches_of: BatchesOf
+    passes: int = 0
+
+    def pack_while_compiling(self, skills: int) -> Sequence[Events]:
+        """The batches of all skills. On a first call, the program of a pass compiles on another thread."""
+        devices = self.context.devices
+        batches = self.batches_of(np.ones(skills, bool), 1)
+        first = next(batches)
+        (example,) = devices.abreast([first])
+        params = devices.copied(self.space.start)
+        compiling = in_background(skill_sums, self.chain, params, self.lookup, devices.spread(example))
+        kept = self.context.kept(itertools.chain([first], batches))
+        # This thread compiles the two small programs of the constraints meanwhile.
+        self.block.host_expansion(self.space, self.block.stack(self.space.centre))
+        self.space.host_params(self.space.centre)
+        compiling.result()
+        return kept
+
+    def descend(
+        self, start: np.ndarray, batches: Sequence[Events], answers: np.ndarray, repack: bool
+    ) -> Search:
+        """From `start` until every skill is done. With `repack`, skills leave the batches as they finish."""
+        tolerance = np.minimum(TOLERANCE + TOLERANCE_AN_ANSWER * answers, MOST_TOLERANCE)
+        # A skill without answers stays where it starts.
+        tolerance[answers == 0] = np.inf
+
+        search = self.context.checkpoints.resume(Search.starting_at(start))
+        if search.passes:
+            self._report(search, answers, search.passes)
+        if not search.packed.all() and not search.finished:
+            batches = self._packed(search.packed)
+
+        while not search.finished:
+            share_left = answers[~search.done].sum() / answers[search.packed].sum()
+            if repack and len(batches) > 1 and share_left < REPACK_BELOW:
+                search = search._replace(packed=~search.done)
+                batches = self._packed(search.packed)
+            evaluated = self._evaluate(search.trial, batches, is_start=search.passes == 0)
+            search = _advanced(search, evaluated, tolerance)
+            self._report(search, answers, 1)
+            self.context.checkpoints.save(search, final=search.finished)
+        return search
+
+    def _evaluate(self, point: np.ndarray, batches: Sequence[Events], is_start: bool) -> Evaluation:
+        """One pass over the data."""
+        local = self.block.host_expansion(self.space, point)
+        params = self.space.start.with_values(self.block.into(self.space.start.values, local.values))
+        of_batch = partial(skill_sums, self.chain, self.context.devices.copied(params), self.lookup)
+        sums = SkillSums(*self.context.total(of_batch, batches))
+
+        # The Jacobian takes the derivatives from natural units to the unconstrained scale.
+        loss = np.asarray(sums.log_loss + local.penalty)
+        gradient = np.einsum("srn,sn->sr", local.jacobian, sums.gradient) + local.gradient
+        information = np.asarray(local.jacobian @ sums.information @ local.jacobian.mT + local.curvature)
+        information += RIDGE * np.eye(self.block.size)
+        # A later point that is not finite is only a step too far, and is rejected.
+        if is_start:
+            totals = loss + gradient.sum(axis=1) + information.sum(axis=(1, 2))
             require_finite(totals, "the loss or its gradient", "at the start", params)
-        rule = block.jacobian(space, trial)
-        new_loss = new_surprise + 0.5 * (precision * (trial - centre) ** 2).sum(axis=1)
-        new_gradient = (rule @ sums[..., -1:])[..., 0] + precision * (trial - centre)
-        information = with_prior(rule @ sums[..., :-1] @ rule.mT, precision)
-        corrected = (
-            _with_secant(information, trial - point, new_gradient - gradient) if number > 2 else information
-        )
+        return Evaluation(point, loss, np.asarray(sums.log_loss), gradient, information, information)
 
-        better = ~done & (new_loss < loss) & np.isfinite(corrected).all(axis=(1, 2))
-        for old, new in zip(
-            kept, (trial, new_loss, new_surprise, new_gradient, information, corrected), strict=True
-        ):
-            old[better] = new[better]
-        damping = np.where(better, damping / 5, np.maximum(damping, 0.02) * 6).clip(max=1e12)
-        report(loss.sum() / answers.sum(), 1)
+    def _packed(self, skills: np.ndarray) -> Sequence[Events]:
+        return self.context.kept(self.batches_of(skills, 1))
 
-        damped = curvature * (1 + damping[:, None, None] * np.eye(size)) + FLATTEST * np.eye(size)
-        step = np.linalg.solve(damped, -gradient[..., None])[..., 0]
-        done |= -0.5 * (gradient * step).sum(axis=1) < tolerance
-        step /= np.maximum(np.abs(step).max(axis=1, keepdims=True) / LONGEST_STEP, 1)
-        trial = np.where(done[:, None], point, point + step)
-        final = done.all() or number + 1 == MAX_PASSES
-        context.checkpoints.save((number + 1, trial, damping, done, in_batches, kept), final)
-        if final:
-            break
-    return Solution(point, loss, surprise, fisher, done)
+    def _report(self, search: Search, answers: np.ndarray, new_passes: int) -> None:
+        self.passes += new_passes
+        self.context.progress(self.passes, search.best.loss.sum() / answers.sum())
 
 
-def _with_secant(information: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
-    """Correct the curvature along the last step, where a model that fits badly would otherwise crawl."""
-    expected = (information @ step[..., None])[..., 0]
-    assumed = (step * expected).sum(axis=1)[:, None] + 1e-30
-    seen = (step * change).sum(axis=1)[:, None]
-    # Powell's damping keeps the matrix positive definite.
-    trust = np.where(seen < 0.2 * assumed, 0.8 * assumed / np.maximum(assumed - seen, 1e-30), 1.0)
-    change = trust * change + (1 - trust) * expected
-    seen = (step * change).sum(axis=1)[:, None] + 1e-30
-    added, removed = (
-        (change / seen)[:, None] * change[..., None],
-        (expected / assumed)[:, None] * expected[..., None],
-    )
-    return information + added - removed
+def _advanced(search: Search, trial: Evaluation, tolerance: np.ndarray) -> Search:
+    """Accept or reject each skill's trial point, and choose the next."""
+    if search.passes >= PASSES_WITHOUT_SECANT:
+        trial = trial._replace(curvature=_secant_corrected(trial, search.best))
+    is_finite = np.isfinite(trial.curvature).all(axis=(1, 2))
+    accepted = ~search.done & (trial.loss < search.best.loss) & is_finite
+    best = _chosen(accepted, trial, search.best)
+
+    raised = np.minimum(np.maximum(search.damping, FIRST_DAMPING) * DAMPING_RISE, MOST_DAMPING)
+    damping = np.where(accepted, search.damping / DAMPING_FALL, raised)
+    step = _newton_step(best, damping)
+    promised_gain = -0.5 * _dot(best.gradient, step)
+    done = search.done | (promised_gain < tolerance)
+
+    length = np.abs(step).max(axis=1, keepdims=True)
+    step /= np.maximum(length / LONGEST_STEP, 1)
+    next_trial = np.where(done[:, None], best.point, best.point + step)
+    return Search(search.passes + 1, best, next_trial, damping, done, search.packed)
+
+
+def _newton_step(at: Evaluation, damping: np.ndarray) -> np.ndarray:
+    """Damping raises the diagonal of the curvature by that share."""
+    identity = np.eye(at.point.shape[1])
+    damped = at.curvature * (1 + damping[:, None, None] * identity) + LEAST_CURVATURE * identity
+    return np.linalg.solve(damped, -at.gradient[..., None])[..., 0]
+
+
+def _secant_corrected(new: Evaluation, old: Evaluation) -> np.ndarray:
+    """The information at `new`, after one BFGS update along the step from `old`.
+
+    Where a model fits badly, the information differs from the Hessian, and plain scoring would crawl.
+    """
+    tiny = 1e-30  # a skill that is done took no step
+    step = new.point - old.point
+    change = new.gradient - old.gradient
+    expected_change = np.einsum("sab,sb->sa", new.information, step)
+    assumed = _dot(step, expected_change) + tiny
+    seen = _dot(step, change)
+
+    # Powell's damping mixes in the expected change, so that the matrix stays positive definite.
+    damped_trust = (1 - LEAST_SECANT_SHARE) * assumed / np.maximum(assumed - seen, tiny)
+    trust = np.where(seen < LEAST_SECANT_SHARE * assumed, damped_trust, 1.0)[:, None]
+    change = trust * change + (1 - trust) * expected_change
+
+    added = _outer(change) / (_dot(step, change) + tiny)[:, None, None]
+    removed = _outer(expected_change) / assumed[:, None, None]
+    return new.information + added - removed
+
+
+def _chosen(skills: np.ndarray, new: Evaluation, old: Evaluation) -> Evaluation:
+    """`new` for the skills in the mask, and `old` for the others."""
+    merged = Evaluation(*(array.copy() for array in old))
+    for target, source in zip(merged, new, strict=True):
+        target[skills] = source[skills]
+    return merged
+
+
+def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return (first * second).sum(axis=1)
+
+
+def _outer(vectors: np.ndarray) -> np.ndarray:
+    return vectors[:, :, None] * vectors[:, None, :]

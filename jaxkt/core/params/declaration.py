@@ -99,8 +99,8 @@ class Param:
         if too_few_axes or not self.constraint.contains(start).all():
             of_prior = "" if self.prior is None else f" with a {type(self.prior).__name__} prior"
             raise InputError(
-                f"The start {start.tolist()} of a Param{of_prior} must satisfy {self.constraint.description}. "
-                "Give a start inside that range."
+                f"The start {start.tolist()} of a Param{of_prior} must satisfy "
+                f"{self.constraint.description}. Give a start inside that range."
             )
         self.constraint.require_fixable(np.asarray(self.fixed, bool) | np.zeros(start.shape, bool))
 

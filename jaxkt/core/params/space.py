@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal, Self
 
 import jax
@@ -14,6 +13,7 @@ from jaxkt.core.params.constraints import AnyArray, Constraint, Fixed, Real
 from jaxkt.core.params.declaration import Param
 from jaxkt.core.params.distributions import log_density_terms
 from jaxkt.core.params.layout import FlatParams, Layout
+from jaxkt.core.params.small_programs import small_program
 from jaxkt.core.precision import as_floats
 
 
@@ -157,22 +157,22 @@ def _mapped_on_host(
 ) -> tuple[np.ndarray, ...]:
     """Each array after that method of its constraint. Those without one stay out of the compiled program."""
     results = list(as_floats(arrays))
-    indices = [index for index, spec in enumerate(start.layout.specs) if spec.constraint != Real()]
-    if not indices:
-        return tuple(results)
-    constraints = tuple(start.layout.specs[index].constraint for index in indices)
-    fixed = [Fixed(masks[index], start.values[index]) for index in indices]
-    # A space may be declared while a user's function is being traced, and must hold real numbers then too.
-    with jax.core.eval_context():
-        mapped = _mapped(method, constraints, fixed, [results[index] for index in indices])
-    for index, array in zip(indices, mapped, strict=True):
-        results[index] = np.array(array)
+    specs = start.layout.specs
+    indices = [index for index, spec in enumerate(specs) if spec.constraint != Real()]
+    if indices:
+        maps = tuple((specs[index].constraint, method) for index in indices)
+        fixed = [Fixed(masks[index], start.values[index]) for index in indices]
+        mapped = _mapped(maps, [results[index] for index in indices], fixed)
+        for index, array in zip(indices, mapped, strict=True):
+            results[index] = np.array(array)
     return tuple(results)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@small_program
 def _mapped(
-    method: str, constraints: Sequence[Constraint], fixed: Sequence[Fixed], arrays: Sequence[Array]
+    maps: Sequence[tuple[Constraint, str]], arrays: Sequence[Array], fixed: Sequence[Fixed]
 ) -> list[Array]:
-    triples = zip(constraints, arrays, fixed, strict=True)
-    return [getattr(constraint, method)(array, part) for constraint, array, part in triples]
+    results = []
+    for (constraint, method), array, its_fixed in zip(maps, arrays, fixed, strict=True):
+        results.append(getattr(constraint, method)(array, its_fixed))
+    return results

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -10,9 +11,9 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxkt.batching.jit import compiled
 from jaxkt.core.params.constraints import AnyArray, Real
 from jaxkt.core.params.layout import Layout
+from jaxkt.core.params.small_programs import small_program
 from jaxkt.core.params.space import Space
 from jaxkt.core.precision import float_dtype
 
@@ -102,24 +103,18 @@ class Block:
     def expansion(self, space: Space, points: AnyArray) -> Expansion:
         """Around `[rows, size]` unconstrained points."""
 
-        def penalties(points: Array) -> Array:
-            parts = self.split(points).items()
-            terms = [
-                space.row_penalties(index, raw.reshape(space.fixed[index].shape)) for index, raw in parts
-            ]
-            return sum(terms, jnp.zeros(len(points)))
-
-        def shifted(shift: Array) -> tuple[Array, Array]:
+        def at(shift: Array) -> tuple[tuple[Array, Array], tuple[Array, Array, Array]]:
             # Rows are independent, so one shift of them all gives each row its own derivatives.
-            gradient = jax.grad(lambda points: penalties(points).sum())(points + shift)
-            return self.natural(space, points + shift), gradient
+            values = self.natural(space, points + shift)
+            penalty, pull_back = jax.vjp(partial(self._penalties, space), points + shift)
+            (gradient,) = pull_back(jnp.ones_like(penalty))
+            return (values, gradient), (values, penalty, gradient)
 
-        no_shift = jnp.zeros(self.size)
-        values, gradient = shifted(no_shift)
-        jacobian, curvature = jax.jacfwd(shifted)(no_shift)
+        derivatives, (values, penalty, gradient) = jax.jacfwd(at, has_aux=True)(jnp.zeros(self.size))
+        jacobian, curvature = derivatives
         if self.has_distributions:
             curvature = _without_negative_directions(curvature)
-        return Expansion(values, jacobian.mT, penalties(jnp.asarray(points)), gradient, curvature)
+        return Expansion(values, jacobian.mT, penalty, gradient, curvature)
 
     def host_expansion(self, space: Space, points: AnyArray) -> Expansion:
         """`expansion`, as NumPy arrays in float64."""
@@ -140,17 +135,26 @@ class Block:
         jacobian = self.jacobian(space, points)
         return jacobian.mT @ raw_covariance @ jacobian
 
+    def _penalties(self, space: Space, points: Array) -> Array:
+        penalties = jnp.zeros(len(points))
+        for index, raw in self.split(points).items():
+            penalties += space.row_penalties(index, raw.reshape(space.fixed[index].shape))
+        return penalties
+
     @property
     def _sizes(self) -> list[int]:
         return [np.size(self.layout.specs[index].value) for index in self.members]
 
 
-_expansion = compiled()(Block.expansion)
+_expansion = small_program(Block.expansion)
 
 
 def _without_negative_directions(hessians: Array) -> Array:
     eigenvalues, directions = jnp.linalg.eigh(hessians)
-    return (directions * jnp.maximum(eigenvalues, 0)[..., None, :]) @ directions.mT
+    positive = (directions * jnp.maximum(eigenvalues, 0)[..., None, :]) @ directions.mT
+    # Rounding must not give a curvature to entries that the prior does not depend on.
+    used = (hessians != 0).any(axis=-1)
+    return jnp.where(used[..., None] & used[..., None, :], positive, 0)
 
 
 def with_prior(information: np.ndarray, precision: np.ndarray, ridge: np.ndarray | float = 1.0) -> np.ndarray:

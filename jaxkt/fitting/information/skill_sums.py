@@ -1,0 +1,95 @@
+"""The log-loss of independent chains, with its gradient and its Fisher information, added up by skill."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxkt.batching.chains import BLOCK
+from jaxkt.batching.devices import on_each_device
+from jaxkt.batching.jit import compiled
+from jaxkt.core.driver import emit_logit, scan_lanes
+from jaxkt.core.interface import Filter
+from jaxkt.core.lookup import Events, Lookup
+from jaxkt.core.params.constraints import AnyArray
+from jaxkt.core.params.layout import FlatParams
+from jaxkt.fitting.information.blocks import Block
+
+
+class SkillSums(NamedTuple):
+    """Derivatives are by a skill's parameters in natural units.
+
+    Attributes:
+        log_loss: `[skills]`.
+        products: `[skills, size, size + 1]`. One array holds both `information` and `gradient`, as that
+            compiles and runs faster than two.
+    """
+
+    log_loss: AnyArray
+    products: AnyArray
+
+    @property
+    def information(self) -> AnyArray:
+        return self.products[..., :-1]
+
+    @property
+    def gradient(self) -> AnyArray:
+        return self.products[..., -1]
+
+
+@compiled()
+def skill_sums(chain: Filter, params: FlatParams, lookup: Lookup, events: Events) -> SkillSums:
+    """Over one batch of `Chains`, with a first axis of devices. Every parameter has one row a skill."""
+    return on_each_device(partial(_sums_on_one_device, chain), (params, lookup), events, ())
+
+
+def _sums_on_one_device(
+    chain: Filter, common: tuple[FlatParams, Lookup], events: Events, _: tuple[()]
+) -> SkillSums:
+    params, lookup = common
+    logits, jacobian = _logits_and_jacobian(chain, params, lookup, events)
+    answered = events.correct >= 0
+    weight = answered.astype(logits.dtype)
+    p = jax.lax.logistic(logits)
+    log_loss = -weight * jnp.log(jax.lax.logistic(jnp.where(events.correct > 0, logits, -logits)))
+    variance = weight * p * (1 - p)
+    residual = weight * (p - events.correct)
+
+    # The information is J' diag(variance) J, and the gradient is J' residual.
+    factors = jnp.concatenate([variance[:, None] * jacobian, residual[:, None]], axis=1)
+    products = jacobian[:, :, None] * factors[:, None]  # [steps, size, size + 1, lanes]
+
+    # A block of steps in a lane holds one skill, so adding it up first leaves fewer sums to scatter.
+    skills = _in_blocks(jnp.where(answered, lookup.rows[events.combination], -1)).max(axis=1)
+
+    def by_skill(values: Array) -> Array:
+        of_blocks = jnp.moveaxis(_in_blocks(values).sum(axis=1), -1, 1)
+        flat = of_blocks.reshape(skills.size, *of_blocks.shape[2:])
+        return jax.ops.segment_sum(flat, skills.ravel(), num_segments=len(params.values[0]))[None]
+
+    return SkillSums(by_skill(log_loss), by_skill(products))
+
+
+def _logits_and_jacobian(
+    chain: Filter, params: FlatParams, lookup: Lookup, events: Events
+) -> tuple[Array, Array]:
+    """`[steps, lanes]` logits, and their `[steps, size, lanes]` derivatives by their skill's parameters."""
+    block = Block(params.layout, tuple(range(len(params.values))))
+
+    def logits_at(shift: Array) -> Array:
+        # A history has one skill, so one shift of all skills gives each answer its own skill's derivative.
+        shifts = list(block.split(shift).values())
+        return scan_lanes(chain, emit_logit, params, lookup, events, shift=shifts)[1]
+
+    def along(direction: Array) -> tuple[Array, Array]:
+        return jax.jvp(logits_at, (jnp.zeros(block.size),), (direction,))
+
+    # This is `jacfwd`, but with the lanes on the last axis, where the products vectorise.
+    return jax.vmap(along, out_axes=(None, 1))(jnp.eye(block.size))
+
+
+def _in_blocks(values: Array) -> Array:
+    """`[blocks, BLOCK, ...]`, from `[steps, ...]`."""
+    return values.reshape(-1, BLOCK, *values.shape[1:])
