@@ -32,7 +32,9 @@ def bank_from_json(stored: dict[str, Any], base: ItemBank | None = None) -> Item
     members = stored["combination_skills"]
     width = max(map(len, members))
     return ItemBank(
-        **{name: Vocabulary.of(stored[name]) for name in _VOCABULARIES},  # type: ignore[arg-type]
+        items=Vocabulary.of(stored["items"]),
+        skills=Vocabulary.of(stored["skills"]),
+        combinations=Vocabulary.of(stored["combinations"]),
         combination_skills=np.array([skills + [-1] * (width - len(skills)) for skills in members], np.int32),
         item_combination=np.array(stored["item_combination"], np.int32),
         has_items=stored["has_items"],

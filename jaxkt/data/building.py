@@ -106,6 +106,7 @@ def assemble(rows: SourceRows, merge: bool = True) -> Responses:
     if rows.time is not None:
         ties = len(rows) - int(np.count_nonzero(run_starts([student.codes, rows.time])))
         report.flagged[TIES] += ties
+    # A counter's unary plus drops its zeros.
     report.merged = +report.merged
     report.dropped = +report.dropped
     report.flagged = +report.flagged
@@ -127,7 +128,7 @@ def assemble(rows: SourceRows, merge: bool = True) -> Responses:
 
 
 def _order(rows: SourceRows) -> np.ndarray | None:
-    """Numbered steps, and serial numbers that rise, also tell which of two tables came first."""
+    """The order column, else numbered steps, else rising serial numbers. It tells which data came first."""
     if rows.order is not None:
         return rows.order
     if isinstance(rows.step, np.ndarray) and "step" in rows.report.roles.values():

@@ -46,12 +46,8 @@ class Dataset:
         return f"{self.name}: {self.description}\n  Credit: {self.credit}\n  Terms: {self.terms}"
 
 
-CATALOGUE = {
-    name: Dataset(name, **entry)
-    for name, entry in tomllib.loads(
-        (resources.files("jaxkt.data") / "datasets.toml").read_text("utf-8")
-    ).items()
-}
+_ENTRIES = tomllib.loads((resources.files("jaxkt.data") / "datasets.toml").read_text("utf-8"))
+CATALOGUE = {name: Dataset(name, **entry) for name, entry in _ENTRIES.items()}
 
 
 def names() -> list[str]:
@@ -71,10 +67,8 @@ def fetch(name: str, cache: str | os.PathLike[str] | None = None) -> dict[str, P
 
     dataset = info(name)
     print(dataset, file=sys.stderr)
-    folder = (
-        Path(cache or os.environ.get("JAXKT_DATASETS") or pooch.os_cache("jaxkt") / "datasets").expanduser()
-        / name
-    )
+    cache = cache or os.environ.get("JAXKT_DATASETS") or pooch.os_cache("jaxkt") / "datasets"
+    folder = Path(cache).expanduser() / name
     address = f"{(os.environ.get('JAXKT_MIRROR') or _SITE).rstrip('/')}/{dataset.folder}/"
     store = pooch.create(folder, address, registry=dict(dataset.checksums))
     for file in dataset.checksums:

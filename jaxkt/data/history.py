@@ -68,11 +68,11 @@ def _knowing_students_of(history: Responses, later: Responses) -> Responses:
     groups = {}
     for name, group in later.groups.items():
         theirs = history.groups.get(name, Categories(np.full(len(codes), UNSEEN), group.vocabulary))
-        groups[name] = _in_turn(group, theirs[new])
+        groups[name] = _concatenated(group, theirs[new])
     return replace(later, students=students, groups=groups)
 
 
-def _in_turn(first: Categories, second: Categories) -> Categories:
+def _concatenated(first: Categories, second: Categories) -> Categories:
     vocabulary, codes = second.vocabulary.extended(first.vocabulary)
     return Categories(np.concatenate([np.append(codes, UNSEEN)[first.codes], second.codes]), vocabulary)
 
@@ -83,7 +83,7 @@ def _joined_columns(earlier: Mapping[str, Column], later: Mapping[str, Column]) 
         old = earlier[name]
         new = later[name]
         if isinstance(old, Categories) and isinstance(new, Categories):
-            joined[name] = _in_turn(old, new)
+            joined[name] = _concatenated(old, new)
         elif isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
             joined[name] = np.concatenate([old, new])
     return joined

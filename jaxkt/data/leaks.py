@@ -10,18 +10,20 @@ from jaxkt.data.responses import Answers, Responses, times_of
 from jaxkt.data.sort import run_starts
 from jaxkt.errors import InputError
 
-MOST_STUDENTS = 0.9
-COPIED_ON_ONE_DATE, COPIED_WITHOUT_TIMES = 4, 50  # answers
-SHORTEST_OVERLAP, TELLING_OVERLAP = 3, 8  # answers of one student
-_BASE = np.uint64(0x9E3779B97F4A7C15)
+MOST_STUDENTS = 0.9  # The share of the students for whom a sign of copying must hold.
+# The fewest repeated answers, of all students together, that show a copy.
+COPIED_ON_ONE_DATE = 4
+COPIED_WITHOUT_TIMES = 50
+# The fewest repeated answers of one student that count at all, and that are hard to explain by chance.
+SHORTEST_OVERLAP = 3
+TELLING_OVERLAP = 8
+_HASH_BASE = np.uint64(0x9E3779B97F4A7C15)  # Any large odd number serves.
 
 
 def require_shared_students(history: Answers, data: Answers) -> None:
-    if (
-        len(history)
-        and len(data)
-        and not np.isin(data.students.codes(history.students)[history.present], data.present).any()
-    ):
+    if not len(history) or not len(data):
+        return
+    if not np.isin(data.students.codes(history.students)[history.present], data.present).any():
         ours, theirs = (part.students.take(part.present[:3]).texts for part in (data, history))
         raise InputError(
             f"No student of the history is in the data: its ids begin {theirs}, and the data's {ours}. "
@@ -57,11 +59,13 @@ def require_earlier(history: Responses, later: Responses, last: np.ndarray, firs
         return
     # Times decide; where they tie or are missing, the order column; and failing that, the answers themselves.
     undecided = np.ones(len(last), bool)
-    times = (times_of(history), times_of(later))
-    dated = times[0] is not None and times[1] is not None
-    if times[0] is not None and times[1] is not None:
-        _refuse(later, first, times[0][last] > times[1][first], "as their times show")
-        undecided = times[0][last] == times[1][first]
+    old_times = times_of(history)
+    new_times = times_of(later)
+    if old_times is None or new_times is None:
+        old_times = new_times = None
+    else:
+        _refuse(later, first, old_times[last] > new_times[first], "as their times show")
+        undecided = old_times[last] == new_times[first]
     old = history.order
     new = later.order
     if old is not None and new is not None and not _counts_restart(old, history.starts, new[first]):
@@ -71,7 +75,7 @@ def require_earlier(history: Responses, later: Responses, last: np.ndarray, firs
         _refuse(later, first, undecided & (old[last] > new[first]), shown)
         undecided &= old[last] == new[first]
     if undecided.any():
-        copied = _copied(history, later, last[undecided], first[undecided], times if dated else None)
+        copied = _copied(history, later, last[undecided], first[undecided], old_times, new_times)
         _refuse(later, first[undecided], copied, "as it holds those very answers")
 
 
@@ -82,15 +86,19 @@ def _counts_restart(order: np.ndarray, starts: np.ndarray, later_openings: np.nd
 
 
 def _copied(
-    history: Responses, later: Responses, last: np.ndarray, first: np.ndarray, times: tuple | None
+    history: Responses,
+    later: Responses,
+    last: np.ndarray,
+    first: np.ndarray,
+    old_times: np.ndarray | None,
+    new_times: np.ndarray | None,
 ) -> np.ndarray:
     """A mask of the students whose history overlaps with their answers to predict.
 
-    With `times`, only the rows of the moment that both tables share are compared.
+    With times, only the rows of the moment that both tables share are compared.
     """
-    old_run, new_run = (
-        _run_numbers(part, own) for part, own in zip((history, later), times or (None, None), strict=True)
-    )
+    old_run = _run_numbers(history, old_times)
+    new_run = _run_numbers(later, new_times)
     old_start = old_run.searchsorted(old_run[last])
     new_stop = new_run.searchsorted(new_run[first], "right")
     items = later.bank.items.codes(history.bank.items)
@@ -98,18 +106,17 @@ def _copied(
     new = _Runs.of(later.item, later.correct, first, new_stop)
     # The later answers may begin anywhere in the history, or the history within them.
     lengths = np.maximum(new.overlap(old), old.overlap(new))
-    later_times = None if times is None else times[1]
     rights = np.append(0, np.cumsum(later.correct > 0))
     right = rights[first + lengths] - rights[first]
     telling = (lengths >= TELLING_OVERLAP) & (right > 0) & (right < lengths)
     if telling.mean() >= 0.5 and lengths[telling].sum() >= COPIED_WITHOUT_TIMES:
         return telling
     outcomes = np.repeat([1, 0], [right.sum(), (lengths - right).sum()])
-    return (lengths > 0) & are_copies(lengths > 0, lengths, outcomes, later_times, later.bank.has_items)
+    return (lengths > 0) & are_copies(lengths > 0, lengths, outcomes, new_times, later.bank.has_items)
 
 
 class _Runs(NamedTuple):
-    """One run of answers a student, with running sums by which any two stretches are compared at once."""
+    """One run of answers a student, with a rolling hash by which any two stretches are compared at once."""
 
     starts: np.ndarray
     stops: np.ndarray
@@ -118,7 +125,8 @@ class _Runs(NamedTuple):
 
     @classmethod
     def of(cls, item: np.ndarray, correct: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> "_Runs":
-        powers = np.cumprod(np.full(len(item), _BASE))
+        powers = np.cumprod(np.full(len(item), _HASH_BASE))
+        # Each pair of an item and an outcome, both from -1, gets a positive number of its own.
         answers = (3 * item.astype(np.int64) + correct + 5).astype(np.uint64)
         return cls(starts, stops, np.append(np.uint64(0), np.cumsum(answers * powers)), powers)
 
@@ -131,6 +139,7 @@ class _Runs(NamedTuple):
         ours = self.starts[student]
         theirs = other.starts[student] + skipped
         lengths = np.minimum(self.stops[student] - ours, other.stops[student] - theirs)
+        # Multiplying crosswise brings two stretches that start at different places to the same power.
         our_sum = (self.sums[ours + lengths] - self.sums[ours]) * other.powers[theirs]
         their_sum = (other.sums[theirs + lengths] - other.sums[theirs]) * self.powers[ours]
         equal = (our_sum == their_sum) & ((skipped == 0) | (lengths >= SHORTEST_OVERLAP))

@@ -14,7 +14,7 @@ from jaxkt.data import splits
 from jaxkt.data.bank import NO_SKILL, ItemBank
 from jaxkt.data.clock import EARLIEST_DATE
 from jaxkt.data.report import ReadReport
-from jaxkt.data.sort import occurrence, run_starts
+from jaxkt.data.sort import occurrence, run_starts, spread_sample
 from jaxkt.data.vocabulary import Categories, Column, Vocabulary, comparable
 from jaxkt.errors import InputError
 
@@ -101,7 +101,7 @@ class Answers(ABC):
         """The codes that occur in a column, of `known` ones. A sample usually shows them all."""
         met = np.zeros(known + 1, bool)
         for codes in self.each(codes_of):
-            for some in (codes[:: len(codes) // 20_000 | 1], codes):
+            for some in (spread_sample(codes, 20_000), codes):
                 met[some] = True
                 if met[:-1].all():
                     return np.arange(known)
@@ -235,9 +235,7 @@ class Responses(Answers):
     @cached_property
     def starts(self) -> np.ndarray:
         """The first row of each student who has answers here."""
-        first = np.ones(len(self), bool)
-        first[1:] = self.student[1:] != self.student[:-1]
-        return np.flatnonzero(first)
+        return np.flatnonzero(run_starts([self.student]))
 
     @property
     def present(self) -> np.ndarray:
@@ -265,19 +263,19 @@ class Responses(Answers):
 
     @property
     def arrays(self) -> list[np.ndarray]:
-        """All that has one entry an answer."""
-        own = [self.student, self.item, self.combination, self.correct, self.step, self.source_row]
+        """The arrays with one entry an answer, in the order that `with_arrays` takes."""
+        fixed = [self.student, self.item, self.combination, self.correct, self.step, self.source_row]
         further = [
             column.codes if isinstance(column, Categories) else column for column in self.columns.values()
         ]
-        return own + further + [array for array in (self.order, self.time) if array is not None]
+        return fixed + further + [array for array in (self.order, self.time) if array is not None]
 
     def with_arrays(self, arrays: Sequence[np.ndarray]) -> Self:
         """Other answers under the same ids, from their `arrays`."""
         student, item, combination, correct, step, source_row, *further = arrays
         columns = {
-            name: replace(like, codes=own) if isinstance(like, Categories) else own
-            for (name, like), own in zip(self.columns.items(), further, strict=False)
+            name: replace(like, codes=array) if isinstance(like, Categories) else array
+            for (name, like), array in zip(self.columns.items(), further, strict=False)
         }
         return replace(
             self,

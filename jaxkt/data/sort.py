@@ -77,6 +77,11 @@ def run_starts(keys: Sequence[np.ndarray]) -> np.ndarray:
     return starts
 
 
+def spread_sample(values: np.ndarray, count: int) -> np.ndarray:
+    """About `count` evenly spaced values. The stride is odd, so that it sees both of two that alternate."""
+    return values[:: (len(values) // count) | 1]
+
+
 def latest(marked: np.ndarray) -> np.ndarray:
     """For each row, the last marked row up to and including it; 0 before the first."""
     return np.maximum.accumulate(np.where(marked, np.arange(len(marked)), 0))

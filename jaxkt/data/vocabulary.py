@@ -14,7 +14,7 @@ WHOLE_WITH_POINT = re.compile(r"-?\d+\.0")
 EXACT_IN_A_FLOAT = 2**53  # whole numbers from here on share their float with their neighbours
 
 
-def id_text(value: Any) -> str:
+def id_text(value: object) -> str:
     """The text by which an id is matched: 7, 7.0 and "7" are one id, and "007" is another."""
     if type(value) not in (str, int) and isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
@@ -66,9 +66,10 @@ class Vocabulary:
     def _codes(self) -> dict[str, int]:
         return {text: code for code, text in enumerate(self.texts)}
 
-    def code(self, value: Any) -> int:
+    def code(self, value: object) -> int:
         """The code of one id, as it is spelled or else tidied, or `UNSEEN`."""
-        code = self._codes.get(text := id_text(value))
+        text = id_text(value)
+        code = self._codes.get(text)
         return self._codes.get(tidy_id(text), UNSEEN) if code is None else code
 
     def codes(self, other: "Vocabulary") -> np.ndarray:

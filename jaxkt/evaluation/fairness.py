@@ -12,6 +12,7 @@ from jaxkt.evaluation.metrics import METRICS, RANK_BINS, Bootstrap, equal_bins, 
 
 MADD_BINS = 100
 FALSE_POSITIVE_RATES = (np.arange(10_000) + 0.5) / 10_000
+COARSE_RATES = FALSE_POSITIVE_RATES[5::10]  # These suffice for the many reshuffled curves.
 CELLS_AT_ONCE = 1 << 22
 
 
@@ -19,10 +20,11 @@ def abroca(first: np.ndarray, second: np.ndarray, rates: np.ndarray = FALSE_POSI
     """The area between two ROC curves, each given as `[rising p, 2]` wrong and right answers."""
     curves = []
     for counts in first, second:
-        above = np.cumsum(np.concatenate([counts[:1] * 0, counts[::-1]]), axis=0)
+        above = np.cumsum(np.concatenate([np.zeros_like(counts[:1]), counts[::-1]]), axis=0)
         if not above[-1].all():
             return np.nan
-        curves.append(np.interp(rates, *(above / above[-1]).T))
+        false_positive_rate, true_positive_rate = (above / above[-1]).T
+        curves.append(np.interp(rates, false_positive_rate, true_positive_rate))
     return float(np.abs(curves[0] - curves[1]).mean())
 
 
@@ -38,20 +40,17 @@ def group_rows(
     groups.require_comparable(data.correct)
     rows = []
     for place, name in enumerate(groups.names):
-        own = groups.of_answer == place
+        in_group = groups.of_answer == place
         fault = groups.fault(place, data.correct)
-        row = {"group": name, "students": int(groups.students[place]), "answers": int(own.sum())}
+        row = {"group": name, "students": int(groups.students[place]), "answers": int(in_group.sum())}
         if not fault:
-            metrics = Bootstrap(data.student[own], data.correct[own], seed).metrics(p[own])
-            row |= {"share_right": float(data.correct[own].mean()), "mean_p": float(p[own].mean())}
-            row |= {
-                key: value
-                for metric in METRICS
-                for key, value in with_interval(metric, metrics[metric]).items()
-            }
+            metrics = Bootstrap(data.student[in_group], data.correct[in_group], seed).metrics(p[in_group])
+            row |= {"share_right": float(data.correct[in_group].mean()), "mean_p": float(p[in_group].mean())}
+            for metric in METRICS:
+                row |= with_interval(metric, metrics[metric])
         if place and not fault:
-            both = own | (groups.of_answer == 0)
-            row |= _gaps(data.student[both], data.correct[both], p[both], own[both], permutations, seed)
+            both = in_group | (groups.of_answer == 0)
+            row |= _gaps(data.student[both], data.correct[both], p[both], in_group[both], permutations, seed)
         rows.append(
             row | {"reference": not place, "note": fault, "unknown_students": groups.unknown_students}
         )
@@ -61,33 +60,47 @@ def group_rows(
 def _gaps(
     student: np.ndarray, correct: np.ndarray, p: np.ndarray, focal: np.ndarray, permutations: int, seed: int
 ) -> dict[str, float]:
+    """ABROCA and MADD between the `focal` answers and the others, beside those of reshuffled groups."""
     _, first, student = np.unique(student, return_index=True, return_inverse=True)
+
+    def by_student(bins: np.ndarray, count: int) -> csr_array:
+        return csr_array((np.ones(len(p)), (student, bins)), (len(first), count))
+
     # Reshuffled curves are drawn through quantiles of p, which costs no sort each.
     edges = np.unique(np.quantile(p, np.linspace(0, 1, RANK_BINS), method="nearest"))
-    ranks = 2 * edges.searchsorted(p) + correct
-    bins = equal_bins(p, MADD_BINS)
-    cells = np.append(ranks + MADD_BINS, bins), np.tile(student, 2)
-    by_student = csr_array((np.ones(2 * len(p)), cells), (MADD_BINS + 2 * len(edges), len(first)))
-    ours = np.concatenate(
-        [(by_student @ members.T).T for members in _reshuffled(focal[first], permutations, seed)]
-    )
-    theirs = by_student.sum(axis=1) - ours
-    curves = zip(*(part[:, MADD_BINS:].reshape(len(ours), -1, 2) for part in (ours, theirs)), strict=True)
-    found = {
-        "abroca": np.array([abroca(a, b, FALSE_POSITIVE_RATES[5::10]) for a, b in curves]),
-        "madd": madd(ours[:, :MADD_BINS], theirs[:, :MADD_BINS]),
+    ranked = by_student(2 * edges.searchsorted(p) + correct, 2 * len(edges))
+    histogram = by_student(equal_bins(p, MADD_BINS), MADD_BINS)
+    abrocas: list[float] = []
+    madds: list[float] = []
+    for members in _reshuffled(focal[first], permutations, seed):
+        ours = (members @ ranked).reshape(len(members), -1, 2)
+        everyone = ranked.sum(axis=0).reshape(-1, 2)
+        abrocas.extend(abroca(counts, everyone - counts, COARSE_RATES) for counts in ours)
+        our_histogram = members @ histogram
+        madds.extend(madd(our_histogram, histogram.sum(axis=0) - our_histogram))
+    row = _against_chance("abroca", np.array(abrocas)) | _against_chance("madd", np.array(madds))
+    return row | {"abroca": _exact_abroca(correct, p, focal)}
+
+
+def _against_chance(name: str, values: np.ndarray) -> dict[str, float]:
+    """A permutation test. `values` has the real groups' gap, and then those of the reshuffled groups."""
+    observed = values[0]
+    null = values[1:][np.isfinite(values[1:])]
+    as_large = int((null >= observed - 1e-12).sum())
+    return {
+        name: float(observed),
+        f"{name}_by_chance": float(np.quantile(null, 0.95)),
+        f"{name}_p_value": (1 + as_large) / (1 + len(null)),
     }
-    row: dict[str, Any] = {}
-    for name, values in found.items():
-        null = values[1:][np.isfinite(values[1:])]
-        beyond = (1 + (null >= values[0] - 1e-12).sum()) / (1 + len(null))
-        row |= {name: values[0], f"{name}_by_chance": np.quantile(null, 0.95), f"{name}_p_value": beyond}
+
+
+def _exact_abroca(correct: np.ndarray, p: np.ndarray, focal: np.ndarray) -> float:
     levels, level = np.unique(p, return_inverse=True)
-    exact = (
-        np.bincount(2 * level[own] + correct[own], minlength=2 * len(levels)).reshape(-1, 2)
-        for own in (focal, ~focal)
-    )
-    return {name: float(value) for name, value in row.items()} | {"abroca": abroca(*exact)}
+
+    def counts(rows: np.ndarray) -> np.ndarray:
+        return np.bincount(2 * level[rows] + correct[rows], minlength=2 * len(levels)).reshape(-1, 2)
+
+    return abroca(counts(focal), counts(~focal))
 
 
 def _reshuffled(members: np.ndarray, count: int, seed: int) -> Iterator[np.ndarray]:

@@ -34,12 +34,8 @@ class Groups(NamedTuple):
         group = data.groups[named[0]]
         texts = group.vocabulary.texts
         codes = group.codes[data.student]
-        listed = list(
-            map(
-                id_text,
-                [unknown] if isinstance(unknown, str) or not isinstance(unknown, Iterable) else unknown,
-            )
-        )
+        is_single = isinstance(unknown, str) or not isinstance(unknown, Iterable)
+        listed = [id_text(value) for value in ([unknown] if is_single else unknown)]
         if strangers := [value for value in listed if value not in texts]:
             raise InputError(
                 f"No student has the {by} {strangers[0]!r}. The values are {', '.join(texts[:10])}."
@@ -64,18 +60,20 @@ class Groups(NamedTuple):
         place = np.full(len(texts) + 1, -1)
         place[order] = np.arange(len(order))
         return cls(
-            group.vocabulary.ids[order].tolist(),
-            place[codes],
-            sizes[order],
-            data.n_students - int(sizes[order].sum()),
+            names=group.vocabulary.ids[order].tolist(),
+            of_answer=place[codes],
+            students=sizes[order],
+            unknown_students=data.n_students - int(sizes[order].sum()),
         )
 
     def fault(self, place: int, correct: np.ndarray) -> str | None:
         """Why no figure can be given for that group. `correct` has every answer's outcome."""
         if self.students[place] < FEWEST_STUDENTS:
             return f"only {self.students[place]} student(s), of the {FEWEST_STUDENTS} needed"
-        own = correct[self.of_answer == place]
-        return None if own.min() != own.max() else f"every answer is {'right' if own[0] else 'wrong'}"
+        outcomes = correct[self.of_answer == place]
+        if outcomes.min() == outcomes.max():
+            return f"every answer is {'right' if outcomes[0] else 'wrong'}"
+        return None
 
     def require_comparable(self, correct: np.ndarray) -> None:
         faults = [self.fault(place, correct) for place in range(len(self.names))]

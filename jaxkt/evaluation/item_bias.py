@@ -1,5 +1,6 @@
 """Differential item functioning, by the test of Mantel and Haenszel."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +14,7 @@ LEVEL = 0.05
 MOST_STRATA = 64
 STUDENTS_A_STRATUM = 20
 FEWEST_STRATA = 5
-LEAST_VARIANCE = 1.0  # below it, the statistic is not near its chi-square
+LEAST_VARIANCE = 1.0  # Below this variance, the statistic is far from its chi-square distribution.
 ETS_SCALE = -2.35
 
 
@@ -26,26 +27,27 @@ def matching_scores(data: Responses) -> np.ndarray:
 
 def bias_columns(data: Responses, scores: np.ndarray, groups: Groups) -> Iterator[dict[str, Any]]:
     """For each group but the reference, columns with one entry an item. `data` has only first attempts."""
+    from scipy.stats import false_discovery_control  # This import takes half a second.
+
     groups.require_comparable(data.correct)
     items, item = np.unique(data.item, return_inverse=True)
     for place in range(1, len(groups.names)):
         both = (groups.of_answer == 0) | (groups.of_answer == place)
         strata = _strata(item[both], scores[both])
-        cell = (
-            (item[both] * MOST_STRATA + strata) * 2 + (groups.of_answer[both] == place)
-        ) * 2 + data.correct[both]
-        tables = np.bincount(cell, minlength=len(items) * MOST_STRATA * 4).reshape(len(items), -1, 2, 2)
-        students = tables.sum(axis=(1, 3))
+        is_focal = groups.of_answer[both] == place
+        shape = (len(items), MOST_STRATA, 2, 2)
+        cell = np.ravel_multi_index((item[both], strata, is_focal, data.correct[both]), shape)
+        counts = np.bincount(cell, minlength=math.prod(shape)).reshape(shape)
+        students = counts.sum(axis=(1, 3))
         fault = groups.fault(place, data.correct)
-        figures, variance = _mantel_haenszel(tables.astype(float))
+        figures, variance = _mantel_haenszel(counts.astype(float))
         usable = (variance >= LEAST_VARIANCE) & (students.min(axis=1) >= FEWEST_STUDENTS) & (not fault)
         figures = {name: np.where(usable, values, np.nan) for name, values in figures.items()}
         q_value = np.full(len(items), np.nan)
         flagged = figures["p_value"] < LEVEL
         size = np.abs(figures["delta"])
-        from scipy.stats import false_discovery_control  # which takes half a second
-
         q_value[usable] = false_discovery_control(figures["p_value"][usable])
+        # By the ETS classes, C is a size of 1.5 or more that is significantly above 1, in a one-sided test.
         large = (size >= 1.5) & (size - 1.645 * figures["delta_se"] > 1)
         yield {
             "item": items,
@@ -57,13 +59,13 @@ def bias_columns(data: Responses, scores: np.ndarray, groups: Groups) -> Iterato
             "q_value": q_value,
             "flagged": _where_usable(flagged, usable),
             "size": _where_usable(np.select([large, flagged & (size >= 1)], ["C", "B"], "A"), usable),
-            "note": [None if own else fault or "too few comparable answers" for own in usable],
+            "note": [None if is_usable else fault or "too few comparable answers" for is_usable in usable],
             "unknown_students": np.full(len(items), groups.unknown_students),
         }
 
 
 def _where_usable(values: np.ndarray, usable: np.ndarray) -> list[Any]:
-    return [value if own else None for value, own in zip(values.tolist(), usable, strict=True)]
+    return [value if is_usable else None for value, is_usable in zip(values.tolist(), usable, strict=True)]
 
 
 def _strata(item: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -77,9 +79,10 @@ def _strata(item: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return rank * np.clip(counts // STUDENTS_A_STRATUM, FEWEST_STRATA, MOST_STRATA)[item] // counts[item]
 
 
-def _mantel_haenszel(tables: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def _mantel_haenszel(counts: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """From `[items, strata, group, outcome]`. The error is that of Robins, Breslow and Greenland."""
-    (b, a), (d, c) = tables.transpose(2, 3, 0, 1)
+    # As in the literature: a and b are the reference group's right and wrong answers, c and d the other's.
+    (b, a), (d, c) = counts.transpose(2, 3, 0, 1)
     total = np.maximum(a + b + c + d, 2)
     variance = ((a + b) * (c + d) * (a + c) * (b + d) / (total**2 * (total - 1))).sum(axis=1)
     pro = a * d / total

@@ -35,7 +35,13 @@ def equal_bins(p: np.ndarray, count: int) -> np.ndarray:
 
 
 class Resamples(NamedTuple):
-    """The sorted codes of the students, each one's block, and `[1 + resamples, blocks]` counts of those."""
+    """Draws of blocks of students, with replacement.
+
+    Attributes:
+        students: their sorted codes.
+        block: each student's block.
+        weights: `[1 + resamples, blocks]`, how often each block is drawn. The first row is all ones.
+    """
 
     students: np.ndarray
     block: np.ndarray
@@ -105,26 +111,35 @@ class Tally:
     def __init__(self, whole: bool) -> None:
         """With `whole`, there is only one part."""
         self._ranks = None if whole else RankCounts()
-        self._sums = [np.zeros(())] * 6
+        self._sums: dict[str, np.ndarray] = {}
 
     def add(self, bootstrap: Bootstrap, p: np.ndarray) -> None:
         correct = bootstrap.correct
-        right = bootstrap.correct > 0
-        if not self._sums[0].ndim:
+        right = correct > 0
+        if not self._sums:
             self._weights = bootstrap.weights
-            # Resamples rank by quantile bin, which costs no sort each, and are shifted onto the estimate.
-            quantiles = np.sort(p)[np.linspace(0, len(p) - 1, RANK_BINS).astype(np.int64)]
-            self._edges = np.union1d(quantiles, np.linspace(0, 1, 0 if self._ranks is None else RANK_BINS))
+            self._edges = self._rank_edges(p)
         if self._ranks is None:
             self._exact_auc = auc(correct, p)
         else:
             self._ranks.add(right, p)
-        sums = [
-            *map(bootstrap.sums, (None, log_losses(correct, p), (p - right) ** 2, (p >= 0.5) == right)),
-            bootstrap.sums(p - right, equal_bins(p, CALIBRATION_BINS), CALIBRATION_BINS),
-            bootstrap.sums(None, 2 * self._edges.searchsorted(p) + correct, 2 * len(self._edges) + 2),
-        ]
-        self._sums = [total + more for total, more in zip(self._sums, sums, strict=True)]
+        rank_and_outcome = 2 * self._edges.searchsorted(p) + correct
+        sums = {
+            "answers": bootstrap.sums(None),
+            "log_loss": bootstrap.sums(log_losses(correct, p)),
+            "brier": bootstrap.sums((p - right) ** 2),
+            "accuracy": bootstrap.sums((p >= 0.5) == right),
+            "ece": bootstrap.sums(p - right, equal_bins(p, CALIBRATION_BINS), CALIBRATION_BINS),
+            "ranks": bootstrap.sums(None, rank_and_outcome, 2 * len(self._edges) + 2),
+        }
+        self._sums = {name: self._sums.get(name, 0) + values for name, values in sums.items()}
+
+    def _rank_edges(self, p: np.ndarray) -> np.ndarray:
+        """Resamples rank answers by these bins, which saves a sort each. `p` is the first part's."""
+        quantiles = np.sort(p)[np.linspace(0, len(p) - 1, RANK_BINS).astype(np.int64)]
+        # Later parts may reach beyond the first one's quantiles, so even bins are added for them.
+        even = np.empty(0) if self._ranks is None else np.linspace(0, 1, RANK_BINS)
+        return np.union1d(quantiles, even)
 
     @property
     def auc_error(self) -> float | None:
@@ -132,11 +147,18 @@ class Tally:
 
     def metrics(self) -> dict[str, np.ndarray]:
         """As `Bootstrap.metrics`."""
-        answers, *plain, gaps, ranks = (self._weights @ sums for sums in self._sums)
-        binned = _binned_auc(ranks[:, 0::2], ranks[:, 1::2])
+        totals = {name: self._weights @ sums for name, sums in self._sums.items()}
+        answers = totals["answers"][:, 0]
+        binned = _binned_auc(wrong=totals["ranks"][:, 0::2], right=totals["ranks"][:, 1::2])
         estimate = self._exact_auc if self._ranks is None else _binned_auc(*self._ranks.counts)
-        means = [np.abs(sums).sum(axis=1) / answers[:, 0] for sums in (*plain, gaps)]
-        return dict(zip(METRICS, [np.clip(binned - binned[0] + estimate, 0, 1), *means], strict=True))
+        return {
+            # Coarse bins bias every resample alike, so all are shifted onto the estimate.
+            "auc": np.clip(binned - binned[0] + estimate, 0, 1),
+            "log_loss": totals["log_loss"][:, 0] / answers,
+            "brier": totals["brier"][:, 0] / answers,
+            "accuracy": totals["accuracy"][:, 0] / answers,
+            "ece": np.abs(totals["ece"]).sum(axis=1) / answers,
+        }
 
 
 class RankCounts:

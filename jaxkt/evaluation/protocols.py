@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxkt.data.history import join
 from jaxkt.data.responses import BLANK, Answers, Responses
+from jaxkt.data.sort import run_starts
 from jaxkt.errors import InputError
 
 NAMES = ("next", "next-step", "holdout")
@@ -59,7 +60,8 @@ class Protocol:
         return replace(self, in_parts=True)
 
     def _require_enough(self, longest: int) -> None:
-        if longest < (needed := self.seen + self.targets):
+        needed = self.seen + self.targets
+        if longest < needed:
             raise InputError(
                 f"The holdout protocol needs students with {needed} answers (seen plus targets), "
                 f"but the longest history has {longest}. Lower seen or targets."
@@ -112,8 +114,7 @@ def _answered_by_student(data: Responses) -> np.ndarray:
 
 def _predict_by_step(predictor: Predictor, data: Responses, history: Responses | None) -> np.ndarray:
     """Each step is asked in full with its outcomes blank, and only then shown."""
-    opens = np.ones(len(data), bool)
-    opens[1:] = (np.diff(data.step) != 0) | (np.diff(data.student) != 0)
+    opens = run_starts([data.student, data.step])
     if history is not None and history.students is data.students:
         both, is_data = join(history, data)
         begun = ~is_data[:-1] & is_data[1:] & (np.diff(both.step) == 0) & (np.diff(both.student) == 0)

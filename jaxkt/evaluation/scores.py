@@ -1,7 +1,6 @@
 """Scores for one or several models' predictions of the same answers."""
 
 from collections.abc import Iterable, Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,11 +76,8 @@ def score_parts(
     """
     protocol = protocol.over(data)
     whole = isinstance(data, Responses)
-    students = np.sort(
-        np.concatenate(
-            list(data.each(lambda part: part.where(partial(scored_rows, protocol=protocol)).present))
-        )
-    )
+    by_part = data.each(lambda part: part.take(scored_rows(part, protocol)).present)
+    students = np.sort(np.concatenate(list(by_part)))
     if not len(students):
         raise InputError(NOTHING_TO_SCORE)
     resamples = Resamples.of(students, seed)
@@ -92,7 +88,7 @@ def score_parts(
     blank = 0
     for part, predictions, best_possible in parts:
         rows = scored_rows(part, protocol)
-        blank = blank + int((part.correct == BLANK).sum())
+        blank += int((part.correct == BLANK).sum())
         if not rows.any():
             continue
         bootstrap = Bootstrap(part.student[rows], part.correct[rows], resamples)
@@ -129,7 +125,7 @@ def _evaluations(
     tallies: Mapping[str, list[Tally]], hard: Mapping[str, bool], shared: Mapping[str, Any]
 ) -> dict[str, Evaluation]:
     metrics = {}
-    doubts = {name: dict[str, float | None]() for name in tallies}
+    doubts: dict[str, dict[str, float | None]] = {name: {} for name in tallies}
     for name, of_seeds in tallies.items():
         by_seed = [tally.metrics() for tally in of_seeds]
         metrics[name] = {key: np.mean([each[key] for each in by_seed], axis=0) for key in METRICS}

@@ -91,7 +91,7 @@ class ClassReport:
 
     @cached_property
     def students(self) -> pl.DataFrame:
-        """Those with most skills that need help come first."""
+        """One row a student. Those with most skills that need help come first."""
         assert self.standings is not None
         counts = {name: (pl.col("standing") == name).sum() for name in findings.STANDINGS}
         table = self.standings.group_by("student", maintain_order=True).agg(
@@ -101,7 +101,7 @@ class ClassReport:
 
     @cached_property
     def listed(self) -> dict[str, Any] | None:
-        """For the page's script. The limits keep the file small, and favour those who need help."""
+        """The students, for the page's script. Limits keep the file small, and favour those in need."""
         if self.standings is None:
             return None
         shown = self.students.filter(pl.col("skills").cum_sum() <= MOST_STANDINGS)
@@ -127,7 +127,7 @@ class ClassReport:
         return {
             "skills": list(places),
             "standings": findings.STANDINGS,
-            "students": [[str(name), [list(cell.values()) for cell in own]] for name, own in students],
+            "students": [[str(name), [list(cell.values()) for cell in skills]] for name, skills in students],
             "traced": len(traced),
         }
 
@@ -203,11 +203,11 @@ class ClassReport:
         return {"table": table, "items": items, "level": LEVEL / table["abroca"].count()}
 
     def _unknown_of(self, name: str) -> list[Any]:
-        groups = [group for own, group in self.data.groups.items() if own.casefold() == str(name).casefold()]
+        groups = [group for key, group in self.data.groups.items() if key.casefold() == str(name).casefold()]
         return [
             value
             for value in as_list(self.unknown)
-            if any(id_text(value) in own.vocabulary.texts for own in groups)
+            if any(id_text(value) in group.vocabulary.texts for group in groups)
         ]
 
     def _groups(self, name: str, data: Responses) -> Groups:
@@ -227,12 +227,12 @@ class ClassReport:
             return f"{text} ({skill})" if text in shared else text
 
         ids = table["skill"].cast(pl.String)
-        names = {own: " + ".join(map(name, own.split(SKILL_SEPARATOR))) for own in ids.unique()}
+        names = {cell: " + ".join(map(name, cell.split(SKILL_SEPARATOR))) for cell in ids.unique()}
         if len(set(names.values())) < len(names):
-            names = {own: f"{text} ({own})" for own, text in names.items()}
+            names = {cell: f"{text} ({cell})" for cell, text in names.items()}
         return table.with_columns(ids.replace(names)).drop(SKILL_NAME, strict=False)
 
 
 def _percent(name: str) -> pl.Expr:
-    """-1 where there is none."""
+    """A column of shares as whole percentages, with -1 for a null."""
     return (pl.col(name) * 100).round().cast(pl.Int64).fill_null(-1)

@@ -14,7 +14,8 @@ from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.tables.skill_names import SKILL_NAME, with_skill_names
 from jaxkt.data.tables.write import id_series
 
-HELP, BORDERLINE, THIN, SECURE = STANDINGS = ("needs help", "borderline", "too little evidence", "secure")
+STANDINGS = ("needs help", "borderline", "too little evidence", "secure")
+HELP, BORDERLINE, THIN, SECURE = STANDINGS
 FEWEST_ANSWERS = 3
 MANY_ANSWERS = 10
 SURE = 0.8
@@ -27,9 +28,15 @@ LONGEST_CURVE = 20
 
 
 def mastery_kind(model: Any) -> str:
-    """Whether a model has its "own" notion of mastery, or a belief by which to judge a "level", or "none"."""
+    """How a model tells mastery.
+
+    It is "latent" if the model has a notion of mastery itself, "level" if it has a belief that can be held
+    against a level of P(correct), and else "none".
+    """
     described = model.start().would_say(emit_mastery)
-    return "own" if "p_mastered" in described else "level" if "lower" in described else "none"
+    if "p_mastered" in described:
+        return "latent"
+    return "level" if "lower" in described else "none"
 
 
 def standings(model: Any, data: Any, mastered_at: float = MASTERED_AT) -> pl.DataFrame:
@@ -46,8 +53,8 @@ def _standing(kind: str, level: float) -> pl.Expr:
     if kind != "none":
         chance = pl.col("p_mastered")
         enough = pl.col("answers") >= FEWEST_ANSWERS
-        # Such a model never falls below the chance of learning from the last answer, however many are wrong.
-        low = chance < 0.5 if kind == "own" else chance <= 1 - SURE
+        # Latent mastery stays above the chance of learning from the last answer, however many are wrong.
+        low = chance < 0.5 if kind == "latent" else chance <= 1 - SURE
         high = chance >= SURE
         narrow = (pl.col("upper") - pl.col("lower") <= NARROW) | (pl.col("answers") >= MANY_ANSWERS)
     else:
@@ -55,10 +62,17 @@ def _standing(kind: str, level: float) -> pl.Expr:
         high = pl.col("mean") > level + MARGIN
         narrow = pl.lit(True)
         enough = pl.col("answers") >= ANSWERS_WITHOUT_BELIEF
-    standing: Any = pl.when(~enough).then(pl.lit(THIN))
-    for sign, name in (low, HELP), (high, SECURE), (narrow, BORDERLINE):
-        standing = standing.when(sign).then(pl.lit(name))
-    return standing.otherwise(pl.lit(THIN))
+    return (
+        pl.when(~enough)
+        .then(pl.lit(THIN))
+        .when(low)
+        .then(pl.lit(HELP))
+        .when(high)
+        .then(pl.lit(SECURE))
+        .when(narrow)
+        .then(pl.lit(BORDERLINE))
+        .otherwise(pl.lit(THIN))
+    )
 
 
 def class_by_skill(standings: pl.DataFrame) -> pl.DataFrame:
@@ -91,16 +105,17 @@ def item_quality(data: Responses) -> pl.DataFrame:
     )
     judged = pl.col("students") >= STUDENTS_TO_JUDGE_AN_ITEM
     share = pl.col("share_right")
-    link = pl.col("correlation")
-    error = pl.col("students") ** -0.5
+    correlation = pl.col("correlation")
+    error = pl.col("students") ** -0.5  # the standard error of a correlation near 0
     signs = {
-        "Stronger students do worse on it. Check its answer key.": link + 2.5 * error < 0,
+        "Stronger students do worse on it. Check its answer key.": correlation + 2.5 * error < 0,
         "Almost nobody gets it right.": share <= 0.1,
-        "It hardly tells stronger students from weaker ones.": (link + 2 * error < 0.15) & (share < 0.9),
+        "It hardly tells stronger students from weaker ones.": (correlation + 2 * error < 0.15)
+        & (share < 0.9),
         "Almost everybody gets it right.": share >= 0.98,
     }
     flags = (pl.when(judged & sign).then(pl.lit(words)) for words, sign in signs.items())
-    return table.with_columns(correlation=pl.when(judged).then(link), flag=pl.coalesce(flags))
+    return table.with_columns(correlation=pl.when(judged).then(correlation), flag=pl.coalesce(flags))
 
 
 def learning_curves(model: Any, data: Any) -> pl.DataFrame:

@@ -9,7 +9,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -19,6 +19,9 @@ from jaxkt.atomic import atomic_path
 from jaxkt.errors import InputError
 from jaxkt.reporting.class_report import ClassReport
 from jaxkt.reporting.tables import comparison_cells
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Destination = str | os.PathLike[str]
 
@@ -44,7 +47,7 @@ def report(
     if not isinstance(model, FittedModel):
         raise InputError(f"Cannot report on {model!r}, which is not fitted. Pass the result of jaxkt.fit.")
     content = ClassReport(model, model.model.read(data), by, unknown, mastered_at)
-    # Compiling leaves Python free, and Matplotlib takes as long to import.
+    # Matplotlib takes as long to import as the model does to compile, so the two happen side by side.
     with ThreadPoolExecutor(2) as pool:
         working = [pool.submit(getattr, content, part) for part in ("scored", "listed")]
         importlib.import_module("jaxkt.reporting.plots")
@@ -103,7 +106,7 @@ def _write(template: str, out: Destination, **content: Any) -> None:
         scratch.write_text(page, encoding="utf-8", newline="\n")
 
 
-def _picture(figure: Any) -> str:
+def _picture(figure: "Figure") -> str:
     """As an image, an SVG runs no script. Its text is left to the browser, which has more fonts."""
     import matplotlib
 

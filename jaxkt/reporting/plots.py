@@ -1,10 +1,12 @@
 """Matplotlib figures of the library's tables. Ids stay plain text in them, dollar signs included."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -41,17 +43,19 @@ def class_by_skill(standings: pl.DataFrame) -> Figure:
 
 def trajectory(table: pl.DataFrame, student: Any, skills: Sequence[Any] | None = None) -> Figure:
     """From `trajectories`, or `mastery` at every step: one student's mastery with its 90% band, by skill."""
-    own = table.filter(pl.col("student").cast(pl.String) == id_text(student))
-    if "step" not in table.columns or own.is_empty():
+    of_student = table.filter(pl.col("student").cast(pl.String) == id_text(student))
+    if "step" not in table.columns or of_student.is_empty():
         raise InputError(f"The table has no steps of the student {student!r}. Pass the model's trajectories.")
-    figure, panels = _panels(own, skills, "answers on the skill" if "correct" in own.columns else "step")
+    figure, panels = _panels(
+        of_student, skills, "answers on the skill" if "correct" in of_student.columns else "step"
+    )
     for axes, rows in panels:
         x = np.arange(1, len(rows) + 1) if "correct" in rows.columns else rows["step"].to_numpy()
         if not rows["lower"].null_count():
             axes.fill_between(x, rows["lower"], rows["upper"], color=BLUE, alpha=0.18, linewidth=0)
         axes.plot(x, rows["mean"], color=BLUE, marker="o" if len(rows) == 1 else None)
         if "correct" in rows.columns:
-            axes.scatter(x, rows["correct"], s=10, c=[(ORANGE, BLUE)[one] for one in rows["correct"]])
+            axes.scatter(x, rows["correct"], s=10, c=[BLUE if right else ORANGE for right in rows["correct"]])
     figure.supylabel("chance of a right answer", fontsize="medium")
     return figure
 
@@ -76,7 +80,8 @@ def item_quality(items: pl.DataFrame) -> Figure:
     for label, colour, flagged in ("no concern", GREY, False), ("worth a look", ORANGE, True):
         rows = judged.filter(pl.col("flag").is_not_null() == flagged)
         axes.scatter(
-            *rows["share_right", "correlation"],
+            rows["share_right"],
+            rows["correlation"],
             s=16,
             c=colour,
             alpha=0.7,
@@ -98,7 +103,8 @@ def item_quality(items: pl.DataFrame) -> Figure:
 def calibration(table: pl.DataFrame) -> Figure:
     """From `jaxkt.calibration`: one reliability curve, or one a group."""
     figure, (axes,) = _figure(4.2, width=5.5)
-    table, grouped = table.drop_nulls("mean_p"), "group" in table.columns
+    table = table.drop_nulls("mean_p")
+    grouped = "group" in table.columns
     curves = table.partition_by("group")[:MOST_CURVES] if grouped else [table]
     axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=0.8)
     lines = [
@@ -125,7 +131,7 @@ def fairness(table: pl.DataFrame) -> Figure:
     for axes, name, label in zip(
         others, ("abroca", "madd"), ("gap in accuracy", "gap in predictions"), strict=True
     ):
-        marks = [
+        marks: list[Any] = [
             axes.barh(range(len(table)), table[f"{name}_by_chance"].to_numpy(), 0.6, color="#d5d8de"),
             axes.scatter(table[name].to_numpy(), range(len(table)), color=ORANGE),
         ]
@@ -180,7 +186,7 @@ def adaptive_tests(tests: dict[str, pl.DataFrame], measure: str = "rmse") -> Fig
 
 def _figure(
     height: float, rows: int = 1, columns: int = 1, width: float = WIDTH, **shared: Any
-) -> tuple[Figure, list[Any]]:
+) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(width, height), layout="constrained")
     panels = list(figure.subplots(rows, columns, squeeze=False, **shared).ravel())
     for axes in panels:
@@ -190,13 +196,13 @@ def _figure(
 
 def _panels(
     table: pl.DataFrame, skills: Sequence[Any] | None, across: str
-) -> tuple[Figure, list[tuple[Any, pl.DataFrame]]]:
+) -> tuple[Figure, list[tuple[Axes, pl.DataFrame]]]:
     """A panel of shares for each of the first skills, with its rows."""
     parts = {str(skill): rows for (skill,), rows in table.partition_by("skill", as_dict=True).items()}
     names = list(parts)[:MOST_PANELS] if skills is None else list(map(id_text, skills))
     if not names or not parts.keys() >= set(names):
         raise InputError(f"Cannot plot these skills. The table has {', '.join(list(parts)[:8]) or 'none'}.")
-    rows = -(-len(names) // PANELS_A_ROW)
+    rows = math.ceil(len(names) / PANELS_A_ROW)
     columns = min(len(names), PANELS_A_ROW)
     figure, panels = _figure(0.9 + 1.7 * rows, rows, columns, min(WIDTH, 2 + 2.5 * columns), sharey=True)
     for axes, name in zip(panels, names, strict=False):
@@ -213,17 +219,17 @@ def _skill_labels(table: pl.DataFrame) -> pl.Series:
     return table[SKILL_NAME if SKILL_NAME in table.columns else "skill"]
 
 
-def _name_rows(axes: Any, names: Any) -> None:
+def _name_rows(axes: Axes, names: pl.Series) -> None:
     axes.set_yticks(range(len(names)), [_short(name, 40) for name in names], parse_math=False)
     axes.set_ylim(len(names) - 0.4, -0.6)
 
 
-def _legend(axes: Any, lines: Sequence[Any], names: Sequence[Any]) -> None:
+def _legend(axes: Axes, lines: Sequence[Any], names: Sequence[Any]) -> None:
     for text, name in zip(axes.legend(lines, ["-"] * len(lines), frameon=False).texts, names, strict=True):
         text.set(text=_short(name, 40), parse_math=False)
 
 
-def _short(name: Any, most: int) -> str:
+def _short(name: object, most: int) -> str:
     text = " ".join("".join(mark if mark.isprintable() else " " for mark in str(name)).split())
     return text if len(text) <= most else text[: most - 1] + "…"
 

@@ -3,9 +3,12 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxkt.errors import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
 
 TITLES = {"auc": "AUC", "log_loss": "log-loss", "brier": "Brier", "accuracy": "accuracy", "ece": "ECE"}
 FORMATS = ("text", "json", "markdown", "latex")
@@ -22,7 +25,7 @@ def require_format(name: str) -> None:
         raise InputError(f"There is no table format {name!r}. Choose from {', '.join(FORMATS)}.")
 
 
-def format_comparison(comparison: Any, format: str = "text") -> str:
+def format_comparison(comparison: "pl.DataFrame", format: str = "text") -> str:
     """The table from `compare` as `"text"`, `"json"`, `"markdown"` or `"latex"`."""
     require_format(format)
     results = comparison.to_dicts()
@@ -34,7 +37,10 @@ def format_comparison(comparison: Any, format: str = "text") -> str:
 def comparison_cells(results: Sequence[Scores]) -> list[Cells]:
     """The scores, and then any differences from the best model."""
     scored = [row for row in results if row["error"] is None]
-    return [_scores(results, _references(scored[0])), *([_gaps(scored)] if len(scored) > 1 else [])]
+    blocks = [_scores(results, _references(scored[0]))]
+    if len(scored) > 1:
+        blocks.append(_gaps(scored))
+    return blocks
 
 
 def format_evaluation(result: Scores) -> str:
@@ -91,9 +97,9 @@ def _scores(results: Sequence[Scores], references: Mapping[str, Scores]) -> Cell
 
 
 def _remark(row: Scores) -> str:
-    return (
-        " (failed)" if row["error"] is not None else " (not converged)" if row["converged"] is False else ""
-    )
+    if row["error"] is not None:
+        return " (failed)"
+    return " (not converged)" if row["converged"] is False else ""
 
 
 def _gaps(results: Sequence[Scores]) -> Cells:

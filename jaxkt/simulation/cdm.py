@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from jaxkt.errors import InputError
 from jaxkt.settings import prerequisite_order, require_count, require_seed
 from jaxkt.simulation.result import Simulation
 from jaxkt.simulation.sizes import require_few_enough
+
+if TYPE_CHECKING:
+    from jaxkt.models.dina import DINA
 
 # Our reading of the mixed-number subtraction network of Mislevy, Almond, Yan and Steinberg (1999).
 FRACTION_SKILLS = {
@@ -54,7 +57,7 @@ class CDM:
             if len(pair) != 2 or not all(0 <= chance <= 1 for chance in pair):
                 raise InputError(f"{name} must be two chances between 0 and 1, not {pair!r}.")
 
-    def model(self) -> Any:
+    def model(self) -> "DINA":
         """The filter that is exact for these students, given a simulation's `parameters`."""
         from jaxkt.models.dina import DINA
 
@@ -96,17 +99,13 @@ class CDM:
         for skill, rate in itertools.product(skills, ("initial", "learn", "forget")):
             ready, unready = getattr(self, rate)
             rows.append((f"{rate}[{skill}]", None, None, float(ready)))
-            rows += (
-                [(f"{rate}_unready[{skill}]", None, None, float(unready))]
-                if self.prerequisites.get(skill)
-                else []
-            )
-        return dict(
-            zip(("parameter", "skill", "item", "value"), map(list, zip(*rows, strict=True)), strict=True)
-        )
+            if self.prerequisites.get(skill):
+                rows.append((f"{rate}_unready[{skill}]", None, None, float(unready)))
+        names = ("parameter", "skill", "item", "value")
+        return {name: [row[place] for row in rows] for place, name in enumerate(names)}
 
     def _mastery(self, rng: np.random.Generator, skills: list[str]) -> np.ndarray:
-        """`[students, steps, skills]`."""
+        """Whether each skill is mastered, as `[students, steps, skills]`."""
         mastered = np.zeros((self.steps, len(skills), self.students), bool)
         for step in range(self.steps):
             for index, skill in enumerate(skills):

@@ -65,6 +65,7 @@ class GrowthStudents:
             asked = item[:, step, place]
             logit = discrimination[asked] * (ability[everyone, step, item_skill[asked]] - difficulty[asked])
             p_correct[:, step, place] = p = 1 / (1 + np.exp(-logit))
+            # The running score moves by steps that shrink as the test goes on.
             score += ((uniforms[:, step, place] < p) - 0.5) * 4 / (place + 4)
         student, steps, _ = np.indices(shape, np.int32).reshape(3, -1)
         item = item.ravel()
@@ -77,9 +78,9 @@ class GrowthStudents:
         )
 
     def _abilities(self, rng: np.random.Generator) -> np.ndarray:
-        """`[students, steps, skills]`."""
-        common, own = (rng.normal(size=(3, self.students, 1, count)) for count in (1, self.skills))
-        start, rise, midpoint = np.sqrt(self.correlation) * common + np.sqrt(1 - self.correlation) * own
+        """The true abilities, as `[students, steps, skills]`."""
+        common, specific = (rng.normal(size=(3, self.students, 1, count)) for count in (1, self.skills))
+        start, rise, midpoint = np.sqrt(self.correlation) * common + np.sqrt(1 - self.correlation) * specific
         time = np.linspace(0, 1, self.steps)[:, None]
         return start - 1 + (2 + 0.5 * rise) / (1 + np.exp((0.5 + 0.2 * midpoint - time) / 0.1))
 

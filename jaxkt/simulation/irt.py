@@ -29,14 +29,14 @@ class IRTStudents:
     def simulate(self, seed: int = 0) -> Simulation:
         require_seed(seed)
         rng = np.random.default_rng(seed)
-        count = int(self.kind[0])
+        item_parameters = int(self.kind[0])
         true = {
             "difficulty": rng.normal(size=self.items),
-            "discrimination": np.exp(rng.normal(0, 0.3 * (count > 1), self.items)),
+            "discrimination": np.exp(rng.normal(0, 0.3 if item_parameters > 1 else 0, self.items)),
         }
-        if count >= 3:
+        if item_parameters >= 3:
             true["guess"] = rng.uniform(0.1, 0.3, self.items)
-        if count == 4:
+        if item_parameters == 4:
             true["slip"] = rng.uniform(0.02, 0.1, self.items)
         ability = rng.normal(size=self.students)
         knows = 1 / (1 + np.exp(-true["discrimination"] * (ability[:, None] - true["difficulty"])))

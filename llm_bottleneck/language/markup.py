@@ -58,4 +58,5 @@ class _Reader(HTMLParser):
 def _image(attributes: dict[str, str | None]) -> str:
     if formula := _FORMULA_IMAGE.search(attributes.get("src") or ""):
         return f" ${' '.join(html.unescape(unquote(formula[1]).replace('&space;', ' ')).split())}$ "
-    return f" [image: {alt}] " if (alt := attributes.get("alt")) else " [image] "
+    alt = attributes.get("alt")
+    return f" [image: {alt}] " if alt else " [image] "

@@ -29,7 +29,8 @@ def natural_order(text: str) -> list[str]:
 
 def thinking_end(reply: str) -> int:
     """Where a reply starts, after the reasoning that some models put first."""
-    return match.end() if (match := _THINKING.match(reply)) else 0
+    match = _THINKING.match(reply)
+    return match.end() if match else 0
 
 
 def longest_start(text: str, fits: Callable[[str], bool]) -> str:

@@ -31,7 +31,8 @@ def train_encoder(
     stage = Stage(EncoderTraining, settings, start, data, valid, out)
     students = stage.students(stage.train)
     held_out = stage.students(stage.valid)
-    if len(students) < (needed := stage.settings.batch * stage.processes.num_processes):
+    needed = stage.settings.batch * stage.processes.num_processes
+    if len(students) < needed:
         raise InputError(f"A step takes {needed} students, but there are {len(students)}. Lower batch.")
     prompts = stage.encoder_prompts(students)
     unnoted = replace(stage.bottleneck, model=replace(stage.bottleneck.model, summary_notes=None))

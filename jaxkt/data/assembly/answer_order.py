@@ -72,6 +72,7 @@ def count_within(new_student: np.ndarray, marked: np.ndarray) -> np.ndarray:
     count = marked.astype(np.int32)
     starts = np.flatnonzero(new_student)
     count[starts] = 0
+    # Each student's first row takes back the previous student's total, so one running sum serves all.
     count[starts[1:]] = -np.add.reduceat(count, starts, dtype=np.int32)[:-1]
     return np.cumsum(count, out=count)
 
@@ -84,7 +85,7 @@ def _order_restarts(rows: SourceRows) -> bool:
 
 
 def _completed(rows: SourceRows, values: np.ndarray | None, name: str) -> np.ndarray | None:
-    """Blanks take the value of the student's previous row, or else next row. A constant column is none."""
+    """Blanks take the value of the student's previous row, or else next row. None for a constant column."""
     if values is None:
         return None
     blank = np.isnan(values)
@@ -92,9 +93,8 @@ def _completed(rows: SourceRows, values: np.ndarray | None, name: str) -> np.nda
         return None
     if not blank.any():
         return values
-    rows.report.flagged[f"rows with a blank {name}, left beside the student's previous row"] += int(
-        blank.sum()
-    )
+    what = f"rows with a blank {name}, left beside the student's previous row"
+    rows.report.flagged[what] += int(blank.sum())
     values = values.copy()
     forwards = stable_order([rows.student.codes])
     for order in (forwards, forwards[::-1]):

@@ -63,7 +63,7 @@ def look_up(values: np.ndarray, codes: np.ndarray, blank: float = UNSEEN) -> np.
     return np.concatenate([values, np.array([blank], values.dtype)])[codes]
 
 
-def _plain(value: Any) -> int | str:
+def _plain(value: object) -> int | str:
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or value != value:

@@ -20,7 +20,9 @@ def drop_second_copy(rows: SourceRows) -> None:
     half, odd = divmod(len(rows), 2)
     if odd or half < ENOUGH_TIES:
         return
-    for originals, copies in (slice(half), slice(half, None)), (slice(0, None, 2), slice(1, None, 2)):
+    halves = (slice(half), slice(half, None))
+    alternate_rows = (slice(0, None, 2), slice(1, None, 2))
+    for originals, copies in (halves, alternate_rows):
         if not np.array_equal(rows.correct[originals], rows.correct[copies]):
             continue
         keys = [rows.correct, *_question(rows)]
@@ -83,7 +85,8 @@ def _drop(rows: SourceRows, places: np.ndarray, first: np.ndarray) -> None:
     cells = rows.other_cells(places if rows.source_row is None else rows.source_row[places])
     same = places[first_equal([first, *cells.values()])]
     if apart := int(np.count_nonzero((same == places) & (first != places))):
-        name = next(name for name, own in cells.items() if (own != own[places.searchsorted(first)]).any())
+        originals = places.searchsorted(first)
+        name = next(name for name, hashes in cells.items() if (hashes != hashes[originals]).any())
         problem = (
             f"{apart:,} row(s) differ from an earlier one in {name!r} but not in student, question, time "
             f"or outcome. If they are copies, leave that column out with {option('ignore')}"

@@ -79,8 +79,8 @@ def _under_q_matrix(
     both = recode(np.arange(len(ids) + len(item.vocabulary)), ids + item.vocabulary.ids.tolist())
     place = q_matrix.items.codes(item.vocabulary)[item.codes]
     rows.report.flagged["answers to items that the Q-matrix does not list"] += int((place < 0).sum())
-    own_or_listed = np.where(place < 0, np.arange(len(rows)), len(rows) + place)
-    chosen = np.concatenate([own_or_listed, len(rows) + np.arange(len(ids))])
+    given_or_listed = np.where(place < 0, np.arange(len(rows)), len(rows) + place)
+    chosen = np.concatenate([given_or_listed, len(rows) + np.arange(len(ids))])
     return both[len(ids) :][item.codes], both.codes[: len(ids)], cells.joined(q_matrix.skills)[chosen]
 
 

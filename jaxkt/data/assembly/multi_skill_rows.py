@@ -14,7 +14,7 @@ DUPLICATE = "the same attempt id, stored again"
 # Without items or attempt ids, this many tied rows must all agree before chance is ruled out.
 ENOUGH_TIES = 20
 LEAST_AGREEMENT = 0.95
-FEWEST_DISAGREEMENTS = 3  # fewer may be retries
+FEWEST_DISAGREEMENTS = 3  # Fewer disagreeing rows may be retries.
 
 
 def merge_repeats(rows: SourceRows) -> None:
@@ -85,7 +85,7 @@ def _skill_repeats(rows: SourceRows, skills: SkillSets) -> tuple[np.ndarray, np.
 
 
 def _often_disagree(rows: SourceRows, places: np.ndarray, same: list[np.ndarray], skill: np.ndarray) -> bool:
-    """If so they are no copies, and to merge those that happen to agree would lose answers."""
+    """Whether paired rows differ in outcome too often to be copies. Merging the rest would lose answers."""
     first = _pair_up(places, same, skill) if len(places) else places
     differ = (rows.correct[places] != rows.correct[first])[first != places]
     return differ.sum() >= FEWEST_DISAGREEMENTS and differ.mean() > 1 - LEAST_AGREEMENT

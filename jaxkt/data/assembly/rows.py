@@ -118,16 +118,17 @@ class SourceRows:
                 home[name] = replace(column, codes=column.codes.take(places))
 
         with ThreadPoolExecutor(2) as pool:
-            for job in [
+            jobs = [
                 pool.submit(select, home, name) for home in (vars(self), self.columns) for name in list(home)
-            ]:
+            ]
+            for job in jobs:
                 job.result()
         if self.source_row is None:
             self.source_row = places
 
 
 def sort_keys(*columns: Column | None) -> list[np.ndarray]:
-    """Those that are there, with their blanks made equal."""
+    """The columns that are not None, as numbers among which all blanks are equal."""
     found = [comparable(column) for column in columns if column is not None]
     return [
         np.nan_to_num(key, nan=-1) if key.dtype.kind == "f" and np.isnan(key).any() else key for key in found

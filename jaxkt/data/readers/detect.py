@@ -99,9 +99,8 @@ def _read_grid(source: Source, options: ReadOptions, file: TextFile | None = Non
     if options.format == "wide" or (options.format is None and is_wide(table, options)):
         _require_small(table.path)
         return wide.read_wide(table, options)
-    layout = _LAYOUTS.get(options.format or "") or next(
-        (layout for layout in LAYOUTS if layout.fits(table.header)), LONG
-    )
+    recognised = (layout for layout in LAYOUTS if layout.fits(table.header))
+    layout = _LAYOUTS.get(options.format or "") or next(recognised, LONG)
     if file is not None and layout.encodings and options.encoding is None:
         table = replace(file, encoding=file.likeliest_encoding(layout.encodings)).source().below(header)
     defaults: dict[str, Any] = {

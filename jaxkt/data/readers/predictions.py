@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from jaxkt.data.readers import names
 from jaxkt.data.readers.options import ReadOptions
 from jaxkt.data.readers.side_tables.tables import open_side_table
 from jaxkt.data.readers.sources.cells import Cells
 from jaxkt.data.responses import BLANK, Responses
-from jaxkt.data.sort import occurrence
+from jaxkt.data.sort import first_equal, occurrence
 from jaxkt.errors import InputError
 
 CHANCES = (
@@ -30,8 +31,6 @@ def read_predictions(source: Any, data: Responses, needed: np.ndarray) -> np.nda
     A table is matched by its `source_row`, or else has one row an answer, in source order.
     """
     if isinstance(source, np.ndarray | list | tuple) or getattr(source, "ndim", None) == 1:
-        import polars as pl
-
         source = pl.DataFrame({CHANCES[0]: np.asarray(source, float).ravel()})
     table = open_side_table(source, ReadOptions(), "the table of predictions")
     chance = table.find(*CHANCES)
@@ -82,7 +81,8 @@ def read_predictions(source: Any, data: Responses, needed: np.ndarray) -> np.nda
 
 def _matching(given: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The place in `given` of each wanted source row, or -1. Answers that share one are matched in turn."""
-    given, wanted = (rows + 1j * occurrence([rows]) for rows in (np.nan_to_num(given, nan=-1), wanted))
-    order = np.argsort(given)
-    places = order[given[order].searchsorted(wanted).clip(max=len(given) - 1)] if len(given) else -1
-    return np.where(np.append(given, -1)[places] == wanted, places, -1)
+    given = np.nan_to_num(given, nan=-1)
+    rows = np.concatenate([given, wanted])
+    turns = np.concatenate([occurrence([given]), occurrence([wanted])])
+    places = first_equal([rows, turns])[len(given) :]
+    return np.where(places < len(given), places, -1)

@@ -73,7 +73,7 @@ def read(source: Any, **options: Any) -> Any:
 
 def _read_answers(source: Any, options: ReadOptions) -> Responses | Stream:
     path = as_path(source)
-    others = list[Path]()
+    others: list[Path] = []
     if path is not None and (options.format == "ednet" or (path.is_dir() and ednet.is_ednet(path, options))):
         found = ednet.read_ednet(path, options)
     elif path is not None and path.is_dir():

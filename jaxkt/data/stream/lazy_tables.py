@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from io import BytesIO
-from typing import Any
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
 from jaxkt.data.stream.spill import Lazy, dealt, spilled
 
-BUCKET, PLACE = "\tbucket", "\tplace"  # no column can have these names
+# Headers are stripped of white space, so no column of the user's can have these names.
+BUCKET = "\tbucket"
+PLACE = "\tplace"
 
 
 def by_bucket(frames: Iterable[pl.DataFrame]) -> Lazy[pl.DataFrame]:
@@ -37,17 +38,21 @@ def on_disk(frames: Iterable[pl.DataFrame]) -> pl.LazyFrame:
 
 
 def _packed(frame: pl.DataFrame) -> bytes:
-    frame.write_parquet(buffer := BytesIO(), compression="lz4", statistics=False)
+    buffer = BytesIO()
+    frame.write_parquet(buffer, compression="lz4", statistics=False)
     return buffer.getvalue()
 
 
 def _scanned(tables: Lazy[pl.DataFrame]) -> pl.LazyFrame:
     schema = tables[0].schema
 
-    def source(columns: Any, condition: Any, rows: int | None, _: Any) -> Iterator[pl.DataFrame]:
+    def source(
+        columns: list[str] | None, condition: pl.Expr | None, rows: int | None, _: int | None
+    ) -> Iterator[pl.DataFrame]:
         for table in tables:
             if rows is not None:
-                table, rows = table.head(rows), rows - min(rows, len(table))
+                table = table.head(rows)
+                rows -= len(table)
             table = table.cast(schema)
             yield (table if condition is None else table.filter(condition)).select(columns or pl.all())
             if rows == 0:

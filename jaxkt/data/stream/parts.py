@@ -20,7 +20,13 @@ MOST_LOADED = 200_000_000  # answers
 
 
 class _Census(NamedTuple):
-    """The answers of each id of `students` and their part, or -1; and the answers of each stored part."""
+    """What one pass over a stream counts.
+
+    Attributes:
+        lengths: for each id of `students`, the number of answers.
+        homes: for each id of `students`, the place of their part among those with answers, or -1.
+        sizes: for each stored part, the number of answers.
+    """
 
     lengths: np.ndarray
     homes: np.ndarray
@@ -51,7 +57,7 @@ class Stream(Answers):
     def _census(self) -> _Census:
         lengths = np.zeros(len(self.students), int)
         homes = np.full(len(self.students), -1)
-        sizes = list[int]()
+        sizes: list[int] = []
         for part in self.stored.mapped(self.form.with_arrays):
             lengths[part.present] = part.lengths
             homes[part.present] = np.count_nonzero(sizes)

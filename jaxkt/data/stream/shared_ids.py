@@ -15,15 +15,15 @@ from jaxkt.data.report import ReadReport
 from jaxkt.data.responses import Responses
 from jaxkt.data.stream.parts import Stream
 from jaxkt.data.stream.spill import spilled
-from jaxkt.data.vocabulary import UNSEEN, Categories, Vocabulary
+from jaxkt.data.vocabulary import UNSEEN, Categories, Column, Vocabulary
 from jaxkt.errors import InputError
 
 
 def united(parts: Iterable[Responses]) -> Stream:
     """The ids and their order are those that reading all the answers at once would give."""
-    tally = _Tally()
-    apart = spilled(map(tally.add, parts))
-    form = tally.form()
+    collector = _IdCollector()
+    apart = spilled(map(collector.add, parts))
+    form = collector.form()
     groups = {name: np.full(len(form.students), UNSEEN, np.int32) for name in form.groups}
 
     def recoded() -> Iterator[list[np.ndarray]]:
@@ -31,11 +31,7 @@ def united(parts: Iterable[Responses]) -> Stream:
             students = form.students.codes(part.students)
             for name, group in part.groups.items():
                 groups[name][students] = _under(form.groups[name].vocabulary, group).codes
-            columns = {
-                name: _under(like.vocabulary, own) if isinstance(like, Categories) else own  # type: ignore[arg-type]
-                for name, like in form.columns.items()
-                for own in [part.columns[name]]
-            }
+            columns = {name: _like(like, part.columns[name]) for name, like in form.columns.items()}
             yield replace(
                 part,
                 student=students.take(part.student),
@@ -49,8 +45,8 @@ def united(parts: Iterable[Responses]) -> Stream:
     return Stream(replace(form, groups=named), stored)
 
 
-class _Tally:
-    """What the parts so far have between them."""
+class _IdCollector:
+    """The ids, the item bank and the report of all the parts so far."""
 
     def __init__(self) -> None:
         self.first: Responses | None = None
@@ -122,6 +118,13 @@ def _under(vocabulary: Vocabulary, column: Categories) -> Categories:
     return Categories(look_up(vocabulary.codes(column.vocabulary), column.codes), vocabulary)
 
 
+def _like(model: Column, column: Column) -> Column:
+    """`column`, under the vocabulary of `model` if both hold categories."""
+    if isinstance(model, Categories) and isinstance(column, Categories):
+        return _under(model.vocabulary, column)
+    return column
+
+
 def _in_order(bank: ItemBank) -> ItemBank:
     items, skills, combinations = (
         sorted_vocabulary(ids.ids.tolist()) for ids in (bank.items, bank.skills, bank.combinations)
@@ -147,17 +150,16 @@ def _require_alike(first: Responses, part: Responses) -> None:
 
     def guesses(data: Responses) -> set[str]:
         assert data.report is not None
-        return {
-            *data.report.notes,
-            *["The answers name items."] * data.bank.has_items,
-            *["The answers have an order column."] * (data.order is not None),
-            *["The answers have times."] * (data.time is not None),
-            *(f"{name!r} is a group." for name in data.groups),
-            *(
-                f"{name!r} holds {'text' if isinstance(column, Categories) else 'numbers'}."
-                for name, column in data.columns.items()
-            ),
+        holds = {
+            "The answers name items.": data.bank.has_items,
+            "The answers have an order column.": data.order is not None,
+            "The answers have times.": data.time is not None,
         }
+        found = {*data.report.notes, *(guess for guess, is_true in holds.items() if is_true)}
+        found.update(f"{name!r} is a group." for name in data.groups)
+        for name, column in data.columns.items():
+            found.add(f"{name!r} holds {'text' if isinstance(column, Categories) else 'numbers'}.")
+        return found
 
     if differing := sorted(guesses(first) ^ guesses(part)):
         assert part.report is not None

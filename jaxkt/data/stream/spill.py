@@ -42,7 +42,7 @@ class Lazy(Sequence[T]):
 
 def spilled(values: Iterable[T]) -> Lazy[T]:
     """`values`, written to a file that only this process can reach."""
-    starts = list[int]()
+    starts: list[int] = []
     lock = threading.Lock()
     file = scratch_file()
 

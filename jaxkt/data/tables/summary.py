@@ -1,5 +1,6 @@
 """What `jaxkt inspect` says about a table of answers."""
 
+from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
@@ -17,15 +18,9 @@ _CALENDAR_TIMES = (EARLIEST_DATE, 5e9)  # seconds that are surely dates
 def summarize(data: Answers) -> dict[str, Any]:
     """Counts, and the account of the reading, as plain values."""
     report = data.report or ReadReport(rows=len(data))
-    several = (data.bank.combination_skills >= 0).sum(axis=1) > 1
-
-    def figures(part: Responses) -> list[Any]:
-        masks = run_starts([part.student, part.step]), several[part.combination], part.correct != BLANK
-        span = [np.nan] * 2 if part.time is None else [part.time.min(), part.time.max()]
-        return [*map(np.count_nonzero, masks), np.count_nonzero(part.correct > 0), *span]
-
-    *counts, firsts, lasts = np.array(list(data.each(figures))).T
-    steps, multi_skill, known, right = (int(count.sum()) for count in counts)
+    by_part = list(data.each(_counts))
+    total: Counter[str] = sum((counts for counts, _ in by_part), Counter())
+    times = [time for _, span in by_part for time in span]
     form = data.parts[0]
     return {
         "source": report.source,
@@ -35,15 +30,15 @@ def summarize(data: Answers) -> dict[str, Any]:
         "skills": data.n_skills,
         "responses": len(data),
         "rows": report.rows,
-        "steps": steps,
-        "multi_skill_responses": multi_skill,
-        "share_correct": right / known if known else None,
+        "steps": total["steps"],
+        "multi_skill_responses": total["multi_skill"],
+        "share_correct": total["right"] / total["known"] if total["known"] else None,
         "history_length": {
             "least": int(data.lengths.min()),
             "median": float(np.median(data.lengths)),
             "most": int(data.lengths.max()),
         },
-        "time": None if form.time is None else {"first": float(firsts.min()), "last": float(lasts.max())},
+        "time": None if form.time is None else {"first": min(times), "last": max(times)},
         "merged": dict(+report.merged),
         "dropped": dict(+report.dropped),
         "flagged": dict(+report.flagged),
@@ -54,6 +49,19 @@ def summarize(data: Answers) -> dict[str, Any]:
         "doubts": report.warnings(),
         "notes": [*report.doubts, *report.notes],
     }
+
+
+def _counts(part: Responses) -> tuple[Counter[str], list[float]]:
+    """The counts that add up over parts, and the part's first and last time, if it has times."""
+    has_several_skills = (part.bank.combination_skills >= 0).sum(axis=1) > 1
+    masks = {
+        "steps": run_starts([part.student, part.step]),
+        "multi_skill": has_several_skills[part.combination],
+        "known": part.correct != BLANK,
+        "right": part.correct > 0,
+    }
+    span = [] if part.time is None else [float(part.time.min()), float(part.time.max())]
+    return Counter({name: int(np.count_nonzero(mask)) for name, mask in masks.items()}), span
 
 
 def describe(data: Answers) -> str:
@@ -76,7 +84,9 @@ def describe(data: Answers) -> str:
         f"{facts['source']} ({facts['format']} format)": list(counts.items()),
         "Rows": fates,
         "Kept, but worth knowing": [(f"{count:,}", what) for what, count in facts["flagged"].items()],
-        "Columns": [(role, _some(by_role[role])) for role in sorted(by_role, key="unused".__eq__)],
+        "Columns": [
+            (role, _some(by_role[role])) for role in sorted(by_role, key=lambda role: role == "unused")
+        ],
         "Side tables": list(facts["side_tables"].items()),
         "Doubts": [("-", doubt) for doubt in facts["doubts"]],
         "Notes": [("-", note) for note in facts["notes"] if note not in facts["doubts"]],

@@ -41,7 +41,7 @@ def table_suffix(path: str | os.PathLike[str]) -> str:
 def require_other_file(path: str | os.PathLike[str], inputs: Iterable[Path]) -> None:
     """Refuse to write a table over a file that was read, or among those of a folder that was."""
     target = Path(path).expanduser().resolve()
-    for source in (own.expanduser().resolve() for own in inputs):
+    for source in (given.expanduser().resolve() for given in inputs):
         if target.exists() and source.exists() and target.samefile(source):
             raise InputError(f"Writing {path} would overwrite data that is being read. Choose another file.")
         is_table = target.suffix.lower() in (*SEPARATORS, ".parquet")

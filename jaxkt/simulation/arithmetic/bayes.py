@@ -91,13 +91,13 @@ class ArithmeticBayes:
 
 def _filter_student(question: np.ndarray, correct: np.ndarray, rule: str) -> ArithmeticBelief | None:
     """Given the misconceptions, operations are independent, so each profile carries four masteries."""
-    weight, table, holds = _profiles(rule)
+    weight, if_mastered, holds = _profiles(rule)
     alive = np.arange(len(weight))
     mastered = np.full((len(rules.OPERATIONS), len(weight)), rules.MASTERY)
     operations = rules.questions().operation[question].tolist()
     predictions = []
     for asked, operation, outcome in zip(question.tolist(), operations, correct.tolist(), strict=True):
-        chance = mastered[operation] * table[asked][alive]
+        chance = mastered[operation] * if_mastered[asked][alive]
         predictions.append(weight @ chance)
         if outcome == BLANK:
             continue
@@ -140,5 +140,5 @@ def _profiles(rule: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             weights[profile] += weight
             holding[profile][list(map(rules.MISCONCEPTIONS.index, held))] += weight
     prior = np.array(list(weights.values()))
-    table = np.stack([np.frombuffer(row) for row in weights], axis=1)
-    return prior, table, np.array(list(holding.values())) / prior[:, None]
+    if_mastered = np.stack([np.frombuffer(row) for row in weights], axis=1)
+    return prior, if_mastered, np.array(list(holding.values())) / prior[:, None]

@@ -51,7 +51,10 @@ class Arithmetic:
         operation = questions.operation[question]
         students = zip(mastered, held, question, strict=True)
         p_correct = np.concatenate(
-            [rules.true_chances(known, own, self.rule)[asked] for known, own, asked in students]
+            [
+                rules.true_chances(known, misconceptions, self.rule)[asked]
+                for known, misconceptions, asked in students
+            ]
         )
         texts = list(questions.codes)
         data = from_arrays(
@@ -64,8 +67,10 @@ class Arithmetic:
         states = {
             "student": np.arange(self.students),
             **dict(zip(OPERATIONS, mastered.T.astype(np.int8), strict=True)),
-            "misconception_count": np.array([len(own) for own in held]),
-            "misconceptions": np.array([" ".join(map(str, own)) or "none" for own in held]),
+            "misconception_count": np.array([len(misconceptions) for misconceptions in held]),
+            "misconceptions": np.array(
+                [" ".join(map(str, misconceptions)) or "none" for misconceptions in held]
+            ),
             "description": np.array(list(map(describe, mastered, held))),
         }
         return Simulation(data, p_correct, states)

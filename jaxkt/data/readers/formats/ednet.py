@@ -56,8 +56,10 @@ def read_ednet(path: Path, options: ReadOptions) -> SourceRows | Iterator[Source
 
     def tagged(rows: SourceRows) -> SourceRows:
         rows.q_matrix = read_q_matrix(tags, replace(options, skill_separator=";"), rows)
-        rows.report.side_tables["q_matrix"] = name = str(as_path(questions) or "the question table")
-        if rows.item is not None and (unlisted := set(rows.item.vocabulary.texts) - set(keys["question_id"])):
+        name = str(as_path(questions) or "the question table")
+        rows.report.side_tables["q_matrix"] = name
+        unlisted = set(rows.item.vocabulary.texts if rows.item else ()) - set(keys["question_id"])
+        if unlisted:
             rows.report.doubts.append(
                 f"{name} lacks {len(unlisted):,} of the questions, such as {min(unlisted)!r}. "
                 "Their outcomes are blank."

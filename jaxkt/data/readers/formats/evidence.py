@@ -28,7 +28,7 @@ _NUMBER_WORDS = {"number", "no", "nr", "num", "seat", "roll"}
 
 @dataclass(frozen=True)
 class RoleEvidence:
-    """`columns` are read only when a guess needs them."""
+    """The `columns` of `table` that have no role. They are read only when a guess needs them."""
 
     table: Table
     columns: list[str]
@@ -60,8 +60,10 @@ class RoleEvidence:
         return {name: hashes[name].to_numpy().view(np.int64)[rows] for name in self.columns}
 
     def labels(self, columns: list[str]) -> dict[str, Categories]:
-        cells = Cells(self.table, columns) if columns else None
-        return {name: cells.labels(name) for name in columns if cells}
+        if not columns:
+            return {}
+        cells = Cells(self.table, columns)
+        return {name: cells.labels(name) for name in columns}
 
 
 def serial_numbers(rows: SourceRows, evidence: RoleEvidence, attempts: list[str]) -> np.ndarray | None:
@@ -72,12 +74,16 @@ def serial_numbers(rows: SourceRows, evidence: RoleEvidence, attempts: list[str]
         if not all(cell.isdecimal() for cell in table.sample(name)):
             continue
         numbers = Cells(table, numbers={name: None}).parsed(name)[0]
-        if not (numbers < EXACT_IN_A_FLOAT).all() or (numbers[0] <= 1 and (np.diff(numbers) == 1).all()):
+        if not (numbers < EXACT_IN_A_FLOAT).all() or _counts_rows(numbers):
             continue
         first = first_equal([numbers])
         if all(np.array_equal(fact[first], fact) for fact in facts):
             return numbers
     return None
+
+
+def _counts_rows(numbers: np.ndarray) -> bool:
+    return bool(numbers[0] <= 1 and (np.diff(numbers) == 1).all())
 
 
 def require_one_student(evidence: RoleEvidence, options: ReadOptions) -> None:
@@ -104,7 +110,7 @@ def check_students(rows: SourceRows, column: str, evidence: RoleEvidence, option
     are_names = "name" in name_key(column) or not re.search(r"\d", "".join(evidence.table.sample(column)))
     guessed_by_name = options.student is None and are_names
     finer = [name for name in evidence.columns if guessed_by_name and name_key(name) in usual]
-    most_ids = min(len(rows), 2 * len(rows.student.vocabulary) + 1)  # any more, and they number answers
+    most_ids = min(len(rows), 2 * len(rows.student.vocabulary) + 1)  # A column with more ids numbers answers.
     for name, ids in evidence.labels(finer).items():
         splits = per_key(rows.student, ids)[1]
         if len(splits) and not len(per_key(ids, rows.student)[1]) and len(ids.vocabulary) < most_ids:
@@ -164,7 +170,7 @@ def _report_restart(
 def _distinct(*codes: np.ndarray) -> np.ndarray:
     """The first row of each set of codes, among the rows where the first two are filled."""
     rows = np.flatnonzero((codes[0] >= 0) & (codes[1] >= 0))
-    return rows[first_equal([own[rows] for own in codes]) == np.arange(len(rows))] if len(rows) else rows
+    return rows[first_equal([column[rows] for column in codes]) == np.arange(len(rows))]
 
 
 def _restarts(ids: Categories, sets: Categories) -> bool:

@@ -72,7 +72,10 @@ def doubt_lookalikes(report: ReadReport, column: str, ids: Categories) -> None:
     """Ids are opaque, so `Ann` and `ann` stay two; but that is more often a slip of the hand."""
     texts = pl.Series(ids.vocabulary.texts, dtype=pl.String)
     plain = texts.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
-    if (plain != texts).any() and (alike := plain.is_duplicated()).any():
+    if (plain == texts).all():
+        return
+    alike = plain.is_duplicated()
+    if alike.any():
         pair = texts.filter(plain == plain.filter(alike)[0]).to_list()
         report.doubts.append(
             f"Column {column!r}: {listing(pair)} count as different ids. If they are one, spell them alike."

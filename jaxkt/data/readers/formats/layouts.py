@@ -10,12 +10,15 @@ from jaxkt.data.readers.sources.table import Table, listing, name_key
 from jaxkt.data.report import ReadReport
 from jaxkt.errors import InputError
 
-WITHIN, ATTEMPT_NUMBER = ("student_within", "item_within"), "attempt_number"  # roles that have no usual names
+# These roles have no usual column names.
+WITHIN = ("student_within", "item_within")
+ATTEMPT_NUMBER = "attempt_number"
 
 
 @dataclass(frozen=True)
 class ColumnLayout:
-    """
+    """The columns of a known kind of export with one row an answer.
+
     Attributes:
         signature: the columns by which the layout is known.
         roles: for each role, the columns that may have it, the first preferred.
@@ -140,11 +143,7 @@ def assign_roles(
 ) -> dict[str, str]:
     """The column of each role: the one that the user names, else the layout's."""
     roles = {}
-    models = {
-        found[1]: name
-        for name in table.columns
-        if table.is_named(name) and (found := re.fullmatch(r"(?i)KC\s*[(\uff08](.*)[)\uff09]", name))
-    }
+    models = _skill_models(table)
     if layout.attempt_number:
         roles[ATTEMPT_NUMBER] = table.require(layout.attempt_number, "telling first attempts from retries")
     for role in (*names.ALIASES, *WITHIN):
@@ -163,16 +162,15 @@ def assign_roles(
     for role, usual in layout.roles.items():
         usual = [*usual, *names.VAGUE_STUDENT] if role == "student" else usual
         free = (name for name in map(table.find, usual) if name and name not in taken)
-        if role not in roles and (name := next(free, None)):
+        name = None if role in roles else next(free, None)
+        if name:
             roles[role] = name
-            taken |= set() if role == "order" else {name}
+            if role != "order":  # The order column may hold the attempt ids too.
+                taken.add(name)
     if "attempt" not in roles and names.keys([roles.get("order", "")]) & names.keys(names.ALIASES["attempt"]):
         roles["attempt"] = roles["order"]
-    if (
-        models
-        and options.skill is None
-        and (usable := [name for name in models.values() if name not in taken])
-    ):
+    usable = [name for name in models.values() if name not in taken]
+    if usable and options.skill is None:
         by_key = {name_key(name): name for name in usable}
         roles.setdefault("skill", by_key.get("kcdefault") or by_key.get("kcoriginal") or usable[0])
     if len(models) > 1:
@@ -182,6 +180,13 @@ def assign_roles(
     if "correct" not in roles:
         raise missing_column(table.name, table.columns, "correct")
     return roles
+
+
+def _skill_models(table: Table) -> dict[str, str]:
+    """The column of each of DataShop's skill models, such as `KC (Original)` for `Original`."""
+    named = filter(table.is_named, table.columns)
+    matches = {name: re.fullmatch(r"(?i)KC\s*[(\uff08](.*)[)\uff09]", name) for name in named}
+    return {match[1]: name for name, match in matches.items() if match}
 
 
 def missing_column(source: str, columns: Sequence[str], role: str, otherwise: str = "") -> InputError:

@@ -69,22 +69,21 @@ class _Columns:
         evidence = RoleEvidence.of(table, layout, used)
         if "student" not in roles:
             require_one_student(evidence, options)
+        unused = evidence.columns if layout.evidence is None else ()
         return cls(
-            roles,
-            [roles["item"]] if "item" in roles else parts,
-            groups,
-            table.find_each(options.columns),
-            further_columns(table, layout, used | set(groups.values())),
-            Timing(
-                table, roles, options, layout.month_first, evidence.columns if layout.evidence is None else ()
-            ),
-            evidence,
+            roles=roles,
+            item_parts=[roles["item"]] if "item" in roles else parts,
+            groups=groups,
+            kept=table.find_each(options.columns),
+            further=further_columns(table, layout, used | set(groups.values())),
+            timing=Timing(table, roles, options, layout.month_first, unused),
+            evidence=evidence,
         )
 
     @property
     def labels(self) -> list[str]:
-        own = [self.roles[role] for role in (*_ID_ROLES, *_TEXT_ROLES) if role in self.roles]
-        return [*own, *self.item_parts, *self.skill_columns, *self.groups.values()]
+        with_roles = [self.roles[role] for role in (*_ID_ROLES, *_TEXT_ROLES) if role in self.roles]
+        return [*with_roles, *self.item_parts, *self.skill_columns, *self.groups.values()]
 
     @property
     def skill_columns(self) -> list[str]:
@@ -100,11 +99,9 @@ class _Columns:
 
     @property
     def attempts(self) -> list[str]:
-        return (
-            [self.roles["attempt"]]
-            if self.roles.get("attempt") not in (None, self.roles.get("order"))
-            else []
-        )
+        """The column of attempt ids, unless there is none, or it is read as the order."""
+        column = self.roles.get("attempt")
+        return [] if column is None or column == self.roles.get("order") else [column]
 
 
 def read_long_in_parts(
@@ -125,18 +122,26 @@ def read_long_in_parts(
 def read_long(table: Table, layout: ColumnLayout, options: ReadOptions) -> SourceRows:
     report = ReadReport(table.name, layout.name)
     columns = _Columns.of(table, layout, options, report)
-    roles, parts, groups, kept, further, timing, evidence = vars(columns).values()
+    roles = columns.roles
     attempts = columns.attempts
     cells = Cells(table, columns.labels, columns.numbers, attempts, options.decimal)
     report.rows = cells.height
     report.roles = describe_roles(
-        table, roles, {"item": parts, "group": groups.values(), "kept": [*kept.values(), *further]}
+        table,
+        roles,
+        {
+            "item": columns.item_parts,
+            "group": columns.groups.values(),
+            "kept": [*columns.kept.values(), *columns.further],
+        },
     )
 
     student = _students(cells, roles, report)
     item = None
-    if parts:
-        item = reduce(joined_ids, (exact_ids(cells, part, roles.get("item_within")) for part in parts))
+    if columns.item_parts:
+        item = reduce(
+            joined_ids, (exact_ids(cells, part, roles.get("item_within")) for part in columns.item_parts)
+        )
     skills = None
     collapsed = layout is ASSISTMENTS and name_key(roles.get("skill", "")) == "skillid"
     separator = options.skill_separator or ("_" if collapsed else SKILL_SEPARATOR)
@@ -148,33 +153,33 @@ def read_long(table: Table, layout: ColumnLayout, options: ReadOptions) -> Sourc
     if usable is not None:
         correct = Categories(np.where(usable, correct.codes, UNSEEN), correct.vocabulary)
     rows = SourceRows(
-        student,
-        outcomes(cells, roles["correct"], correct, options),
-        table.source_rows,
-        item if item is not None and len(item.vocabulary) else None,
-        skills,
+        student=student,
+        correct=outcomes(cells, roles["correct"], correct, options),
+        source_row=table.source_rows,
+        item=item if item is not None and len(item.vocabulary) else None,
+        skills=skills,
         attempt=cells.hashes(attempts[0]) if attempts else None,
         one_step=layout.one_step,
-        other_cells=evidence.cells_at,
+        other_cells=columns.evidence.cells_at,
         report=report,
     )
     cells.skipped = None if usable is None else ~usable
-    timing.add_to(rows, cells)
+    columns.timing.add_to(rows, cells)
     if "attempt" in roles and not attempts and rows.order is not None:
-        # One column is both, and is read once. Each blank gets an id of its own.
+        # One column gives both the order and the attempt, and is read once. Each blank gets an id of its own.
         blank = np.isnan(rows.order)
         rows.attempt = np.where(blank, -0.5 - np.arange(len(rows)), rows.order) if blank.any() else rows.order
     _add_details(rows, cells, roles, layout, options, separator)
-    rows.columns |= {name: cells.numbers_or_labels(column) for name, column in kept.items()}
-    add_groups(rows, cells, groups)
-    add_further(rows, cells, further)
+    rows.columns |= {name: cells.numbers_or_labels(column) for name, column in columns.kept.items()}
+    add_groups(rows, cells, columns.groups)
+    add_further(rows, cells, columns.further)
     _raise_doubts(rows, cells, roles, options)
     if layout.evidence is None and "student" in roles:
-        check_students(rows, roles["student"], evidence, options)
+        check_students(rows, roles["student"], columns.evidence, options)
     if layout.evidence is None and "item" in roles:
-        check_items(rows, roles, evidence)
+        check_items(rows, roles, columns.evidence)
     if layout.evidence is None and rows.order is None and not rows.to_the_second:
-        rows.serial = serial_numbers(rows, evidence, attempts)
+        rows.serial = serial_numbers(rows, columns.evidence, attempts)
     if usable is not None:
         rows.keep(usable)
     if options.merge:
@@ -212,9 +217,8 @@ def _add_details(
     if "item_text" in roles and rows.item is not None:
         rows.item_text = texts_by_id(rows.item, cells.labels(roles["item_text"]))
     if "skill_text" in roles and "skill" in roles:
-        for cell, text in texts_by_id(
-            cells.labels(roles["skill"]), cells.labels(roles["skill_text"])
-        ).items():
+        by_cell = texts_by_id(cells.labels(roles["skill"]), cells.labels(roles["skill_text"]))
+        for cell, text in by_cell.items():
             ids = skills_in(cell, separator)
             texts = text.split(SKILL_SEPARATOR)
             if len(ids) == len(texts):

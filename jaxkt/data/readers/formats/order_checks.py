@@ -17,17 +17,17 @@ from jaxkt.data.readers.sources.table import Table, name_key, name_words
 from jaxkt.data.readers.sources.times import holds_clock_times, may_hold_serial_dates
 from jaxkt.data.sort import first_equal, occurrence, run_starts, stable_order
 
-MOSTLY = 0.8  # a clock rises at least this often, and durations half of the time
+MOSTLY = 0.8  # A clock rises from row to row at least this often; durations rise half of the time.
 DAWN = 7 * HOUR
-NARROW = 0.01  # of the variance of all the values
-LONGEST_DURATION = 1e6  # in milliseconds, as a median
+NARROW = 0.01  # Within a student, a clock varies by less than this share of the variance of all its values.
+LONGEST_DURATION = 1e6  # A median above this is no duration, even in milliseconds.
 _COUNTERS = {"id", "no", "nr", "number", "index", "order", "seq", "sequence", "attempt", "opportunity"}
 _PERIODS = {"day", "date", "weekday", "week", "session"}
 
 
 def varies(rows: SourceRows, values: np.ndarray) -> bool:
     """Whether any student has two different `values`."""
-    known = (values == values) & (rows.student.codes >= 0)
+    known = ~np.isnan(values) & (rows.student.codes >= 0)
     student = rows.student.codes[known]
     one_of_each = np.zeros(len(rows.student.vocabulary), values.dtype)
     one_of_each[student] = values[known]
@@ -36,7 +36,7 @@ def varies(rows: SourceRows, values: np.ndarray) -> bool:
 
 def changes(rows: SourceRows, values: np.ndarray, keys: Sequence[np.ndarray] = ()) -> tuple[int, int, int]:
     """How often `values` rise and fall within a student, in the order of `keys`; and the first fall."""
-    known = np.flatnonzero((values == values) & (rows.student.codes >= 0))
+    known = np.flatnonzero(~np.isnan(values) & (rows.student.codes >= 0))
     if len(known) < 2:
         return 0, 0, 0
     known = known[stable_order([key[known] for key in sort_keys(rows.student, *keys)])]
@@ -46,7 +46,7 @@ def changes(rows: SourceRows, values: np.ndarray, keys: Sequence[np.ndarray] = (
 
 @dataclass(frozen=True)
 class OrderChecks:
-    """A column that the user named is believed."""
+    """Checks on the columns that were guessed to give the order. One that the user named is believed."""
 
     table: Table
     roles: dict[str, str]
@@ -100,7 +100,10 @@ class OrderChecks:
     def _refuse_mixed_units(self, time: np.ndarray, column: str) -> None:
         """Dates lie close together on their scale, so one far below has another unit, or is a code."""
         latest = np.fmax.reduce(time, initial=0)
-        if latest < EARLIEST_DATE or not (far := time < latest / 100).any():
+        if latest < EARLIEST_DATE:
+            return
+        far = time < latest / 100
+        if not far.any():
             return
         near = time > latest / 2
         scaled = any((np.abs(time[far] * factor / latest - 1) < 0.5).all() for factor in (1e3, 1e6, 1e9))
@@ -137,7 +140,10 @@ class OrderChecks:
         )
 
     def _refuse_fractions(self, order: np.ndarray) -> None:
-        if np.nanmax(order, initial=0) < 1000 and (fractions := order % 1 > 0).any():
+        if np.nanmax(order, initial=0) >= 1000:
+            return
+        fractions = order % 1 > 0
+        if fractions.any():
             problem = f"this is no whole number. Remove thousands points, or insist with {option('order')}."
             raise self.table.error(int(fractions.argmax()), self.roles["order"], problem)
 
@@ -196,7 +202,7 @@ class OrderChecks:
             return None
         labels = Cells(self.table, [name]).labels(name)
         found = [re.fullmatch(r"\D+(\d{1,9})", text) for text in labels.vocabulary.texts]
-        return np.array([*(float(own[1]) if own else np.nan for own in found), np.nan])[labels.codes]
+        return np.array([*(float(match[1]) if match else np.nan for match in found), np.nan])[labels.codes]
 
 
 def _counts_answers(rows: SourceRows, time: np.ndarray) -> bool:
@@ -208,7 +214,7 @@ def _counts_answers(rows: SourceRows, time: np.ndarray) -> bool:
     spacing = np.gcd.reduce(np.diff(values))
     room = np.ptp(values) / spacing
     if len(values) == known.sum() and len(values) ** 2 > 10 * room:
-        return True  # so many random draws would have met
+        return True  # Among so many random durations, some would be equal.
     repeats = occurrence([rows.student.codes[known], time[known]]).any()
     return not repeats and values[0] <= spacing and 2 * len(values) > room
 

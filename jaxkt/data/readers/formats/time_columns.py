@@ -15,7 +15,7 @@ from jaxkt.data.readers.sources.cells import Cells, id_key
 from jaxkt.data.readers.sources.table import Table, name_key, name_words
 from jaxkt.data.readers.sources.times import date_format, holds_clock_times, holds_dates, seconds
 from jaxkt.data.report import ReadReport
-from jaxkt.data.sort import is_sorted
+from jaxkt.data.sort import is_sorted, spread_sample
 from jaxkt.errors import InputError
 
 _OTHER_DATES = {"due", "deadline", "birth", "birthdate", "birthday", "born", "dob", "expires", "next"}
@@ -28,7 +28,7 @@ _CLOCK_NAMES = re.compile(
 
 @dataclass(frozen=True)
 class Timing:
-    """Says how these columns are to be read, and then adds them to the rows.
+    """The columns of time, order and step: how to read them, and what they add to the rows.
 
     `unused` are the columns without a role, which may hold a part of the time or contradict the order.
     """
@@ -42,9 +42,10 @@ class Timing:
     @property
     def numbers(self) -> dict[str, str | None]:
         wanted: dict[str, str | None] = dict.fromkeys(filter(None, [self.roles.get("step"), self._clock]))
-        for column, options in (self.roles.get("order"), ReadOptions()), (self._time, self.options):
-            if column is not None:
-                wanted[column] = date_format(self.table, column, options)
+        if "order" in self.roles:
+            wanted[self.roles["order"]] = date_format(self.table, self.roles["order"], ReadOptions())
+        if self._time is not None:
+            wanted[self._time] = date_format(self.table, self._time, self.options)
         return wanted
 
     def add_to(self, rows: SourceRows, cells: Cells) -> None:
@@ -110,7 +111,7 @@ class Timing:
         spelled = self.table.sample(self._clock or self._time)
         rows.report.roles |= dict.fromkeys(filter(None, [self._time, self._clock]), "time")
         to_the_minute = all(cell.count(":") == 1 for cell in spelled)
-        rows.to_the_second = not to_the_minute and tells_seconds(time[:: len(time) // 1000 | 1])
+        rows.to_the_second = not to_the_minute and tells_seconds(spread_sample(time, 1000))
 
     def _weigh_dates(self, rows: SourceRows, cells: Cells, column: str) -> None:
         """Use dates that run straight through each history, if there are no others. Refuse any that clash."""
@@ -122,10 +123,10 @@ class Timing:
             hashes = self.table.select([id_key(self.table, column).hash()]).to_series().to_numpy()
             if not varies(rows, hashes):
                 return  # a date that belongs to the student
-        own = Cells(self.table, numbers=other.numbers, decimal=self.options.decimal)
-        own.skipped = cells.skipped
+        date_cells = Cells(self.table, numbers=other.numbers, decimal=self.options.decimal)
+        date_cells.skipped = cells.skipped
         try:
-            dates = other._seconds(ReadReport() if is_timed else rows.report, own)
+            dates = other._seconds(ReadReport() if is_timed else rows.report, date_cells)
         except InputError:
             if is_timed:
                 return

@@ -50,7 +50,8 @@ def read_wide(table: Table, options: ReadOptions) -> SourceRows:
         cells, [name for name in free if name not in kept.values()], options, report
     )
     others = sorted(set(free) - set(items), key=table.places.__getitem__)
-    if "student" not in roles and (id_name := id_column(cells, others)):
+    id_name = None if "student" in roles else id_column(cells, others)
+    if id_name:
         roles["student"] = id_name
         others.remove(id_name)
     check_shape(table, items, others, roles, options)
@@ -66,9 +67,8 @@ def read_wide(table: Table, options: ReadOptions) -> SourceRows:
     filled = matrix != BLANK
     for row in np.flatnonzero(summary):
         cells_dropped = sum(int(cells.labels(name).codes[row] >= 0) for name in items)
-        report.dropped[
-            f"in the row {student.vocabulary.texts[student.codes[row]]!r}, which is no student"
-        ] += cells_dropped
+        label = student.vocabulary.texts[student.codes[row]]
+        report.dropped[f"in the row {label!r}, which is no student"] += cells_dropped
     answered = filled.any(axis=1)
     nameless = answered & (student.codes < 0)
     if nameless.any():

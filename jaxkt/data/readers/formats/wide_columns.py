@@ -34,11 +34,8 @@ def is_wide(table: Table, options: ReadOptions) -> bool:
         return False
     student = table.find(*filter(None, [options.student]), *names.STUDENT, *names.VAGUE_STUDENT)
     students = table.sample(student) if student else []
-    binary = [
-        name
-        for name in table.columns
-        if (cells := set(table.sample(name))) and all(score(cell) in (0, 1) for cell in cells)
-    ]
+    samples = [set(table.sample(name)) for name in table.columns]
+    binary = [cells for cells in samples if cells and all(score(cell) in (0, 1) for cell in cells)]
     return len(set(students)) == len(students) and len(binary) >= 3
 
 
@@ -55,11 +52,8 @@ def find_header(source: Source) -> int:
         # Items may be named by numbers, and the column of ids by nothing.
         full = bool(row) and len(row) + (not source.top[place][0].strip()) >= width
         numbered = full and distinct == len(row) and best < 0 and any(value > 1 for value in scores[1:])
-        if (
-            row
-            and not numbered
-            and (binary >= 2 or 3 * sum(value >= 0 for value in scores) >= 2 * len(row) > width)
-        ):
+        mostly_scores = 3 * sum(value >= 0 for value in scores) >= 2 * len(row) > width
+        if row and not numbered and (binary >= 2 or mostly_scores):
             break
         if distinct > most:
             best = place
@@ -76,10 +70,13 @@ def named_roles(table: Table, options: ReadOptions) -> dict[str, str]:
         named = getattr(options, role)
         if named is not None:
             roles[role] = table.require(named, option(role))
-        elif (found := table.find(*candidates)) and found not in (*options.ignore, *options.items):
+            continue
+        found = table.find(*candidates)
+        if found and found not in (*options.ignore, *options.items):
             # Items may be lettered, and `n` is then one of them.
             lettered = name_key(found) == "n" and table.find("m") is not None
-            roles |= {} if lettered else {role: found}
+            if not lettered:
+                roles[role] = found
     if "time" in roles and options.time is None and name_key(roles["time"]) == "time":
         del roles["time"]  # beside a row of answers, it is more often how long the test took
     return roles
@@ -176,9 +173,8 @@ def _shares(cells: Cells, name: str, options: ReadOptions) -> tuple[float, float
     """Of a column's filled cells, the shares that are scores, and scores from 0 to 1."""
     column = cells.labels(name)
     texts = column.vocabulary.texts[:1000]
-    counts = np.bincount(column.codes + 1)[1 : len(texts) + 1] * [
-        not is_blank(text, options) for text in texts
-    ]
+    is_filled = np.array([not is_blank(text, options) for text in texts], bool)
+    counts = np.where(is_filled, np.bincount(column.codes + 1)[1 : len(texts) + 1], 0)
     if not counts.any():
         return 1, 1
     scores = np.array([score(text) for text in texts])

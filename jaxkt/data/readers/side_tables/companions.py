@@ -39,7 +39,9 @@ def find_companions(path: Path, rows: SourceRows) -> dict[str, Path]:
 
     def beside(*patterns: str | None) -> Path | None:
         folders = [path, path.parent] if path.is_dir() else [path.parent]
-        found = [file for pattern in filter(None, patterns) for own in folders for file in own.glob(pattern)]
+        found = [
+            file for pattern in filter(None, patterns) for folder in folders for file in folder.glob(pattern)
+        ]
         return found[0] if len(found) == 1 and found[0] != path else None
 
     found: dict[str, Path | None] = {}
@@ -69,11 +71,8 @@ def attach_side_tables(rows: SourceRows, path: Path | None, options: ReadOptions
         return given is not None and not (isinstance(given, str) and name_key(given) in columns)
 
     found = find_companions(path, rows) if path and options.companions else {}
-    named = {
-        name: given
-        for name in ("q_matrix", "item_text", "skill_text")
-        if is_table(given := getattr(options, name))
-    }
+    offered = {"q_matrix": options.q_matrix, "item_text": options.item_text, "skill_text": options.skill_text}
+    named = {name: given for name, given in offered.items() if is_table(given)}
     if "q_matrix" in found and found["q_matrix"].name in _Q_MATRICES:
         found = found if _covers(found["q_matrix"], options, rows) else {}
     if options.skill is not None or (
@@ -102,10 +101,11 @@ def attach_side_tables(rows: SourceRows, path: Path | None, options: ReadOptions
             rows.q_matrix = _most_specific(rows.q_matrix, found["skill_text"], options)
     if "times" in found and rows.time is None:
         add_answer_times(found["times"], options, rows)
-    _attach_groups(
-        rows, [*filter(None, [found.get("groups")]), *filter(is_table, _listed(options.groups))], options
-    )
-    if report.format == "eedi" and "groups" in found and (gender := rows.groups.get("Gender")):
+    group_tables = [found["groups"]] if "groups" in found else []
+    group_tables += filter(is_table, _listed(options.groups))
+    _attach_groups(rows, group_tables, options)
+    if report.format == "eedi" and "groups" in found and "Gender" in rows.groups:
+        gender = rows.groups["Gender"]
         unspecified = gender.codes == gender.vocabulary.code(0)
         rows.groups["Gender"] = Categories(np.where(unspecified, UNSEEN, gender.codes), gender.vocabulary)
     if options.controls is not None:
@@ -181,9 +181,9 @@ def _covers(file: Path, options: ReadOptions, rows: SourceRows) -> bool:
     """A file with a common name may belong to other data, so it must list every item to be used."""
     assert rows.item is not None
     try:
-        listed = read_q_matrix(
-            file, options, replace(rows, skill_text={}, report=deepcopy(rows.report))
-        ).items
+        # Reading adds to the texts and the report, so the trial gets copies of them.
+        trial = replace(rows, skill_text={}, report=deepcopy(rows.report))
+        listed = read_q_matrix(file, options, trial).items
         if (listed.codes(rows.item.vocabulary) >= 0).all():
             return True
         reason = "it does not list every item"

@@ -25,7 +25,8 @@ def with_item_features(data: Responses | Stream, options: ReadOptions) -> Respon
     if not described.any():
         raise InputError(f"No item of {option('item_features')} is in the answers. Use the same ids in both.")
     report: ReadReport | None = data.report
-    if report is not None and (lacking := sum(data.each(lambda part: int((~described[part.item]).sum())))):
+    lacking = sum(data.each(lambda part: int((~described[part.item]).sum())))
+    if report is not None and lacking:
         flagged = report.flagged.copy()
         flagged["answers to items without features"] = lacking
         report = replace(report, flagged=flagged)
@@ -61,13 +62,17 @@ def _of_table(source: Any, options: ReadOptions) -> ItemFeatures:
     ids = cells.labels(key)
     values = np.stack([cells.numbers(name, "Give each feature as a number.") for name in names], axis=1)
     rows = np.flatnonzero((ids.codes >= 0) | ~np.isnan(values).all(axis=1))
-    for row in rows[ids.codes[rows] < 0][:1]:
-        raise table.error(row, key, "the item's id is missing. Fill it in.")
-    for row, column in np.argwhere(np.isnan(values[rows]))[:1]:
+    nameless = rows[ids.codes[rows] < 0]
+    if len(nameless):
+        raise table.error(nameless[0], key, "the item's id is missing. Fill it in.")
+    blanks = np.argwhere(np.isnan(values[rows]))
+    if len(blanks):
+        row, column = blanks[0]
         raise table.error(rows[row], names[column], "the feature is missing. Fill it in, or drop the row.")
     _, first, place = np.unique(ids.codes[rows], return_index=True, return_inverse=True)
-    for row in rows[(values[rows] != values[rows[first[place]]]).any(axis=1)][:1]:
-        raise table.error(row, key, "an earlier row gives this item other features. Keep one.")
+    differing = rows[(values[rows] != values[rows[first[place]]]).any(axis=1)]
+    if len(differing):
+        raise table.error(differing[0], key, "an earlier row gives this item other features. Keep one.")
     kept = rows[first]
     spelled = tuple(name.strip().casefold() for name in names)
     return ItemFeatures(ids.vocabulary.take(ids.codes[kept]), spelled, values[kept])

@@ -84,7 +84,9 @@ def _from_wide(cells: Cells, item: str | None, skills: list[str], rows: SourceRo
 
 
 def _mark(cell: str) -> float:
-    return 0 if cell.casefold() in MISSING else 1 if cell.casefold() == "x" else score(cell)
+    if cell.casefold() in MISSING:
+        return 0
+    return 1 if cell.casefold() == "x" else score(cell)
 
 
 def _is_binary(column: Categories) -> bool:

@@ -101,8 +101,10 @@ def add_controls(source: Any, options: ReadOptions, rows: SourceRows) -> None:
     """Give each answer the other columns of the row that matches it in student, step and item."""
     table = open_side_table(source, options, "the table of controls")
     usual = {"student": names.STUDENT, "step": names.ALIASES["step"], "item": names.ITEM}
-    keys = {role: name for role in usual if (name := key_column(table, getattr(options, role), usual[role]))}
-    if not keys or (absent := [role for role in keys if getattr(rows, role) is None]):
+    found = {role: key_column(table, getattr(options, role), usual[role]) for role in usual}
+    keys = {role: name for role, name in found.items() if name}
+    absent = [role for role in keys if getattr(rows, role) is None]
+    if not keys or absent:
         problem = f"is keyed by {absent[0]}, which the answers do not have" if keys else "has no key"
         raise InputError(
             f"{table.name} {problem}. Key it by 'student', 'step' or 'item' columns that both tables have."
@@ -117,6 +119,7 @@ def add_controls(source: Any, options: ReadOptions, rows: SourceRows) -> None:
         theirs = cells.labels(name)
         ours = ours if isinstance(ours, Categories) else encode(ours)
         known = look_up(theirs.vocabulary.codes(ours.vocabulary), ours.codes)
+        # An id that the table lacks becomes -2, so that it does not match the table's blanks, which are -1.
         both.append(np.concatenate([theirs.codes, np.where(known < 0, -2, known)]))
     first = first_equal(both)
     repeated = (first[: cells.height] != np.arange(cells.height)) & (both[0][: cells.height] >= 0)

@@ -37,7 +37,7 @@ def _refuse_far_cells(path: Path, archive: zipfile.ZipFile, sheet: str) -> None:
     """A sheet is loaded as one rectangle, and a single stray cell can make that larger than memory."""
     filled = 0
     lowest = (b"A", b"0")
-    wide = dict[bytes, bytes]()
+    wide: dict[bytes, bytes] = {}
     with archive.open(sheet) as xml:
         rest = b""
         while block := xml.read(2**22):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,8 @@ from jaxkt.data.readers.sources.table import Table
 from jaxkt.data.tables.write import FORMULA
 from jaxkt.data.vocabulary import UNSEEN, WHOLE_WITH_POINT, Categories, Column, Vocabulary
 from jaxkt.errors import InputError
+
+Texts = TypeVar("Texts", pl.Expr, pl.Series)
 
 MISSING = frozenset({"", ".", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n"})
 _AMBIGUOUS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # a fraction, or thousands
@@ -70,7 +72,7 @@ class Cells:
 
     def _code_together(self) -> None:
         """Columns of one type are coded as one, and each then keeps only its own ids."""
-        by_type: dict[Any, list[str]] = {}
+        by_type: dict[pl.DataType, list[str]] = {}
         for name in self.read_labels:
             by_type.setdefault(self._series["label", name].dtype, []).append(name)
         for names in by_type.values():
@@ -115,7 +117,7 @@ class Cells:
         series = self._series.pop(("number", name))
         values = series.cast(pl.Float64).to_numpy(writable=True)
         if series.dtype.is_integer():
-            values /= 1e6
+            values /= 1e6  # Only dates and times are read as integers, which count microseconds.
         endless = np.isinf(values)
         if endless.any():
             raise self.table.error(
@@ -153,12 +155,16 @@ class Cells:
         """Floats if the column is numeric, else categories. A stray word among numbers is refused."""
         values, others = self.parsed(name)
         words = 0 if others is None else np.count_nonzero(others.codes >= 0)
+        # Words are stray if there is one among three numbers or more, or they are under a tenth of the cells.
         stray = np.count_nonzero(~np.isnan(values)) > (2 if words == 1 else 9 * words)
         return self.numbers(name) if stray or self.is_numeric(name) else self.labels(name)
 
     def refuse(self, name: str, column: Categories, wrong: np.ndarray, problem: str) -> None:
         """Raise at the first row whose id is marked in `wrong`."""
-        if wrong.any() and (rows := look_up(wrong, column.codes, False)).any():
+        if not wrong.any():
+            return
+        rows = look_up(wrong, column.codes, False)
+        if rows.any():
             row = int(rows.argmax())
             raise self.table.error(
                 row, name, f"{column.vocabulary.texts[column.codes[row]][:60]!r} {problem}"
@@ -175,7 +181,8 @@ def number(text: str, decimal: str = ".") -> float:
     if clock := re.fullmatch(r"(\d{1,4}):([0-5]\d):([0-5]\d(?:\.\d+)?)", text):
         return int(clock[1]) * 3_600 + int(clock[2]) * 60 + float(clock[3])
     if re.fullmatch(_AMBIGUOUS, text):
-        return float(text[:-4] + "." * (text[-4] == decimal) + text[-3:])
+        mark = text[-4]
+        return float(text.replace(mark, "." if mark == decimal else ""))
     grouped = re.fullmatch(r"[+-]?[1-9]\d{0,2}([ ,.'])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?", text)
     if grouped:
         text = text.replace(grouped[1], "")
@@ -189,7 +196,11 @@ def _decimal_mark(text: str) -> str | None:
     marks = re.findall("[.,]", text)
     if not marks or re.fullmatch(_AMBIGUOUS, text):
         return None
-    return marks[-1] if marks.count(marks[-1]) == 1 else ".,".replace(marks[-1], "")
+    last = marks[-1]
+    if marks.count(last) == 1:
+        return last
+    # A mark that recurs groups the digits, so the other one is the decimal mark.
+    return "," if last == "." else "."
 
 
 def _text(table: Table, name: str) -> pl.Expr:
@@ -210,7 +221,7 @@ def id_key(table: Table, name: str) -> pl.Expr:
     return pl.when(key != "").then(key)
 
 
-def _trimmed(texts: Any) -> Any:
+def _trimmed(texts: Texts) -> Texts:
     plain = texts.str.strip_chars().str.strip_chars("\0\ufeff\u200b").str.normalize("NFC")
     return plain.str.replace_all("\xa0", " ", literal=True)
 

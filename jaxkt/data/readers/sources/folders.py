@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import accumulate, groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
@@ -57,8 +57,8 @@ def joined_table(name: str, path: Path, files: Sequence[Path], table_of: Callabl
     pieces = [piece for _, alike in groupby(files, _opening) for piece in _pieces(list(alike), table_of)]
     cells = [_cells_by_name(piece, path) for piece in pieces]
     columns = {key: cell.meta.output_name() for key, cell in cells[0].items()}
-    for piece, own in zip(pieces, cells, strict=True):
-        if own.keys() != columns.keys():
+    for piece, by_key in zip(pieces, cells, strict=True):
+        if by_key.keys() != columns.keys():
             raise InputError(
                 f"{piece.files[0]} has the columns {listing(piece.table.columns)}, unlike {files[0]}. "
                 "Files that are read together need the same ones. Correct it, or move it elsewhere."
@@ -69,14 +69,15 @@ def joined_table(name: str, path: Path, files: Sequence[Path], table_of: Callabl
         place = bisect_right(starts, row) - 1
         row -= starts[place]
         for file in pieces[place].files:
-            if row < (height := table_of(file).height()):
+            height = table_of(file).height()
+            if row < height:
                 break
             row -= height
         return f"{file}, row {pieces[place].table.first_row + row}"
 
     frames = (
-        piece.cells.select(own[key].alias(column) for key, column in columns.items())
-        for piece, own in zip(pieces, cells, strict=True)
+        piece.cells.select(by_key[key].alias(column) for key, column in columns.items())
+        for piece, by_key in zip(pieces, cells, strict=True)
     )
     return Table.of(
         pl.concat(frames, how="vertical_relaxed"),
@@ -106,14 +107,16 @@ def _pieces(files: Sequence[Path], table_of: Callable[[Path], Table]) -> list[_P
 
     table = table_of(files[0])
     if len(files) == 1:
-        return [_Piece(files, table, *table.query(counted))]
+        cells, height = table.query(counted)
+        return [_Piece(files, table, cells, height)]
     if table.scan_alike is not None:
         with suppress(pl.exceptions.PolarsError, OSError):
-            return [_Piece(files, table, *counted(table.scan_alike(list(files))))]
+            cells, height = counted(table.scan_alike(list(files)))
+            return [_Piece(files, table, cells, height)]
     return [piece for file in files for piece in _pieces([file], table_of)]
 
 
-def _opening(file: Path) -> Any:
+def _opening(file: Path) -> Path | tuple[Path, bytes]:
     """Equal for files in one folder that have the same first line, and no odd quotes or line ends."""
     with suppress(OSError), file.open("rb") as stream:
         start = stream.read(1 << 14)

@@ -1,5 +1,6 @@
 """A long table, in any row order, cut into tables of whole students."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -13,7 +14,8 @@ from jaxkt.data.stream.parts import require_loadable
 from jaxkt.errors import InputError
 
 STREAMED_ABOVE = 20_000_000  # rows
-MOST_ROWS, MOST_PARTS = 4_000_000_000, 10_000  # Polars counts rows in 32 bits
+MOST_ROWS = 4_000_000_000  # Polars counts rows in 32 bits.
+MOST_PARTS = 10_000
 
 
 def parts_wanted(table: Table, options: ReadOptions) -> int:
@@ -29,7 +31,7 @@ def parts_wanted(table: Table, options: ReadOptions) -> int:
         raise InputError(f"{table.name} has over {MOST_ROWS:,} rows. Use a share of the students.")
     if rows > MOST_PARTS * options.part_rows:
         raise InputError(f"{table.name} would have over {MOST_PARTS:,} parts. Raise {option('part_rows')}.")
-    return max(-(-rows // options.part_rows), 1)
+    return max(math.ceil(rows / options.part_rows), 1)
 
 
 def by_student(table: Table, student: str, wanted: set[str], count: int, chunk: int) -> Iterator[Table]:

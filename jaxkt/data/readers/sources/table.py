@@ -129,7 +129,8 @@ class Table:
 
     def find_each(self, names: Iterable[Any]) -> dict[str, str]:
         """The column of each of `names` that is there."""
-        return {name: column for name in names if isinstance(name, str) and (column := self.find(name))}
+        found = {name: self.find(name) for name in names if isinstance(name, str)}
+        return {name: column for name, column in found.items() if column}
 
     def texts(self, columns: Mapping[str, str]) -> pl.DataFrame:
         """The values of `columns` as columns of text, called by its keys."""
@@ -185,4 +186,13 @@ def text_table(name: str, path: Path, top: list[list[str]], header: int, width: 
         else [f"{n + 1}" for n in range(width)]
     )
     names = (names + [""] * width)[:width]
-    return Table(name, names, [pl.String()] * width, top[header + 1 :], query, header + 2, path, escaped=True)
+    return Table(
+        name,
+        header=names,
+        kinds=[pl.String()] * width,
+        head=top[header + 1 :],
+        query=query,
+        first_row=header + 2,
+        path=path,
+        escaped=True,
+    )

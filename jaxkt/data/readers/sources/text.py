@@ -25,7 +25,7 @@ SEPARATORS = ("\t", ";", ",", "|")
 MOST_LINE_CHARACTERS = 2**25
 MOST_COLUMNS = 50_000
 USUAL_PACKING = 5  # how many times smaller gzip makes a table
-_OTHER_BYTES = bytes(set(range(256)) - set(b'"\n'))  # than quotation marks and line ends
+_OTHER_BYTES = bytes(set(range(256)) - set(b'"\n'))  # All but quotation marks and line ends.
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from jaxkt.data.assembly.codes import look_up
-from jaxkt.data.clock import DAY
+from jaxkt.data.clock import DAY, HOUR
 from jaxkt.data.readers.options import ReadOptions, option
 from jaxkt.data.readers.sources.cells import MISSING, Cells, number
 from jaxkt.data.readers.sources.table import Table, name_key, name_words
@@ -17,7 +17,7 @@ from jaxkt.data.report import ReadReport
 from jaxkt.data.vocabulary import Categories
 from jaxkt.errors import InputError
 
-UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3_600, "d": DAY}
+UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": HOUR, "d": DAY}
 _SERIAL_OF_1970 = 25_569
 _SERIALS_THIS_CENTURY = (36_526, 55_000)
 _ISO = r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(:\d\d(?:\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?"
@@ -40,7 +40,8 @@ def holds_dates(table: Table, column: str) -> bool:
     words = name_words(column)
 
     def is_date(cell: str) -> bool:
-        if math.isnan(value := number(cell)):
+        value = number(cell)
+        if math.isnan(value):
             return bool(_DATE.fullmatch(cell))
         if "date" in words and value >= _SERIALS_THIS_CENTURY[0]:
             return True
@@ -65,7 +66,10 @@ def holds_clock_times(table: Table, column: str) -> bool:
 
 def unit_of(time: float) -> str:
     """The unit that puts a time in recent years."""
-    return "ns" if time > 1e17 else "us" if time > 1e14 else "ms" if time > 1e11 else "s"
+    for unit, least in {"ns": 1e17, "us": 1e14, "ms": 1e11}.items():
+        if time > least:
+            return unit
+    return "s"
 
 
 def in_seconds(values: Any, unit: str) -> Any:
@@ -154,8 +158,8 @@ def _spelled(
     half = pl.col("half").str.to_lowercase()
     hour = pl.when(half.is_null()).then(part("hour")).otherwise(part("hour") % 12 + 12 * (half == "pm"))
     sign = pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
-    zone = sign * (part("hours") * 3_600 + part("minutes") * 60)
-    clock = parts.select(pl.when(hour <= 24).then(hour * 3_600 + part("minute") * 60 + part("second") - zone))
+    zone = sign * (part("hours") * HOUR + part("minutes") * 60)
+    clock = parts.select(pl.when(hour <= 24).then(hour * HOUR + part("minute") * 60 + part("second") - zone))
     dates = parts["date"].fill_null("?")
     distinct = dates.unique().to_list()
 
