@@ -27,6 +27,7 @@ _HOMES = {
     "fit": "jaxkt.api.fit",
     "from_parameters": "jaxkt.api.fit",
     "Checkpoints": "jaxkt.fitting.checkpoints",
+    "Minibatches": "jaxkt.core.parts",
     "posterior": "jaxkt.api.posterior",
     "load": "jaxkt.api.storage.models",
     "Filter": "jaxkt.core.interface",

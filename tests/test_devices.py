@@ -11,7 +11,7 @@ import pytest
 from jaxkt.batching.devices import Devices
 from jaxkt.batching.lanes import pack
 from jaxkt.core.parts import Minibatches
-from jaxkt.fitting.minibatch.feed import Feed
+from jaxkt.fitting.minibatch.feed import WindowFeed
 from tests.devices_run import results
 from tests.helpers import fit, learners
 
@@ -80,7 +80,9 @@ def test_an_accelerators_wider_batches_change_no_result(monkeypatch):
     wide = fit("bkt", data)
     for found, narrow in zip((wide.predict(data), wide.mastery(data)["mean"]), expected, strict=True):
         np.testing.assert_allclose(found, narrow, atol=1e-5)
-    lanes = [Feed(None, Minibatches(), [], [answers], 0, 32).lanes for answers in (10**6, 10**8, 10**10)]
+    lanes = [
+        WindowFeed(None, Minibatches(), [], [answers], 0, 32).lanes for answers in (10**6, 10**8, 10**10)
+    ]
     assert lanes == [128, 2048, 4096]
 
 

@@ -25,11 +25,12 @@ WARM_UP, LEAST_SECONDS = 2, 8
 
 def our_epoch(name, train):
     """Watches an ordinary fit, and ends it once enough updates have been timed."""
-    step, watch = minibatch.train_step, SimpleNamespace(stamps=[], answers=0)
+    step = minibatch.train_step
+    watch = SimpleNamespace(stamps=[], answers=0)
 
-    def watched(model, space, table, trainer, events, *rest):
-        result = step(model, space, table, trainer, events, *rest)
-        result[1].block_until_ready()
+    def watched(model, optimizer, constants, trainer, events):
+        result = step(model, optimizer, constants, trainer, events)
+        result.mean_loss.block_until_ready()
         watch.stamps.append(time.perf_counter())
         if len(watch.stamps) > WARM_UP:
             watch.answers += np.count_nonzero(events.correct >= 0)
@@ -50,8 +51,6 @@ def our_epoch(name, train):
 print_header("Model", "pyKT", "jaxkt", "Speed-up")
 path = gervet("assist2009", "train")
 for name in sys.argv[1:] or SIZES:
-    theirs, own = (
-        peer("pykt", train=path, epoch_of=name, **SIZES[name])["seconds"],
-        our_epoch(name, jaxkt.read(path)),
-    )
-    print_row(f"`{name}`", f"{theirs:.1f} s", f"{own:.1f} s", f"{theirs / own:.1f}x")
+    theirs = peer("pykt", train=path, epoch_of=name, **SIZES[name])["seconds"]
+    ours = our_epoch(name, jaxkt.read(path))
+    print_row(f"`{name}`", f"{theirs:.1f} s", f"{ours:.1f} s", f"{theirs / ours:.1f}x")

@@ -22,7 +22,7 @@ def first_and_later(work):
 warnings.simplefilter("ignore", jaxkt.FitWarning)
 job = json.loads(sys.argv[1])
 model, train = build(job["model"], job.get("settings")), jaxkt.read(job["train"])
-for module in ("api.fit", "fitting.em.fit", "fitting.lbfgs", "fitting.minibatch.early_stopping"):
+for module in ("api.fit", "fitting.em.fit", "fitting.lbfgs.fit", "fitting.minibatch.fit"):
     importlib.import_module(f"jaxkt.{module}")
 jax.devices()
 

@@ -1,7 +1,10 @@
 """Any filter or sequence model as a `Model`: fitted to answers, made from parameters, or read from disk."""
 
+import os
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,7 +22,10 @@ from jaxkt.batching.numbered_combinations import may_be_numbered
 from jaxkt.core.interface import Filter
 from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM
+from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.params.space import declared_start
+from jaxkt.core.parts import Minibatches
+from jaxkt.core.precision import float_dtype
 from jaxkt.data.bank_json import bank_from_json
 from jaxkt.data.features import ItemFeatures
 from jaxkt.data.responses import BLANK, Answers, Responses
@@ -28,9 +34,14 @@ from jaxkt.documents import Saved, digest
 from jaxkt.errors import InputError
 from jaxkt.fitting.checkpoints import Checkpointer, Checkpoints
 from jaxkt.fitting.context import Context
-from jaxkt.fitting.dispatch import FitOptions, fit_filter
+from jaxkt.fitting.dispatch import Fit, solve
 from jaxkt.fitting.priors import Priors
+from jaxkt.fitting.setup.options import FitOptions
+from jaxkt.fitting.setup.problem import Problem
 from jaxkt.progress import report_line, report_progress
+
+if TYPE_CHECKING:
+    from jaxkt.fitting.minibatch.optimizers import OptimizerOrRate
 
 FEW_STUDENTS, FEW_ANSWERS = 10, 200
 
@@ -64,125 +75,88 @@ class FilterModel(Model):
     def needed_columns(self) -> tuple[str, ...]:
         return tuple(name for name in (*self.filter.controls, *self.filter.classes) if name != PREVIOUS_ITEM)
 
-    def guided(self, start: Any, anchors: Any, standard_errors: bool, checkpoint: Any) -> "FilterModel":
-        """This model, with the arguments of `fit` that only filters take."""
+    def with_options(
+        self,
+        *,
+        start: Any = None,
+        anchors: Any = None,
+        standard_errors: bool = False,
+        checkpoint: Checkpoints | str | os.PathLike[str] | None = None,
+        fitter: str | None = None,
+        optimizer: "OptimizerOrRate | None" = None,
+        minibatches: Minibatches | None = None,
+    ) -> "FilterModel":
+        """This model, with the arguments of `fit` that only filters and sequence models take."""
         if standard_errors and not isinstance(self.filter, Filter):
             raise InputError("Only filters give standard errors. Leave them out.")
         earlier = start if isinstance(start, FittedParametric) else None
-        if earlier and earlier.filter.combines_skills != self.filter.combines_skills:
-            raise InputError("The model to start from counts multi-skill items in another way. Fit afresh.")
-        tables = (earlier.parameters() if earlier else start), anchors
-        values, held = (() if table is None else read_parameters(table, self.filter) for table in tables)
-        coding, answers = (earlier.coding, earlier.summary.answers) if earlier else (None, 0)
+        if earlier is not None:
+            if earlier.filter.combines_skills != self.filter.combines_skills:
+                raise InputError(
+                    "The model to start from counts multi-skill items in another way. Fit afresh."
+                )
+            start = earlier.parameters()
         if not isinstance(checkpoint, Checkpoints | None):
-            checkpoint = Checkpoints(checkpoint)
-        return FilterModel(
-            self.filter, FitOptions(values, held, coding, answers, standard_errors, checkpoint)
+            checkpoint = Checkpoints(Path(checkpoint))
+        options = FitOptions(
+            start=() if start is None else read_parameters(start, self.filter),
+            anchors=() if anchors is None else read_parameters(anchors, self.filter),
+            earlier=None if earlier is None else earlier.coding,
+            earlier_answers=0 if earlier is None else earlier.summary.answers,
+            standard_errors=standard_errors,
+            checkpoints=checkpoint,
+            fitter=fitter,
+            optimizer=optimizer,
+            minibatches=minibatches,
         )
+        return FilterModel(self.filter, options)
 
     def fit(self, train: Answers, valid: Responses | None, seed: int) -> FittedParametric:
         train = _answered(train, "training")
         valid = None if valid is None else _answered(valid, "validation").load()
-        devices, options = Devices.everywhere(), self.options
-
-        def job() -> str:
-            guides = repr([options.start, options.anchors, options.standard_errors, devices.width])
-            return digest(
-                [model_fingerprint(self), data_fingerprint(train), data_fingerprint(valid), guides, int(seed)]
-            )
-
-        checkpointer = Checkpointer(options.checkpoints, job, devices)
-        if checkpointer.resumed and options.checkpoints:
-            report_line(f"Resuming from {options.checkpoints.folder}.")
-        context = Context(train, seed, report_progress, checkpointer, devices)
-        coding, params, counts, outcome, notes, priors = fit_filter(context, self.filter, valid, options)
-        if not outcome.converged:
-            notes.append(
-                f"The fit did not converge in {outcome.passes} passes; this is the best point found."
-            )
-        if train.n_students < FEW_STUDENTS or len(train) < FEW_ANSWERS:
-            notes.append(
-                f"The data are too few to trust: {len(train):,} answers by {train.n_students} student(s)."
-            )
-        if len(train) < self.options.earlier_answers:
-            notes.append(
-                "The earlier model saw more answers. Skills and items met here rest on these answers alone."
-            )
-        miskeyed = {coding.axes[ITEM].texts[row]: slope for row, slope in sorted(outcome.miskeyed.items())}
-        notes += flag_notes(coding, params, counts) + miskeyed_notes(miskeyed)
-        summary = FitSummary(
-            outcome.method,
-            outcome.passes,
-            outcome.converged,
-            len(train),
-            train.n_students,
-            notes,
-            outcome.log_likelihood,
-            dict(outcome.prior_sds),
-            "the host's CPU" if outcome.on_host else str(devices),
-            miskeyed,
+        problem = Problem.of(self.filter, train, valid, self.options, seed)
+        devices = Devices.everywhere()
+        fingerprint = partial(self._fit_fingerprint, problem, train, seed, devices)
+        checkpointer = Checkpointer(self.options.checkpoints, fingerprint, devices)
+        if self.options.checkpoints and checkpointer.resumed:
+            report_line(f"Resuming from {self.options.checkpoints.folder}.")
+        fit = solve(Context(train, seed, report_progress, checkpointer, devices), problem)
+        errors, item_covariance = standard_errors(
+            fit.result.covariances, fit.params, problem.coding.sizes[ITEM]
         )
-        errors = standard_errors(outcome.covariances, params, coding.sizes[ITEM])
         return self._fitted_class(
             FilterModel(self.filter),
-            coding,
-            params,
-            counts,
-            *errors,
+            problem.coding,
+            fit.params,
+            problem.counts,
+            errors,
+            item_covariance,
             TrainingStudents.of(train),
-            summary,
-            priors,
+            _summary(problem, fit, train, devices),
+            fit.priors,
         )
 
     def with_parameters(self, table: Any) -> FittedParametric:
         coding, params = imported(self.filter, read_parameters(table, self.filter))
         counts = {name: np.zeros((size, 2), np.int64) for name, size in coding.table_sizes.items()}
-        nobody, summary = TrainingStudents(np.zeros(0, np.int64).copy), FitSummary("given", 0, True, 0, 0)
-        return self._fitted_class(
-            self, coding, params, counts, *standard_errors((), params, 0), nobody, summary
-        )
+        errors, item_covariance = standard_errors((), params, 0)
+        nobody = TrainingStudents(np.zeros(0, np.int64).copy)
+        summary = FitSummary("given", passes=0, converged=True, answers=0, students=0)
+        return self._fitted_class(self, coding, params, counts, errors, item_covariance, nobody, summary)
 
     def restore(self, saved: Saved) -> FittedParametric:
         details, arrays = saved
-
-        def group(prefix: str) -> dict[str, np.ndarray]:
-            return {
-                name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)
-            }
-
-        axes = {axis: Vocabulary.of(ids) for axis, ids in details["axes"].items()}
-        bank = bank_from_json(details["bank"])
-        if described := details.get("features"):
-            items, names = Vocabulary.of(described["items"]), tuple(described["names"])
-            bank = replace(bank, item_features=ItemFeatures(items, names, arrays["features"]))
-        coding = Coding(
-            self.filter,
-            replace(bank, skill_text=details.get("skill_text", {})),
-            axes,
-            trained_on_times=details.get("trained_on_times", True),
-            numbered_combinations=details.get("numbered_combinations", may_be_numbered(bank)),
-        )
-        coding = coding.with_nested_ids(group("cells/"))
-        start = declared_start(coding.layout, coding.table_sizes)
-        values = group("params/")
-        each = zip(start.layout.names, start.layout.specs, start.values, strict=True)
-        values = {name: value for name, spec, value in each if spec.optional} | values
-        declared = {name: value.shape for name, value in zip(start.layout.names, start.values, strict=True)}
-        if declared != {name: value.shape for name, value in values.items()}:
-            raise InputError(
-                f"The saved parameters are not those that {type(self.filter).__name__} declares now. "
-                "Load with the code that it was fitted with, or fit it again."
-            )
+        coding = _saved_coding(self.filter, saved)
         fitted = self._fitted_class(
             self,
             coding,
-            start.with_values([values[name] for name in declared]),
-            group("counts/"),
-            group("errors/"),
+            _saved_params(coding, saved),
+            _arrays_under("counts/", saved),
+            _arrays_under("errors/", saved),
             arrays["item_covariance"],
             TrainingStudents(arrays["students"].copy, details.get("students_seal")),
             FitSummary(**details["summary"]),
-            Priors(group("prior_centre/"), group("prior_precision/")),
+            Priors(_arrays_under("prior_centre/", saved), _arrays_under("prior_precision/", saved)),
         )
         if "posterior" not in details:
             return fitted
@@ -190,7 +164,101 @@ class FilterModel(Model):
         from jaxkt.posteriors.draws import Drawn
 
         assert isinstance(fitted, FittedFilter)
-        return Posterior.around(fitted, Drawn(group("draws/"), group("statistics/"), details["posterior"]))
+        drawn = Drawn(
+            _arrays_under("draws/", saved), _arrays_under("statistics/", saved), details["posterior"]
+        )
+        return Posterior.around(fitted, drawn)
+
+    def _fit_fingerprint(self, problem: Problem, train: Answers, seed: int, devices: Devices) -> str:
+        """A hash of all that the course of a fit depends on."""
+        options = self.options
+        optimizer = None
+        if options.optimizer is not None:
+            from jaxkt.fitting.minibatch.optimizers import optimizer_fingerprint
+
+            optimizer = optimizer_fingerprint(options.optimizer, problem.space)
+        choices = [
+            options.start,
+            options.anchors,
+            options.standard_errors,
+            options.fitter,
+            options.minibatches,
+        ]
+        data = [data_fingerprint(train), data_fingerprint(problem.valid)]
+        machine = [devices.width, float_dtype().name]
+        return digest([model_fingerprint(self), repr(choices), optimizer, data, machine, int(seed)])
+
+
+def _summary(problem: Problem, fit: Fit, train: Answers, devices: Devices) -> FitSummary:
+    result = fit.result
+    items = problem.coding.axes[ITEM].texts
+    miskeyed = {items[row]: slope for row, slope in sorted(result.miskeyed.items())}
+    notes = list(fit.notes)
+    if not result.converged:
+        notes.append(f"The fit did not converge in {result.passes} passes; this is the best point found.")
+    if train.n_students < FEW_STUDENTS or len(train) < FEW_ANSWERS:
+        notes.append(
+            f"The data are too few to trust: {len(train):,} answers by {train.n_students} student(s)."
+        )
+    if len(train) < problem.options.earlier_answers:
+        notes.append(
+            "The earlier model saw more answers. Skills and items met here rest on these answers alone."
+        )
+    notes += flag_notes(problem.coding, fit.params, problem.counts)
+    notes += miskeyed_notes(miskeyed)
+    return FitSummary(
+        method=result.method,
+        passes=result.passes,
+        converged=result.converged,
+        answers=len(train),
+        students=train.n_students,
+        notes=notes,
+        log_likelihood=result.log_likelihood,
+        prior_sds=dict(result.prior_sds),
+        device="the host's CPU" if result.on_host else str(devices),
+        miskeyed=miskeyed,
+    )
+
+
+def _arrays_under(prefix: str, saved: Saved) -> dict[str, np.ndarray]:
+    return {
+        name.removeprefix(prefix): array for name, array in saved.arrays.items() if name.startswith(prefix)
+    }
+
+
+def _saved_coding(model: Parametric, saved: Saved) -> Coding:
+    details = saved.details
+    bank = replace(bank_from_json(details["bank"]), skill_text=details.get("skill_text", {}))
+    if features := details.get("features"):
+        items = Vocabulary.of(features["items"])
+        bank = replace(
+            bank, item_features=ItemFeatures(items, tuple(features["names"]), saved.arrays["features"])
+        )
+    coding = Coding(
+        model,
+        bank,
+        {axis: Vocabulary.of(ids) for axis, ids in details["axes"].items()},
+        trained_on_times=details.get("trained_on_times", True),
+        numbered_combinations=details.get("numbered_combinations", may_be_numbered(bank)),
+    )
+    return coding.with_nested_ids(_arrays_under("cells/", saved))
+
+
+def _saved_params(coding: Coding, saved: Saved) -> FlatParams:
+    start = declared_start(coding.layout, coding.table_sizes)
+    declared = dict(zip(coding.layout.names, start.values, strict=True))
+    values = _arrays_under("params/", saved)
+    for name, spec in zip(coding.layout.names, coding.layout.specs, strict=True):
+        if spec.optional:
+            values.setdefault(name, declared[name])
+    if values.keys() != declared.keys() or any(
+        values[name].shape != declared[name].shape for name in declared
+    ):
+        raise InputError(
+            f"The saved parameters are not those that {type(coding.model).__name__} declares now. "
+            "Load with the code that it was fitted with, or fit it again."
+        )
+    return start.with_values([values[name] for name in declared])
 
 
 def _answered(data: Answers, role: str) -> Answers:

@@ -1,7 +1,8 @@
 """`fit` and `from_parameters`."""
 
+import os
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxkt.api.factory import build
 from jaxkt.api.model import FittedModel, Model
@@ -9,6 +10,12 @@ from jaxkt.api.registry import display_name
 from jaxkt.errors import FitWarning, InputError
 from jaxkt.progress import showing_progress
 from jaxkt.settings import require_seed
+
+if TYPE_CHECKING:
+    from jaxkt.api.filter_model import FilterModel
+    from jaxkt.core.parts import Minibatches
+    from jaxkt.fitting.checkpoints import Checkpoints
+    from jaxkt.fitting.minibatch.optimizers import OptimizerOrRate
 
 
 def fit(
@@ -19,7 +26,10 @@ def fit(
     start: Any = None,
     anchors: Any = None,
     standard_errors: bool = False,
-    checkpoint: Any = None,
+    checkpoint: "Checkpoints | str | os.PathLike[str] | None" = None,
+    fitter: str | None = None,
+    optimizer: "OptimizerOrRate | None" = None,
+    minibatches: "Minibatches | None" = None,
     seed: int = 0,
     progress: bool = True,
     **settings: Any,
@@ -36,25 +46,39 @@ def fit(
         standard_errors: compute them even for models where that takes a pass of its own.
         checkpoint: a folder in which the fit keeps its progress every minute, and from which the same call
             resumes. `Checkpoints(folder, every=SECONDS)` sets another pace.
+        fitter: `"em"`, `"fisher-scoring"`, `"lbfgs"` or `"minibatch"`. By default, the one that suits.
+        optimizer: any optax transformation, with which to train by minibatches. It gets the gradient of the
+            mean loss and the prior by the unconstrained parameters, in the pytree that the model declared.
+            A number or an optax schedule sets only the learning rate of the default optimizer.
+        minibatches: the epochs and windows of such training, in place of any that the model declares.
         progress: show the progress of a long fit on stderr.
         settings: for a model given by name.
+
+    Raises:
+        FitError: if the loss turns non-finite. It names the first student, answer and method at fault.
 
     Warns:
         FitWarning: if the fit did not converge, or the data are too few for some of its parameters.
     """
     require_seed(seed)
     built = build(model, settings)
-    if start is not None or anchors is not None or standard_errors or checkpoint is not None:
-        built = _as_filter(built, "start, anchors, standard errors and checkpoints").guided(
-            start, anchors, standard_errors, checkpoint
-        )
+    options: dict[str, Any] = {
+        "start": start,
+        "anchors": anchors,
+        "standard_errors": standard_errors or None,
+        "checkpoint": checkpoint,
+        "fitter": fitter,
+        "optimizer": optimizer,
+        "minibatches": minibatches,
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    if given:
+        built = _as_filter(built, ", ".join(f"{name}=" for name in given)).with_options(**given)
     name = display_name(built)
     with showing_progress(name, progress):
-        fitted = built.fit(
-            (built.open if built.streams else built.read)(train),
-            None if valid is None else built.read(valid),
-            seed,
-        )
+        training = built.open(train) if built.streams else built.read(train)
+        validation = None if valid is None else built.read(valid)
+        fitted = built.fit(training, validation, seed)
     for note in fitted.summary.notes if fitted.summary else ():
         warnings.warn(f"{name}: {note}", FitWarning, stacklevel=2)
     return fitted
@@ -69,9 +93,9 @@ def from_parameters(model: Any, parameters: Any, **settings: Any) -> FittedModel
     return _as_filter(build(model, settings), "tables of parameters").with_parameters(parameters)
 
 
-def _as_filter(model: Model, what: str) -> Any:
+def _as_filter(model: Model, what: str) -> "FilterModel":
     from jaxkt.api.filter_model import FilterModel
 
     if not isinstance(model, FilterModel):
-        raise InputError(f"Only filters take {what}, and {display_name(model)} is not one. Leave them out.")
+        raise InputError(f"Only filters take {what}, and {display_name(model)} is not one. Leave that out.")
     return model

@@ -15,6 +15,7 @@ from jax import Array
 from jaxkt.core.interface import Params, Query, Scalar, State
 from jaxkt.core.parametric import Parametric
 from jaxkt.data.bank import ItemBank
+from jaxkt.settings import require_at_least, require_count, require_positive
 
 Anchor = tuple[Mapping[str, str], Mapping[str, float]]
 """Ids by their kind, and the values to hold for them: `({"skill": "A"}, {"learn": 0.1})`."""
@@ -22,28 +23,45 @@ Anchor = tuple[Mapping[str, str], Mapping[str, float]]
 
 @dataclass(frozen=True)
 class Minibatches:
-    """Asks for stochastic training with early stopping, as networks need.
+    """How to train by minibatches: a model's own `minibatches`, or the argument of `fit`.
 
-    States run on through whole histories, and gradients reach back at most `window` answers. An update sees
-    one window in each lane. Training stops once `patience` checks, about two an epoch, have lowered the
-    validation log-loss by less than `least_gain`.
+    An update sees one window of a history in each lane. States run on through whole histories, and gradients
+    reach back at most `window` answers.
+
+    Unless its epochs are set, a model that declares minibatches stops early, on held-out students. Any other
+    model trains on all students until the training loss stops falling. Either way, training stops once
+    `patience` checks have lowered that loss by less than `least_gain`.
 
     Attributes:
-        epochs: for a model that its priors keep from overfitting. It holds no students out, and trains for
-            this many on 250,000 answers, and for half as many on eight times the data.
-        fewest_answers: on fewer than these, the priors do not suffice, and it stops early after all.
+        learning_rate: the peak rate of the default optimizer.
+        max_epochs: where training ends if the loss still falls. By default 100, or 10,000 updates if more.
+        most_lanes: little data gets fewer, so that an epoch has at least 16 updates.
+        epochs: train for so many, and hold no students out.
+        usual_epochs: the same for 250,000 answers. Eight times the data gets half as many, from 1 to 30.
+        fewest_answers: on fewer than these, `usual_epochs` does not apply.
         curriculum: histories are at first cut into pieces this long, and the length doubles each epoch.
+        averaged: the result is a running average of the optimizer's points. If false, it is the last point.
     """
 
     learning_rate: float = 0.02
-    max_epochs: int = 100
+    max_epochs: int | None = None
     window: int = 32
     most_lanes: int = 128
     least_gain: float = 1e-4
     patience: int = 3
     epochs: float | None = None
+    usual_epochs: float | None = None
     fewest_answers: int = 0
     curriculum: int | None = None
+    averaged: bool = True
+
+    def __post_init__(self) -> None:
+        def given(*names: str) -> list[str]:
+            return [name for name in names if getattr(self, name) is not None]
+
+        require_at_least(self, 0, "learning_rate", "least_gain", "fewest_answers")
+        require_count(self, 1, "window", "most_lanes", "patience", *given("max_epochs", "curriculum"))
+        require_positive(self, *given("epochs", "usual_epochs"))
 
 
 class Training:

@@ -171,5 +171,5 @@ def _stored(leaf: Any) -> np.ndarray:
 
 def _restored(stored: np.ndarray, like: Any) -> Any:
     if _is_key(like):
-        return jax.random.wrap_key_data(stored, impl=jax.random.key_impl(like))
+        return jax.random.wrap_key_data(jax.numpy.asarray(stored), impl=jax.random.key_impl(like))
     return stored.item() if isinstance(like, int | float) else stored.copy()

@@ -74,7 +74,7 @@ class KalmanTracer(Filter):
 
     @computed
     def minibatches(self) -> Minibatches:
-        return Minibatches(self.learning_rate, self.max_epochs, window=64, epochs=12)
+        return Minibatches(self.learning_rate, self.max_epochs, window=64, usual_epochs=12)
 
     def init_params(self, key: Any, bank: ItemBank) -> dict[str, Param]:
         def rates(slowest: float, fastest: float, count: int) -> Param:

@@ -1,14 +1,15 @@
 """The posterior's density, in coordinates in which the Laplace approximation is a standard normal."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.optimize import minimize
 
 from jaxkt.batching.jit import compiled
+from jaxkt.fitting.lbfgs.minimize import minimize
 from jaxkt.fitting.result import require_finite
 from jaxkt.posteriors.laplace import Laplace
 from jaxkt.posteriors.likelihood import Likelihood
@@ -43,16 +44,10 @@ class Target(NamedTuple):
         return (self.likelihood.surprises(self.unknowns.params(point)) - self.baseline).sum() + penalty.sum()
 
     def mode(self) -> np.ndarray:
-        """As noise."""
-
-        def objective(noise: np.ndarray) -> tuple[float, np.ndarray]:
-            loss, slope = _loss_and_slope(self, noise.astype(np.float32))
-            return float(loss), np.asarray(slope, np.float64)
-
+        """The `noise` at which the density is highest."""
         start = np.zeros(len(self.unknowns.free))
-        return minimize(
-            objective, start, jac=True, method="L-BFGS-B", options={"gtol": 0.01, "maxfun": 200}
-        ).x
+        found = minimize(partial(_loss_and_slope, self), start, gradient_tolerance=0.01, most_evaluations=200)
+        return found.best.point
 
 
 def points_at(unknowns: Unknowns, laplace: Laplace, noise: np.ndarray) -> np.ndarray:

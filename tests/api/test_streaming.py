@@ -11,7 +11,7 @@ from jaxkt.cli.app import app
 from jaxkt.core.parts import Minibatches
 from jaxkt.evaluation.metrics import RankCounts, auc
 from jaxkt.fitting import fisher_scoring
-from jaxkt.fitting.minibatch.feed import Feed
+from jaxkt.fitting.minibatch.feed import WindowFeed
 from tests.helpers import fit, learners
 
 pytestmark = pytest.mark.slow
@@ -45,15 +45,15 @@ def test_an_epoch_of_minibatches_has_every_answer_and_no_foreign_state(bkt):
     parts = STREAM.each(
         lambda part: bkt.coding.encode(part).events._replace(item=part.source_row, step=part.student)
     )
-    feed = Feed(bkt.filter, Minibatches(window=8), parts, STREAM.part_sizes, seed=0)
-    count = sum(-(-size // feed.cells) for size in STREAM.part_sizes)
-    windows = [window for window, _ in zip(feed.windows(), range(count), strict=False)]
+    feed = WindowFeed(bkt.filter, Minibatches(window=8), parts, STREAM.part_sizes, seed=0)
+    count = sum(-(-size // feed.batch_answers) for size in STREAM.part_sizes)
+    windows = [window for window, _ in zip(feed.minibatches(), range(count), strict=False)]
     row, student, first = (
         np.vstack([getattr(own, name) for own in windows]) for name in ("item", "step", "first")
     )
     assert set(row.ravel()) == set(WHOLE.source_row)
     assert first[1:][student[1:] != student[:-1]].all()
-    assert np.array_equal(next(feed.windows(count - 3)).item, windows[-3].item)
+    assert np.array_equal(next(feed.minibatches(count - 3)).item, windows[-3].item)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from jaxkt.batching.lanes import pack
 from jaxkt.batching.nested import with_ids_met
 from jaxkt.batching.runs import run
 from jaxkt.core.losses import batch_loss
-from jaxkt.fitting import lbfgs
+from jaxkt.fitting.lbfgs import fit as lbfgs
 from tests.helpers import fit, learners, raw_parameters, table, with_parameters
 
 
@@ -109,7 +109,9 @@ def test_the_compiled_scan_and_its_gradient_touch_the_table_of_all_skills_only_b
     data = table([(number % 50, skill, skill, 1) for number, skill in enumerate(skills)])
     events, coding = Coding.learn(model, data).encode(data)
     (batch,), space = pack(events), with_ids_met(coding, events).space()
-    arguments = space, coding.lookup, space.first_point(0), batch.events
+    start = space.first_point(0)
+    offsets = np.zeros(sum(map(np.size, start)))
+    arguments = space, lbfgs.Coordinates(start, start), coding.lookup, offsets, batch.events
     program = (
         jitted(lbfgs.loss_and_gradient.__wrapped__, static_argnums=0)
         .lower(model, *arguments)

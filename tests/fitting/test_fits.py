@@ -129,7 +129,7 @@ def test_starting_on_a_sample_reaches_the_same_maximum(monkeypatch):
 
 @dataclass(frozen=True)
 class Items(Coin):
-    minibatches = Minibatches(0.05, epochs=12)
+    minibatches = Minibatches(0.05, usual_epochs=12)
 
     def init_params(self, key, bank):
         return {"ease": jaxkt.Param(0.0, prior_sd=0.8, axis="item", learned_prior=True)}

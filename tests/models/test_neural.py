@@ -9,7 +9,7 @@ from scipy.special import logit, softmax
 import jaxkt
 from jaxkt.api.factory import build
 from jaxkt.api.filter_model import FilterModel
-from jaxkt.fitting.minibatch import early_stopping
+from jaxkt.fitting.minibatch import fit as minibatch_fit
 from jaxkt.fitting.result import FitResult
 from tests.helpers import answers_of, fit, learners, raw_parameters, sigmoid, table
 
@@ -18,10 +18,10 @@ DATA, WIDTH, WINDOW = learners(students=3, answers=17), 6, 8
 
 
 def untrained(model, monkeypatch, data=DATA):
-    def at_random(settings, coding, space, *_):
-        return FitResult(space.first_point(0, jitter=0.5), "none", 0, True)
+    def at_random(context, problem):
+        return FitResult(problem.space.first_point(0, jitter=0.5), "none", 0, True)
 
-    monkeypatch.setattr(early_stopping, "fit_with_early_stopping", at_random)
+    monkeypatch.setattr(minibatch_fit, "fit_by_minibatches", at_random)
     return FilterModel(model).fit(data, None, 0)
 
 

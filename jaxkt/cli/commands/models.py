@@ -60,6 +60,10 @@ def fit(
     standard_errors: Annotated[
         bool, typer.Option("--standard-errors", help="Even where they take a pass of their own.")
     ] = False,
+    fitter: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="em, fisher-scoring, lbfgs or minibatch; by default, what suits."),
+    ] = None,
     checkpoint: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Keep progress here; by default, beside --out until done."),
@@ -95,6 +99,7 @@ def fit(
         start=earlier,
         anchors=anchors,
         standard_errors=standard_errors,
+        fitter=fitter,
         checkpoint=checkpoints,
     )
     seconds = time.perf_counter() - began

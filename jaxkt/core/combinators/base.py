@@ -63,7 +63,11 @@ class Combinator(Filter, OptionalParts):
     def minibatches(self) -> Minibatches | None:
         plans = [parts.minibatches for _, parts in self._parts() if parts.minibatches]
         # A plan that stops early wins, as it belongs to the member that could overfit.
-        return min(plans, key=lambda plan: (plan.epochs is not None, -plan.fewest_answers), default=None)
+        return min(
+            plans,
+            key=lambda plan: (bool(plan.epochs or plan.usual_epochs), -plan.fewest_answers),
+            default=None,
+        )
 
     @computed
     def restarts(self) -> int:

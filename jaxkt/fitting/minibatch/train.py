@@ -1,150 +1,188 @@
-"""Adam on short windows of many histories, with early stopping on validation students."""
+"""One run of minibatch training: its updates, its checks, and when it stops."""
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 
-from jaxkt.batching.devices import fetched, on_each_device
-from jaxkt.batching.jit import compiled
-from jaxkt.batching.lanes import gather
-from jaxkt.core.driver import Carry, blank_lanes
-from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, Lookup
-from jaxkt.core.losses import batch_loss
+from jaxkt.batching.devices import Devices, fetched
+from jaxkt.core.params.constraints import AnyArray
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.params.space import Space
+from jaxkt.core.parts import Minibatches
+from jaxkt.core.precision import float_dtype
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.minibatch import learned_priors
 from jaxkt.fitting.minibatch.feed import Feed
-from jaxkt.fitting.result import FitResult, require_finite
+from jaxkt.fitting.minibatch.optimizers import Optimizer
+from jaxkt.fitting.minibatch.step import Constants, Raw, Trainer, first_optimizer_state, train_step
+from jaxkt.fitting.result import NotFinite, require_finite
+from jaxkt.fitting.setup.problem import Problem
 
+SHORTEST_INTERVAL = 10  # updates between checks
+LONGEST_QUEUE = 200  # updates that the host queues on the devices before it waits for them
+FEWEST_UPDATES_A_MEAN = 100  # a mean loss over fewer is too noisy to show whether it still falls
 PATIENCE_SHARE = 0.25  # of all updates; a long run waits at least so long for a gain
-_DIRECTION = optax.chain(optax.clip_by_global_norm(0.3), optax.scale_by_adam(b2=0.99))
 
 
-class Trainer(NamedTuple):
-    """`average` trails `raw`. It is what gets validated and kept, as it lacks the noise of single steps."""
+class Plan(NamedTuple):
+    """A run lasts for `epochs`, unless it has a loss to watch and that stops falling.
 
-    raw: Any
-    average: Any
-    optimiser: Any
-    carry: Carry | None
-    updates: Any
-    priors: dict[int, learned_priors.Prior]
+    Attributes:
+        validate: gives the loss on other students. The parameters that score best on it are kept.
+        until_flat: watch the training loss, and keep the last parameters.
+    """
+
+    epochs: float
+    validate: Callable[[FlatParams], float] | None = None
+    until_flat: bool = False
+
+    @property
+    def watches(self) -> bool:
+        return self.validate is not None or self.until_flat
+
+    def check_interval(self, updates_an_epoch: float) -> int:
+        if self.until_flat:
+            # Only means over whole epochs are means over the same answers.
+            return round(math.ceil(FEWEST_UPDATES_A_MEAN / updates_an_epoch) * updates_an_epoch)
+        return int(np.clip(updates_an_epoch / 2, SHORTEST_INTERVAL, LONGEST_QUEUE))
 
 
-class _Run(NamedTuple):
-    """All that training has to remember. `update` is also its position in the data."""
+class Check(NamedTuple):
+    """The parameters after some `update`, with the variances of their learned priors, and their loss."""
 
-    update: Any
+    update: int
+    raw: Raw
+    variances: dict[int, AnyArray]
+    loss: float
+
+
+class Run(NamedTuple):
+    """All that training has to remember. `update` is also its position in the data.
+
+    Attributes:
+        kept: the check whose parameters are the result.
+        gained_at: the update at which the watched loss last fell by enough.
+        loss_to_beat: the loss from which that fall is measured.
+        is_flat: the watched loss has stopped falling.
+    """
+
+    update: int
     trainer: Trainer
-    best: Any
-    best_variances: dict[int, Any]
-    best_loss: Any
-    best_at: Any
-    gained_at: Any
-    over: Any
+    kept: Check
+    gained_at: int
+    loss_to_beat: float = np.inf
+    is_flat: bool = False
 
 
-@compiled(donate_argnums=3)
-def train_step(
-    model: Any, space: Space, lookup: Lookup, trainer: Trainer, events: Events, scalars: Any, seed: Any
-) -> tuple[Trainer, Any]:
-    answers, cells, learning_rate = scalars
-    updates = trainer.updates + 1
-    key = jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), updates)
-    seeds = jax.random.key_data(jax.random.split(key, events.item.shape[1]))
-
-    def own_share(common: Any, own: Events, by_lane: Any) -> Any:
-        point, space, lookup, cells = common
-
-        def objective(raw: Any) -> tuple[Any, Carry | None]:
-            losses, carry = batch_loss(model, space.params(raw), lookup, own, *by_lane)
-            return losses.sum() / cells, carry
-
-        (loss, carry), gradient = jax.value_and_grad(objective, has_aux=True)(point)
-        return jax.tree.map(lambda share: share[None], (loss, gradient)), carry
-
-    common = learned_priors.drawn(trainer.priors, trainer.raw, key), space, lookup, cells
-    shares, carry = on_each_device(own_share, common, events, (trainer.carry, seeds))
-    loss, gradient = jax.tree.map(lambda share: share.sum(axis=0), shares)
-    priors = learned_priors.updated(
-        trainer.priors, space, trainer.average, gradient, answers * cells, updates
+def train(context: Context, problem: Problem, feed: Feed, optimizer: Optimizer, plan: Plan) -> Run:
+    space = problem.space
+    devices = context.devices
+    interval = plan.check_interval(feed.updates_an_epoch)
+    last = max(round(plan.epochs * feed.updates_an_epoch), 1)
+    run = context.checkpoints.resume(_fresh_run(context, problem, feed, optimizer))
+    if run.is_flat or run.update == last:
+        return run
+    constants = Constants(
+        space,
+        problem.coding.lookup,
+        answers=np.asarray(feed.answers, float_dtype()),
+        batch_answers=np.asarray(feed.batch_answers, float_dtype()),
+        check_interval=np.asarray(interval, np.int32),
+        seed=np.array([0, context.seed], np.uint32),
     )
-    pull = jax.grad(learned_priors.applied(priors, space).penalty)(trainer.raw)
-    gradient = jax.tree.map(lambda of_data, of_prior: of_data + of_prior / answers, gradient, pull)
-    direction, optimiser = _DIRECTION.update(gradient, trainer.optimiser)
-    rate = learning_rate * jnp.minimum(updates / 10, 1) * jax.lax.rsqrt(1 + updates / 500)
-    raw = jax.tree.map(lambda point, slope: point - rate * slope, trainer.raw, direction)
-    average = optax.incremental_update(raw, trainer.average, 6 / (updates + 5))
-    return Trainer(raw, average, optimiser, carry, updates, priors), loss
-
-
-def fit_by_minibatches(
-    context: Context,
-    feed: Feed,
-    space: Space,
-    lookup: Lookup,
-    validate: Callable[[FlatParams], float] | None,
-    epochs: float,
-) -> tuple[FitResult, float]:
-    """Train for `epochs`, or until `validate` stops falling. Also gives the epochs that the best took."""
-    model, settings, devices, an_epoch = feed.model, feed.settings, context.devices, feed.updates_an_epoch
-    interval, last = int(np.clip(an_epoch / 2, 10, 200)), max(round(epochs * an_epoch), 1)
-    run = context.checkpoints.resume(_fresh(context, feed, space, lookup))
-    trainer = devices.copied(run.trainer._replace(carry=None))._replace(
-        carry=devices.split(run.trainer.carry, feed.lanes)
-    )
-    scalars = np.array([feed.answers, feed.cells, settings.learning_rate], np.float32)
-    constants, steering = devices.copied(((space, lookup), (scalars, np.array([0, context.seed], np.uint32))))
-    updates = range(0) if run.over else range(int(run.update) + 1, last + 1)
-    # Between checks nothing comes back from the devices, so the host queues updates ahead of them.
-    for update, events in zip(updates, feed.windows(int(run.update)), strict=False):
-        trainer, loss = train_step(model, *constants, trainer, devices.spread(events), *steering)
-        if update % interval and update < last:
+    constants = devices.copied(constants)
+    trainer = _on_devices(run.trainer, devices)
+    for update, events in enumerate(feed.minibatches(run.update), run.update + 1):
+        trainer = train_step(problem.model, optimizer, constants, trainer, devices.spread(events))
+        since_check = update % interval
+        # Until the host fetches something, it can queue updates ahead of the devices.
+        if since_check % LONGEST_QUEUE and update < last:
             continue
-        epoch = int(np.ceil(update / an_epoch))
-        loss, average, priors = jax.tree.map(np.array, fetched((loss, trainer.average, trainer.priors)))
-        require_finite([loss, *(point.sum() for point in average)], "the loss", f"in epoch {epoch}")
-        checked = float(loss) if validate is None else devices.agreed(validate(space.fitted(average)))
-        context.progress(epoch, checked)
-        if checked < run.best_loss - settings.least_gain:
-            run = run._replace(gained_at=max(run.gained_at, update))
-        if checked < run.best_loss or validate is None:
-            run = run._replace(
-                best=average, best_variances=_variances(priors), best_loss=checked, best_at=update
-            )
-        patient = update - run.gained_at < max(settings.patience * interval, PATIENCE_SHARE * update)
-        # However flat the loss, every answer is seen once.
-        over = validate is not None and not patient and update >= an_epoch
-        run = run._replace(update=update, trainer=trainer, over=over)
-        context.checkpoints.save(run, final=over or update == last)
-        if over:
+        _require_no_failure(trainer, space)
+        run = run._replace(update=update, trainer=trainer)
+        if since_check == 0 or update == last:
+            check = _check(context, feed, space, plan, run)
+            run = _after_check(run, check, plan, feed.settings, interval, feed.updates_an_epoch)
+        finished = run.is_flat or update == last
+        context.checkpoints.save(run, final=finished)
+        if finished:
             break
-    widths = {space.start.layout.names[index]: float(own) ** 0.5 for index, own in run.best_variances.items()}
-    passes, converged = int(np.ceil(run.update / an_epoch)), validate is None or bool(run.over)
-    return FitResult(run.best, "Adam", passes, converged, prior_sds=widths), float(run.best_at / an_epoch)
+    return run
 
 
-def _fresh(context: Context, feed: Feed, space: Space, lookup: Lookup) -> _Run:
-    raw, priors, carry = space.first_point(context.seed), learned_priors.declared(space), None
-    optimiser = jax.tree.map(
-        lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(_DIRECTION.init, raw)
+def _fresh_run(context: Context, problem: Problem, feed: Feed, optimizer: Optimizer) -> Run:
+    space = problem.space
+    raw = problem.first_point(context.seed)
+    priors = learned_priors.declared(space)
+    trainer = Trainer(
+        raw,
+        average=jax.tree.map(np.copy, raw),
+        optimizer_state=jax.tree.map(
+            _on_host, first_optimizer_state(optimizer, space.start.with_values(raw))
+        ),
+        priors=priors,
+        carry=feed.first_carry(space.start, problem.coding.lookup),
+        updates=np.zeros((), np.int32),
+        mean_loss=np.zeros((), float_dtype()),
+        failed_at=np.zeros((), np.int32),
     )
-    if isinstance(feed.model, Filter):
-        lanes = gather(feed.parts[0], np.zeros((1, feed.lanes), int))
-        carry = blank_lanes(feed.model, space.start, lookup, lanes)
-    trainer = Trainer(raw, jax.tree.map(np.copy, raw), optimiser, carry, np.int32(0), priors)
+    start = Check(0, raw, learned_priors.variances(priors), np.inf)
     # While histories are cut shorter than the gradients reach, the loss on whole ones says little.
-    doublings = np.log2(max(2 * feed.settings.window / (feed.settings.curriculum or np.inf), 1))
-    return _Run(
-        0, trainer, raw, _variances(priors), np.inf, 0, round(doublings * feed.updates_an_epoch), False
-    )
+    settings = feed.settings
+    doublings = math.log2(max(2 * settings.window / settings.curriculum, 1)) if settings.curriculum else 0
+    return Run(0, trainer, start, gained_at=round(doublings * feed.updates_an_epoch))
 
 
-def _variances(priors: dict[int, learned_priors.Prior]) -> dict[int, Any]:
-    return {index: prior.variance for index, prior in priors.items()}
+def _on_host(leaf: jax.Array) -> jax.Array | np.ndarray:
+    """The leaf as a checkpoint would restore it, so that fresh and resumed runs compile alike."""
+    return leaf if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) else np.array(leaf)
+
+
+def _on_devices(trainer: Trainer, devices: Devices) -> Trainer:
+    copied = devices.copied(trainer._replace(carry=None))
+    if trainer.carry is None:
+        return copied
+    lanes = len(jax.tree.leaves(trainer.carry)[0])
+    return copied._replace(carry=devices.split(trainer.carry, lanes))
+
+
+def _require_no_failure(trainer: Trainer, space: Space) -> None:
+    if update := int(fetched(trainer.failed_at)):
+        message = f"The fit diverged: the loss or the step is not finite in update {update:,}."
+        raise NotFinite(message, space.host_params(fetched(trainer.raw)))
+
+
+def _check(context: Context, feed: Feed, space: Space, plan: Plan, run: Run) -> Check:
+    trainer = run.trainer
+    raw = trainer.average if feed.settings.averaged else trainer.raw
+    # These must be copies, as the next update overwrites the trainer's arrays.
+    raw, variances = jax.tree.map(np.array, fetched((raw, learned_priors.variances(trainer.priors))))
+    epoch = math.ceil(run.update / feed.updates_an_epoch)
+    if plan.validate is None:
+        loss = float(fetched(trainer.mean_loss))
+    else:
+        params = space.fitted(raw)
+        loss = context.devices.agreed(plan.validate(params))
+        require_finite(loss, "the validation loss", f"in epoch {epoch}", params)
+    context.progress(epoch, loss)
+    return Check(run.update, raw, variances, loss)
+
+
+def _after_check(
+    run: Run, check: Check, plan: Plan, settings: Minibatches, interval: int, updates_an_epoch: float
+) -> Run:
+    gained = check.loss < run.loss_to_beat - settings.least_gain
+    if gained:
+        run = run._replace(gained_at=max(run.gained_at, check.update))
+    if plan.validate is None:
+        # On the way to an optimum, small gains add up until they count.
+        run = run._replace(kept=check, loss_to_beat=check.loss if gained else run.loss_to_beat)
+    elif check.loss < run.kept.loss:
+        run = run._replace(kept=check, loss_to_beat=check.loss)
+    patience = max(settings.patience * interval, PATIENCE_SHARE * check.update)
+    has_waited = check.update - run.gained_at >= patience
+    has_seen_every_answer = check.update >= updates_an_epoch
+    return run._replace(is_flat=plan.watches and has_waited and has_seen_every_answer)

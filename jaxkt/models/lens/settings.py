@@ -124,7 +124,7 @@ class Settings(Parametric):
             self.learning_rate,
             self.max_epochs,
             64,
-            epochs=14,
+            usual_epochs=14,
             fewest_answers=10_000,
             curriculum=self.curriculum,
         )

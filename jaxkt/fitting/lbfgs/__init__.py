@@ -1,0 +1,1 @@
+"""Full-batch L-BFGS."""
