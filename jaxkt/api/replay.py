@@ -7,8 +7,8 @@ import numpy as np
 from jaxkt.analysis.replay import Replay, replayed
 from jaxkt.api.encode import anchored_space, coding_and_answers
 from jaxkt.api.fitted_filter import FittedFilter
-from jaxkt.core.batch import checked_params
 from jaxkt.core.interface import Params
+from jaxkt.core.params.user_params import checked_params
 from jaxkt.errors import InputError
 
 
@@ -28,7 +28,7 @@ def replay(
     coding, table = coding_and_answers(model, data)
     flat = model.point.flat_params if isinstance(model, FittedFilter) else anchored_space(coding).start
     if params is not None:
-        flat = checked_params(coding.model, params, flat)
+        flat = checked_params(flat, params)
     code = table.student[0] if student is None else table.students.code(student)
     rows = np.flatnonzero(table.student == code)
     if not len(rows):

@@ -18,8 +18,9 @@ from jaxkt.core.combinators.ensemble import Ensemble
 from jaxkt.core.interface import Filter, Params, require_filter
 from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.params.declaration import PREVIOUS_ITEM
-from jaxkt.core.params.layout import FlatParams, Layout, path_name
+from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.params.space import Space
+from jaxkt.core.params.user_params import checked_params
 from jaxkt.data.bank import ItemBank
 from jaxkt.data.responses import BLANK
 from jaxkt.errors import InputError
@@ -146,40 +147,5 @@ def flat_params(tracer: Filter, params: Params, batch: Batch) -> FlatParams:
     require_filter(tracer, "jaxkt.core")
     if not isinstance(batch, Batch):
         raise InputError(f"Expected a batch, not a {type(batch).__name__}. Make one with core.encode.")
-    return checked_params(tracer, params, batch.declared.space(tracer).start)
-
-
-def checked_params(tracer: Filter, params: Params, declared: FlatParams) -> FlatParams:
-    """`params`, flattened like `declared`. A value of the shape of one row holds for every row."""
-    layout = declared.layout
-    arrays = []
-    for index, given in enumerate(_leaves(layout, params)):
-        name, place, entry = layout.leaves[index]
-        row_shape = np.shape(layout.specs[place].value) if entry is None else ()
-        shape = declared.values[place].shape[: None if entry is None else -1]
-        if isinstance(tracer, Ensemble) and tracer.drawn[index]:
-            row_shape, shape = (*row_shape, tracer.draws), (*shape, tracer.draws)
-        array = jnp.asarray(given, float)
-        if array.shape not in (shape, row_shape):
-            for_all = f", or {row_shape} for one value in all of its rows" if row_shape != shape else ""
-            raise InputError(
-                f"The parameter {name} has shape {array.shape}. Expected {shape}{for_all}. Its rows belong "
-                "to the ids that the batch was encoded for. For stacked parameters, use jax.vmap."
-            )
-        arrays.append(jnp.broadcast_to(array, shape))
-    return declared.with_values(layout.flatten(jax.tree.unflatten(layout.tree, arrays)))
-
-
-def _leaves(layout: Layout, params: Params) -> list[Any]:
-    try:
-        return layout.tree.flatten_up_to(params)
-    except (ValueError, TypeError) as error:
-        expected = [leaf.name for leaf in layout.leaves]
-        found = [path_name(path) for path, _ in jax.tree.leaves_with_path(params)]
-        problems = [f"lack {name}" for name in expected if name not in found]
-        problems += [f"have {name!r}, which it does not declare" for name in found if name not in expected]
-        problem = problems[0] if problems else "are nested in other containers"
-        raise InputError(
-            f"The parameters are not the pytree that the filter declared: they {problem}. "
-            "Start from the model's `params`, or from core.init."
-        ) from error
+    draws = tuple(tracer.draws * drawn for drawn in tracer.drawn) if isinstance(tracer, Ensemble) else ()
+    return checked_params(batch.declared.space(tracer).start, params, draws)
