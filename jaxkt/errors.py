@@ -6,7 +6,13 @@ class InputError(ValueError):
 
 
 class FitError(RuntimeError):
-    """A fit diverged. The message says where."""
+    """A fit diverged. The message says where.
+
+    Attributes:
+        posterior: for chains that were refused, their draws, to be looked into with ArviZ.
+    """
+
+    posterior: object = None
 
 
 class FitWarning(UserWarning):

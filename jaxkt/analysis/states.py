@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -11,7 +11,7 @@ from jaxkt.batching.bound import BoundModel
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.lanes import gather, padded
 from jaxkt.batching.probes import probe
-from jaxkt.batching.runs import states_after
+from jaxkt.batching.runs import run, states_after
 from jaxkt.batching.smoothing import smoothed_after
 from jaxkt.core.driver import Carry, Emit
 from jaxkt.core.lookup import Events
@@ -41,11 +41,13 @@ class EncodedAnswers:
 
     Attributes:
         coding: the model's, extended by any new ids in the answers.
+        joined: the answers, each student's after their history. There is one event for each.
         is_data: false for the events that come from the history.
     """
 
     bound: BoundModel
     coding: Coding
+    joined: Responses
     events: Events
     is_data: np.ndarray
 
@@ -53,9 +55,9 @@ class EncodedAnswers:
     def of(cls, bound: BoundModel, data: Responses, history: Responses | None = None) -> Self:
         if not len(data):
             raise InputError("The data holds no answers.")
-        both, is_data = join(history, data)
-        events, coding = bound.coding.encode(both)
-        return cls(bound, coding, events, is_data)
+        joined, is_data = join(history, data)
+        events, coding = bound.coding.encode(joined)
+        return cls(bound, coding, joined, events, is_data)
 
     @property
     def ends_student(self) -> np.ndarray:
@@ -66,6 +68,19 @@ class EncodedAnswers:
     def ends_step(self) -> np.ndarray:
         """A mask of each step's last event."""
         return self.ends_student | np.append(np.diff(self.events.step) != 0, True)
+
+    def without_history(self, by_event: Any) -> Any:
+        """From a pytree of arrays with a row for each event, only the rows of the data."""
+        if self.is_data.all():
+            return by_event
+        return jax.tree.map(lambda values: values[self.is_data], by_event)
+
+    def emitted(self, emit: Emit) -> Any:
+        """What `emit` says of each answer of the data."""
+        bound = self.bound
+        return self.without_history(
+            run(bound.model, emit, bound.device_params, self.coding.device_lookup, self.events)
+        )
 
     def states(
         self, wanted: np.ndarray, *, smoothed: bool = False, next_step: bool = True

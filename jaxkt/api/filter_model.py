@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxkt.analysis.parameters.estimates import standard_errors
 from jaxkt.analysis.parameters.flags import flag_notes, miskeyed_notes
-from jaxkt.analysis.parameters.user_tables import imported, read_parameters
+from jaxkt.analysis.parameters.given_model import imported
 from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.fitted_parametric import FittedParametric
 from jaxkt.api.model import FitSummary, Model
@@ -35,6 +35,7 @@ from jaxkt.errors import InputError
 from jaxkt.fitting.checkpoints import Checkpointer, Checkpoints
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.dispatch import Fit, solve
+from jaxkt.fitting.given_values import Given
 from jaxkt.fitting.priors import Priors
 from jaxkt.fitting.setup.options import FitOptions
 from jaxkt.fitting.setup.problem import Problem
@@ -99,8 +100,8 @@ class FilterModel(Model):
         if not isinstance(checkpoint, Checkpoints | None):
             checkpoint = Checkpoints(Path(checkpoint))
         options = FitOptions(
-            start=() if start is None else read_parameters(start, self.filter),
-            anchors=() if anchors is None else read_parameters(anchors, self.filter),
+            start=() if start is None else _read_parameters(start, self.filter),
+            anchors=() if anchors is None else _read_parameters(anchors, self.filter),
             earlier=None if earlier is None else earlier.coding,
             earlier_answers=0 if earlier is None else earlier.summary.answers,
             standard_errors=standard_errors,
@@ -137,7 +138,7 @@ class FilterModel(Model):
         )
 
     def with_parameters(self, table: Any) -> FittedParametric:
-        coding, params = imported(self.filter, read_parameters(table, self.filter))
+        coding, params = imported(self.filter, _read_parameters(table, self.filter))
         counts = {name: np.zeros((size, 2), np.int64) for name, size in coding.table_sizes.items()}
         errors, item_covariance = standard_errors((), params, 0)
         nobody = TrainingStudents(np.zeros(0, np.int64).copy)
@@ -266,3 +267,10 @@ def _answered(data: Answers, role: str) -> Answers:
     if not answered:
         raise InputError(f"The {role} data has no answer with an outcome. Check its column of outcomes.")
     return data if answered == len(data) else data.where(lambda part: part.correct != BLANK)
+
+
+def _read_parameters(table: Any, model: Parametric) -> list[Given]:
+    # This loads Polars, which a fit without tables does not need.
+    from jaxkt.analysis.parameters.user_tables import read_parameters
+
+    return read_parameters(table, model)

@@ -8,20 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxkt.adaptive.information import emit_uncertainty
+from jaxkt.analysis import predictions, unseen_ids
 from jaxkt.analysis.mastery import MasterySettings, mastery_table
 from jaxkt.api.fitted_parametric import FittedParametric
 from jaxkt.api.streams import by_parts
 from jaxkt.batching.coding import Coding
-from jaxkt.batching.probes import emit_trace
-from jaxkt.batching.runs import run
-from jaxkt.core.driver import Moment, emit_probability
-from jaxkt.core.interface import Filter
 from jaxkt.data.leaks import require_shared_students
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.tables.results import answer_table
 from jaxkt.documents import digest
-from jaxkt.errors import InputError
 from jaxkt.live.single_step import Stepper
 from jaxkt.live.student import Student
 from jaxkt.live.student_storage import restore_student
@@ -51,18 +46,10 @@ class FittedFilter(FittedParametric):
         }
         return digest([self.bound.name, details["bank"], details["axes"]], values)
 
-    @by_parts("source_row")
-    def trace(self, data: Any, history: Any = None) -> "pl.DataFrame":
-
-        def traced(params: Any, lookup: Any, events: Any, _: Responses) -> Any:
-            return run(self.filter, emit_trace, params, lookup, events)
-
-        interval, explained = self._over(traced, history, data)
-        nothing, blank = np.full(len(data), np.nan), data.correct == BLANK
-        columns = {name: interval.get(name, nothing) for name in ("p_correct", "lower", "upper")}
-        for column in explained:
-            columns |= {name: np.where(blank, np.nan, values) for name, values in column.items()}
-        return answer_table(data, columns | self.unseen(data))
+    def _trace_columns(self, data: Responses, history: Responses | None) -> dict[str, np.ndarray]:
+        return predictions.trace_columns(self.bound, data, history) | unseen_ids.unseen_masks(
+            self.bound, data
+        )
 
     @by_parts("source_row")
     def uncertainty(self, data: Any, history: Any = None) -> "pl.DataFrame":
@@ -70,14 +57,7 @@ class FittedFilter(FittedParametric):
 
         `epistemic` is what knowing the student would remove, and `aleatoric` what would remain.
         """
-
-        def split(params: Any, lookup: Any, events: Any, _: Responses) -> Any:
-            return run(self.filter, _emit_split, params, lookup, events)
-
-        p, parts = self._over(split, history, data)
-        if not parts:
-            raise InputError(f"{self.bound.name} holds no belief. Choose a model such as kalman.")
-        return answer_table(data, {"p_correct": p, **parts})
+        return answer_table(data, predictions.uncertainty_columns(self.bound, data, history))
 
     def simulate(
         self, questions: Any = None, *, students: int = 1000, answers: int = 50, seed: int = 0
@@ -259,7 +239,3 @@ class FittedFilter(FittedParametric):
 
     def stepper_for(self, coding: Coding) -> Stepper:
         return self.stepper if coding is self.coding else Stepper(self.filter, self.device_params, coding)
-
-
-def _emit_split(model: Filter, moment: Moment) -> tuple[Any, dict[str, Any]]:
-    return emit_probability(model, moment), emit_uncertainty(model, moment)

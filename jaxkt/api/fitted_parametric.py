@@ -1,40 +1,33 @@
 """What fitted filters and sequence models can do alike."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import numpy as np
 
+from jaxkt.analysis import predictions, unseen_ids
 from jaxkt.analysis.parameters import changes
 from jaxkt.analysis.parameters.estimates import Estimates
 from jaxkt.analysis.parameters.flags import flag_notes, miskeyed_notes
 from jaxkt.api.model import FitSummary, FittedModel, Model
 from jaxkt.api.storage.training_students import TrainingStudents
-from jaxkt.api.streams import by_parts
 from jaxkt.batching.bound import BoundModel
 from jaxkt.batching.coding import Coding
-from jaxkt.batching.runs import probabilities
 from jaxkt.core.interface import Params
-from jaxkt.core.params.declaration import ITEM, SKILL
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.precision import float_dtype
 from jaxkt.data.bank_json import bank_to_json
-from jaxkt.data.history import join
-from jaxkt.data.report import warn
 from jaxkt.data.responses import Answers, Responses
 from jaxkt.documents import Saved
-from jaxkt.errors import InputError
 from jaxkt.fitting.priors import Priors
 
 if TYPE_CHECKING:
     import polars as pl
 
-SAMPLED_ANSWERS = 20_000
-UNSEEN_WORTH_A_WARNING = 0.1
 CHANGED_SINCE_THE_FIT = "Some values were set with with_params, and are not those of the fit."
 
 
@@ -75,9 +68,7 @@ class FittedParametric(FittedModel):
 
         A parameter with an axis has a row for each id, and some more: see `param_ids`.
         """
-        return jax.device_put(
-            jax.tree.map(lambda leaf: np.array(leaf, float_dtype()), self.bound.params.tree())
-        )
+        return default_float_copy(self.bound.params.tree())
 
     def with_params(self, params: Params) -> Self:
         """A new model with these values, laid out as `params`, for tables, saving and live use.
@@ -142,41 +133,17 @@ class FittedParametric(FittedModel):
         return self.bound.device_params
 
     def probabilities(self, history: Responses | None, targets: Responses) -> np.ndarray:
-        return self._over(partial(probabilities, self.filter), history, targets)
+        return predictions.predict(self.bound, targets, history)
 
-    @by_parts("source_row")
-    def trace(self, data: Any, history: Any = None) -> "pl.DataFrame":
-        flags = {name: mask[data.source_order] for name, mask in self.unseen(data).items()}
-        return super().trace(data, history).with_columns(**flags)
-
-    def unseen(self, data: Responses) -> dict[str, np.ndarray]:
-        """Masks, in the order of `data`, of the answers with an item or a skill that training never met."""
-        events, coding = self.coding.encode(data)
-        slots, rows, *_ = coding.lookup
-        new_skill = ((slots >= 0) & (rows[slots] == coding.sizes[SKILL])).any(axis=1)
-        new_item = (events.item >= coding.sizes[ITEM]) & bool(self.bound.values_an_item)
-        return {"unseen_item": new_item, "unseen_skill": new_skill[events.combination]}
+    def _trace_columns(self, data: Responses, history: Responses | None) -> dict[str, np.ndarray]:
+        return super()._trace_columns(data, history) | unseen_ids.unseen_masks(self.bound, data)
 
     def warn_of_unseen(self, data: Answers) -> None:
-        bank = self.coding.bank
-        if not len(data) or data.bank.items is bank.items:
-            return
-        part = data.parts[0]
-        unseen = self.unseen(part.take(np.arange(0, len(part), len(part) // SAMPLED_ANSWERS + 1)))
-        kinds = {
-            ITEM: (data.bank.items, bank.item_features is None),
-            SKILL: (data.bank.skills, bank.has_skills),
-        }
-        for kind, (ids, matters) in kinds.items():
-            if matters and (share := unseen[f"unseen_{kind}"].mean()) >= UNSEEN_WORTH_A_WARNING:
-                warn(
-                    f"{share:.0%} of the answers have {kind}s that the model does not know, which get "
-                    f"fallback parameters. The data's {kind}s begin {ids.texts[:3]}, and the model's "
-                    f"{self.coding.axes[kind].texts[:3]}."
-                )
+        unseen_ids.warn_of_unseen(self.bound, data)
 
     def audit(self, data: Responses) -> dict[str, Any]:
-        counts = {f"{name}_answers": int(mask.sum()) for name, mask in self.unseen(data).items()}
+        masks = unseen_ids.unseen_masks(self.bound, data)
+        counts = {f"{name}_answers": int(mask.sum()) for name, mask in masks.items()}
         return counts | {"students_also_in_train": self.training_students.count_in(data)}
 
     def parameters(self, by: str | None = None) -> "pl.DataFrame":
@@ -210,36 +177,38 @@ class FittedParametric(FittedModel):
             "skill_text": dict(self.skill_text),
             "numbered_combinations": self.coding.numbered_combinations,
         }
+        arrays = {
+            **in_group("params", self._saved_values()),
+            **in_group("errors", self.errors),
+            **in_group("counts", self.counts),
+            **in_group("cells", self.coding.nested_ids),
+            **in_group("prior_centre", self.priors.centre),
+            **in_group("prior_precision", self.priors.precision),
+            "item_covariance": self.item_covariance,
+        }
+        if features := self.coding.bank.item_features:
+            details["features"] = {"items": features.items.ids.tolist(), "names": features.names}
+            arrays["features"] = features.values
+        return Saved(details, arrays)
+
+    def _saved_values(self) -> dict[str, np.ndarray]:
+        """An optional parameter is left out while it has its declared value."""
         layout = self.flat_params.layout
-        values = {
+        return {
             name: value
             for name, spec, value in zip(layout.names, layout.specs, self.flat_params.values, strict=True)
             if not (spec.optional and (value == np.asarray(spec.value)).all())
         }
-        groups = {
-            "params": values,
-            "errors": self.errors,
-            "counts": self.counts,
-            "cells": self.coding.nested_ids,
-        }
-        groups |= {"prior_centre": self.priors.centre, "prior_precision": self.priors.precision}
-        arrays = {
-            f"{group}/{name}": array for group, named in groups.items() for name, array in named.items()
-        }
-        others = {"item_covariance": self.item_covariance}
-        if features := self.coding.bank.item_features:
-            details["features"] = {"items": features.items.ids.tolist(), "names": features.names}
-            others["features"] = features.values
-        return Saved(details, arrays | others)
 
-    def _over(self, function: Callable[..., Any], history: Responses | None, data: Responses) -> Any:
-        """What `function` gives for the rows of `data`, run on them together with their history."""
-        if not len(data):
-            raise InputError("The data holds no answers.")
-        both, is_data = join(history, data)
-        events, coding = self.coding.encode(both)
-        emitted = function(self.device_params, coding.device_lookup, events, both)
-        return emitted if both is data else jax.tree.map(lambda values: values[is_data], emitted)
+
+def in_group(group: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays under the names by which they are saved."""
+    return {f"{group}/{name}": array for name, array in arrays.items()}
+
+
+def default_float_copy(params: Params) -> Params:
+    """As JAX arrays that share no memory with the model."""
+    return jax.device_put(jax.tree.map(lambda leaf: np.array(leaf, float_dtype()), params))
 
 
 def _notes_on_values(estimates: Estimates) -> list[str]:

@@ -6,18 +6,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import jax
 import numpy as np
 
+from jaxkt.analysis import predictions
 from jaxkt.analysis.parameters.estimates import NO_COVARIANCE
 from jaxkt.api.fitted_filter import FittedFilter
+from jaxkt.api.fitted_parametric import default_float_copy, in_group
 from jaxkt.batching.bound import BoundModel
-from jaxkt.batching.runs import run
 from jaxkt.core.combinators.ensemble import Ensemble
-from jaxkt.core.driver import Moment, probability
 from jaxkt.core.interface import Params
 from jaxkt.core.params.layout import FlatParams
-from jaxkt.core.precision import float_dtype
 from jaxkt.data.responses import Responses
 from jaxkt.documents import Saved
 from jaxkt.errors import FitError, InputError
@@ -66,7 +64,7 @@ class Posterior(FittedFilter):
     @property
     def param_draws(self) -> Params:
         """`point.params` with a first axis of draws on each leaf, for `jax.vmap` over `point.filter`."""
-        return jax.device_put(jax.tree.map(lambda leaf: np.array(leaf, float_dtype()), self._stacked_draws()))
+        return default_float_copy(self._stacked_draws())
 
     @cached_property
     def bound(self) -> BoundModel:
@@ -136,11 +134,7 @@ class Posterior(FittedFilter):
                 f"That would be more than {MOST_VALUES:,} predictions. Ask for fewer students at a time, or "
                 "use trace, which sums up the draws."
             )
-
-        def drawn(params: Any, lookup: Any, events: Any, _: Responses) -> Any:
-            return run(self.filter, _emit_draws, params, lookup, events)
-
-        return self._over(drawn, history, data)[data.source_order].T
+        return predictions.predict_draws(self.bound, data, history)[data.source_order].T
 
     def parameters(self, by: str | None = None) -> "pl.DataFrame":
         """As for the fit, with the draws' mean, sd and 95% interval, and any chains' diagnostics."""
@@ -159,24 +153,19 @@ class Posterior(FittedFilter):
 
         return to_arviz(self.coding, self.drawn)
 
-    def simulate(self, questions: Any = None, *, seed: int = 0, **sizes: int) -> Responses:  # type: ignore[override]
+    def simulate(
+        self, questions: Any = None, *, students: int = 1000, answers: int = 50, seed: int = 0
+    ) -> Responses:
         """Students under one draw, which `seed` chooses."""
         require_seed(seed)
         index = int(np.random.default_rng(seed).integers(self._n_draws))
-        return self.at(index).simulate(questions, seed=seed, **sizes)
+        return self.at(index).simulate(questions, students=students, answers=answers, seed=seed)
 
     def export_model(self) -> Saved:
         details, arrays = self.point.export_model()
-        groups = {"draws": self.drawn.values, "statistics": self.drawn.statistics}
-        arrays |= {
-            f"{group}/{name}": array for group, named in groups.items() for name, array in named.items()
-        }
+        arrays |= in_group("draws", self.drawn.values) | in_group("statistics", self.drawn.statistics)
         return Saved(details | {"posterior": self.diagnostics}, arrays)
 
 
 def _fields(fitted: FittedFilter) -> dict[str, Any]:
-    return {own.name: getattr(fitted, own.name) for own in dataclasses.fields(FittedFilter)}
-
-
-def _emit_draws(model: Any, moment: Moment) -> Any:
-    return probability(model.logits(moment.params, moment.before, moment.query))
+    return {field.name: getattr(fitted, field.name) for field in dataclasses.fields(FittedFilter)}

@@ -2,14 +2,14 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxkt.api.storage.model_folder import write_model
-from jaxkt.api.streams import added, by_parts, one_array, one_table
+from jaxkt.api.streams import by_parts, one_array, one_table, sum_of_counts
 from jaxkt.data.leaks import require_shared_students
 from jaxkt.data.responses import Answers, Responses
 from jaxkt.data.stream.parts import beside
@@ -21,6 +21,31 @@ from jaxkt.evaluation.protocols import Protocol
 
 if TYPE_CHECKING:
     import polars as pl
+
+# What only a fitted filter has, and what only a model with declared parameters has.
+NEED_A_STATE = (
+    "abilities",
+    "cohort",
+    "item_fit",
+    "item_information",
+    "mastery",
+    "next_items",
+    "practice_needed",
+    "predictive_check",
+    "reliability",
+    "restore",
+    "simulate",
+    "simulate_tests",
+    "start",
+    "test_information",
+    "trajectories",
+    "uncertainty",
+)
+NEED_PARAMETERS = ("param_ids", "parameters", "params", "with_params")
+
+
+class UnsupportedError(InputError, AttributeError):
+    """This kind of model lacks the method. As it is an `AttributeError`, `hasattr` is false."""
 
 
 @dataclass(frozen=True)
@@ -108,11 +133,9 @@ class FittedModel(ABC):
         """The names of the skills that it was fitted on."""
         return {}
 
-    def named(
-        self, table: "pl.DataFrame", data: Answers | None = None, column: str = "skill"
-    ) -> "pl.DataFrame":
+    def named(self, table: "pl.DataFrame", data: Answers | None = None) -> "pl.DataFrame":
         """`table`, with the names of its skills, as far as the model or `data` has any."""
-        return with_skill_names(table, {**self.skill_text, **(data.bank.skill_text if data else {})}, column)
+        return with_skill_names(table, {**self.skill_text, **(data.bank.skill_text if data else {})})
 
     @property
     def fit_counts(self) -> Mapping[str, int]:
@@ -146,38 +169,50 @@ class FittedModel(ABC):
         data, history = self.open(data, history)
         rule = Protocol.of(protocol or self.model.default_protocol, seen, targets).over(data)
         warn_of_fewer_answers(data)
-        return one_array(data, ((pair[0], rule.predict(self, *pair)) for pair in beside(data, history)))
+        parts = ((part, rule.predict(self, part, earlier)) for part, earlier in beside(data, history))
+        return one_array(data, parts)
 
     @by_parts("source_row")
     def trace(self, data: Any, history: Any = None) -> "pl.DataFrame":
         """One row an answer, in source order, with its ids, `p_correct`, and that one's 90% interval."""
-        p = Protocol.of(self.model.default_protocol).predict(self, data, history)
-        return answer_table(data, {"p_correct": p, "lower": p * np.nan, "upper": p * np.nan})
+        return answer_table(data, self._trace_columns(data, history))
 
-    def mastery(self, *_: Any, **__: Any) -> Any:
-        raise InputError(
-            f"{type(self.model.definition).__name__} keeps no state of a student, so it only predicts. "
-            "For mastery, live use, uncertainty or simulation, choose a filter such as kalman."
-        )
-
-    start = cohort = restore = uncertainty = simulate = predictive_check = mastery
-    trajectories = practice_needed = next_items = simulate_tests = mastery
-    abilities = reliability = item_fit = item_information = test_information = mastery
-
-    def parameters(self, by: str | None = None) -> "pl.DataFrame":
-        raise InputError(f"{type(self.model.definition).__name__} has no table of parameters.")
+    def _trace_columns(self, data: Responses, history: Responses | None) -> dict[str, np.ndarray]:
+        p_correct = Protocol.of(self.model.default_protocol).predict(self, data, history)
+        missing = np.full(len(data), np.nan)
+        return {"p_correct": p_correct, "lower": missing, "upper": missing}
 
     def open(self, data: Any, history: Any = None) -> tuple[Answers, Answers | None]:
+        """Both as `Responses` or as streams, with the columns that the model needs."""
         data = self.model.open(data)
         self.warn_of_unseen(data)
         return data, None if history is None else self.model.open(history)
 
     def read(self, data: Any, history: Any = None) -> tuple[Responses, Responses | None]:
-        data, history = self.model.read(data), None if history is None else self.model.read(history)
+        """The same, in memory."""
+        data = self.model.read(data)
         self.warn_of_unseen(data)
-        if history is not None:
-            require_shared_students(history, data)
+        if history is None:
+            return data, None
+        history = self.model.read(history)
+        require_shared_students(history, data)
         return data, history
+
+    # A type checker that saw this method would accept any attribute.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """Says why this kind of model lacks what others have."""
+            if name in NEED_A_STATE:
+                raise UnsupportedError(
+                    f"{type(self.model.definition).__name__} keeps no state of a student, so it only "
+                    "predicts. For mastery, live use, uncertainty or simulation, choose a filter such as "
+                    "kalman."
+                )
+            # Python also comes here when a property raises an AttributeError, which must not be hidden.
+            if name in NEED_PARAMETERS and not hasattr(type(self), name):
+                raise UnsupportedError(f"{type(self.model.definition).__name__} has no table of parameters.")
+            return object.__getattribute__(self, name)
 
 
 def prediction_table(
@@ -187,10 +222,12 @@ def prediction_table(
     counts: dict[str, Any] = {}
     rule = rule.over(data)
 
-    def table(part: Responses, earlier: Responses | None) -> Any:
-        p, asked = rule.predict(fitted, part, earlier), part.take(rule.asked(part))
-        left_out = {"students_left_out": part.n_students - asked.n_students}
-        counts.update(added(counts, fitted.audit(asked) | left_out))
-        return fitted.named(answer_table(part, {"p_correct": p}), part)
+    def tables() -> Iterator[tuple[Responses, "pl.DataFrame"]]:
+        for part, earlier in beside(data, history):
+            table = answer_table(part, {"p_correct": rule.predict(fitted, part, earlier)})
+            asked = part.take(rule.asked(part))
+            left_out = {"students_left_out": part.n_students - asked.n_students}
+            counts.update(sum_of_counts(counts, fitted.audit(asked) | left_out))
+            yield part, fitted.named(table, part)
 
-    return one_table(data, ((pair[0], table(*pair)) for pair in beside(data, history)), "source_row"), counts
+    return one_table(data, tables(), "source_row"), counts

@@ -7,6 +7,7 @@ from jaxkt.api.fit import fit
 from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.fitted_posterior import Posterior
 from jaxkt.api.model import FittedModel
+from jaxkt.batching.coding import Coded
 from jaxkt.batching.counts import answer_counts
 from jaxkt.core.params.declaration import SHARED
 from jaxkt.data.responses import BLANK
@@ -34,8 +35,10 @@ def posterior(
         FitError: if the chains diverge or disagree. Its `posterior` is there to be looked into with ArviZ.
     """
     require_known(settings, Sampling, "posterior")
-    how = Sampling(method=method, **settings)
-    fitted = model if isinstance(model, FittedModel) else fit(model, train, seed=how.seed, progress=progress)
+    sampling = Sampling(method=method, **settings)
+    fitted = (
+        model if isinstance(model, FittedModel) else fit(model, train, seed=sampling.seed, progress=progress)
+    )
     if not isinstance(fitted, FittedFilter):
         raise InputError(
             f"Only a filter has a posterior, and {type(fitted.model.definition).__name__} keeps no state "
@@ -43,23 +46,26 @@ def posterior(
         )
     if not fitted.priors.centre:
         raise InputError("This model was made from given values, and has no prior. Fit it with start= first.")
-    fitted, data = fitted.point, fitted.model.read(train)
-    events, coding = fitted.coding.encode(data.take(data.correct != BLANK))
-    same = len(events.item) == fitted.counts[SHARED].sum()
-    if not same or any(
-        (count != fitted.counts[name]).any() for name, count in answer_counts(coding, events).items()
-    ):
-        raise InputError(
-            "These are not the answers that the model was fitted on. Pass those, or fit on these."
-        )
+    fitted = fitted.point
+    events, coding = _training_events(fitted, train)
     with showing_progress("the posterior", progress):
-        result = Posterior.around(
-            fitted, draw(coding, fitted.flat_params, fitted.priors, events, how, report_progress)
-        )
+        drawn = draw(coding, fitted.flat_params, fitted.priors, events, sampling, report_progress)
+    result = Posterior.around(fitted, drawn)
     if severe := faults(result.diagnostics, severe=True):
         error = FitError(f"The draws cannot be trusted. {' '.join(severe)}")
-        error.posterior = result  # type: ignore[attr-defined]
+        error.posterior = result
         raise error
     for fault in faults(result.diagnostics, severe=False):
         warnings.warn(f"posterior: {fault}", FitWarning, stacklevel=2)
     return result
+
+
+def _training_events(fitted: FittedFilter, train: Any) -> Coded:
+    """The answers with an outcome, if their counts are those of the fit."""
+    data = fitted.model.read(train)
+    encoded = fitted.coding.encode(data.take(data.correct != BLANK))
+    if len(encoded.events.item) == fitted.counts[SHARED].sum():
+        counts = answer_counts(encoded.coding, encoded.events)
+        if all((count == fitted.counts[table]).all() for table, count in counts.items()):
+            return encoded
+    raise InputError("These are not the answers that the model was fitted on. Pass those, or fit on these.")

@@ -51,20 +51,22 @@ def one_table(data: Answers, tables: Iterable[tuple[Responses, Any]], order: str
 def one_array(data: Answers, values: Iterable[tuple[Responses, np.ndarray]]) -> np.ndarray:
     """From each part and a number for each of its rows, to those in source order."""
     if len(data.part_sizes) == 1:
-        ((part, own),) = values
-        return own[part.source_order]
-    whole, answered = np.empty(rows := _source_rows(data)), np.zeros(rows, bool)
-    for part, own in values:
-        whole[part.source_row], answered[part.source_row] = own, True
+        ((part, of_part),) = values
+        return of_part[part.source_order]
+    whole = np.empty(_source_rows(data))
+    answered = np.zeros(len(whole), bool)
+    for part, of_part in values:
+        whole[part.source_row] = of_part
+        answered[part.source_row] = True
     return whole if answered.all() else whole[answered]
 
 
-def added(totals: Mapping[str, Any], counts: Mapping[str, Any]) -> dict[str, Any]:
-    """A count that is None, for unknown, stays so."""
-    return {
-        **totals,
-        **{name: None if count is None else totals.get(name, 0) + count for name, count in counts.items()},
-    }
+def sum_of_counts(totals: Mapping[str, Any], counts: Mapping[str, Any]) -> dict[str, Any]:
+    """Name by name. A count that is None, for unknown, stays so."""
+    summed = dict(totals)
+    for name, count in counts.items():
+        summed[name] = None if count is None else totals.get(name, 0) + count
+    return summed
 
 
 def _source_rows(data: Answers) -> int:

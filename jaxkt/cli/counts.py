@@ -33,9 +33,9 @@ def print_counts(counts: Mapping[str, Any], scoring: bool = True) -> None:
 
 
 def print_audit(fitted: "FittedModel", data: "Answers") -> None:
-    from jaxkt.api.streams import added
+    from jaxkt.api.streams import sum_of_counts
 
-    print_counts(reduce(added, data.each(fitted.audit)), scoring=False)
+    print_counts(reduce(sum_of_counts, data.each(fitted.audit)), scoring=False)
 
 
 def print_comparison_counts(results: Sequence[Mapping[str, Any]]) -> None:

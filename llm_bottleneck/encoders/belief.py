@@ -91,7 +91,7 @@ def fitted_belief(choice: Any, train: Responses | None, valid: Responses | None,
                 "jaxkt fit DATA --model lbm --set belief=NAME --out DIR, then give DIR as --model."
             )
         choice = jaxkt.fit(choice, train, valid, seed=seed)
-    if getattr(type(choice), "mastery", FittedModel.mastery) is FittedModel.mastery:
+    if not hasattr(choice, "mastery"):
         raise InputError("belief must be a model with a table of mastery, such as bkt, irt or lens.")
     return choice
 

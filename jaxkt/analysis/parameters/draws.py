@@ -44,8 +44,8 @@ def to_arviz(coding: Coding, drawn: Drawn) -> Any:
         raise InputError("ArviZ is not installed. Run: pip install arviz") from error
 
     specs = dict(zip(coding.layout.names, coding.layout.specs, strict=True))
-    variables = {}
-    dimensions = {}
+    variables: dict[str, np.ndarray] = {}
+    dimensions: dict[str, list[str]] = {}
     coordinates = {}
     for name, values in drawn.values.items():
         spec = specs[name]

@@ -22,15 +22,17 @@ def from_pybkt(entries: Iterable[Given], model: Parametric) -> list[Given]:
     translated = []
     for ids, values in entries:
         for theirs, value in values.items():
-            name, group = NAMES.get(theirs, theirs), ids.get(CLASS, "default")
+            name = NAMES.get(theirs, theirs)
+            group = ids.get(CLASS, "default")
             by = model.guess_slip_by if name in ("guess", "slip") else model.learn_by
+            if model.prior_by and name == "prior":
+                continue
+            if name == "forget" and value == 0 and not model.forgets:
+                continue
             # pyBKT's priors by group are learn rates of a step before the first answer.
             if model.prior_by and not by and name == "learn" and group.lower() != "default":
-                name, by = "prior", model.prior_by
-            elif (name == "prior" and model.prior_by) or (
-                name == "forget" and not value and not model.forgets
-            ):
-                continue
+                name = "prior"
+                by = model.prior_by
             translated.append(Given({SKILL: ids.get(SKILL, ""), **_ids(theirs, group, by)}, {name: value}))
     return translated
 

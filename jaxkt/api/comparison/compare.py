@@ -16,7 +16,7 @@ from jaxkt.api.comparison.tuning import tuned
 from jaxkt.api.factory import build
 from jaxkt.api.model import FittedModel, Model
 from jaxkt.api.registry import display_name
-from jaxkt.api.streams import added
+from jaxkt.api.streams import sum_of_counts
 from jaxkt.data.responses import Answers, Responses
 from jaxkt.data.stream.parts import beside
 from jaxkt.errors import FitError, FitWarning, InputError
@@ -67,7 +67,7 @@ def evaluate(
     def predicted(part: Responses, earlier: Responses | None) -> Predicted:
         p = rule.predict(model, part, earlier)
         if isinstance(model, FittedModel):
-            counts.update(added(counts, model.audit(part.take(scored_rows(part, rule)))))
+            counts.update(sum_of_counts(counts, model.audit(part.take(scored_rows(part, rule)))))
         return Predicted(part, {"The model": p}, ceiling_predictions(part, earlier, rule))
 
     (evaluation,) = score_parts(
@@ -181,7 +181,7 @@ def _results(
         chosen.append(settings)
         runs += [split.run(best, seed) for seed in seeds]
         p[:, part] = [run.p for run in runs[-len(seeds) :]]
-        counts = added(counts, runs[-len(seeds)].counts)
+        counts = sum_of_counts(counts, runs[-len(seeds)].counts)
     facts = {
         "fit_seconds": float(np.mean([run.fit_seconds for run in runs])),
         "converged": all(run.converged for run in runs),
