@@ -16,16 +16,14 @@ RESULTS = [
     "jaxkt.api.fitted_filter:FittedFilter",
     "jaxkt.api.model:FitSummary",
     "jaxkt.api.fitted_posterior:Posterior",
-    "jaxkt.live.student:Student",
-    "jaxkt.live.cohort:Cohort",
-    "jaxkt.adaptive.sitting:Sitting",
+    "jaxkt.api.student:Student",
+    "jaxkt.api.cohort:Cohort",
+    "jaxkt.api.student:Sitting",
     "jaxkt.adaptive.rules:AdaptiveTest",
     "jaxkt.evaluation.protocols:Protocol",
 ]
 # Public for other modules' sake, and no part of the manual.
 INTERNAL = {
-    "ask",
-    "under",
     "each",
     "keep",
     "used",
@@ -44,7 +42,6 @@ INTERNAL |= {
     "present",
     "values_an_item",
     "fit_counts",
-    "would_say",
 }
 
 

@@ -15,6 +15,7 @@ from scipy.stats import gaussian_kde
 import jaxkt
 from jaxkt.core.driver import probability
 from jaxkt.live.questions import coded_question
+from jaxkt.live.student import LiveStudent
 
 SHOWN = (1, 5, 10, 20, 40, 60, 100)
 LENSES = (paper.LENS, paper.PAPER_LENS)
@@ -43,9 +44,9 @@ def decoded_draws(model, moment):
 def posterior_of(fitted, test, target, length):
     """Draws of the target's P(correct)."""
     data, _ = latest(test, [target], [length])
-    student = fitted.start(data.take(np.arange(length)))
-    _, row, combination = coded_question(student.coding, test.bank.items.ids[test.item[target]].item())
-    return student.ask(decoded_draws, np.array([row]), np.array([combination]))[0]
+    student = LiveStudent.after(fitted.live_model, data.take(np.arange(length)))
+    question = coded_question(student.coding, test.bank.items.ids[test.item[target]].item())
+    return student.ask(decoded_draws, question.row[None], question.combination[None], student.context())[0]
 
 
 def draw(path, lengths, predicted, widths, truth, student, posteriors):

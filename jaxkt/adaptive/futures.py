@@ -1,7 +1,5 @@
 """Many possible futures of one student, who answers planned questions as the model expects."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -14,6 +12,8 @@ from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.data.responses import BLANK
 
+Future = tuple[Array, dict[str, Array]]
+
 
 @compiled()
 def futures(
@@ -23,23 +23,26 @@ def futures(
     carry: Carry,
     plan: Events,
     uniforms: Array,
-    *asked: Array,
-) -> tuple[Array, dict[str, Array]]:
-    """`[paths, steps]` chances of the planned answers, and `emit_spread` of the `asked` items after each.
+    items: Array,
+    combinations: Array,
+) -> Future:
+    """`[paths, steps]` chances of the planned answers, and `emit_spread` of the `items` after each.
 
-    A blank in the `plan` stays blank. `uniforms` has a uniform number for each path and step.
+    A blank in the `plan` stays blank. `uniforms` has a random draw for each path and step.
     """
 
-    def step(carry: Carry, turn: tuple[Events, Array]) -> tuple[Carry, Any]:
-        event, uniforms = turn
+    def step(carry: Carry, turn: tuple[Events, Array]) -> tuple[Carry, Future]:
+        event, uniform = turn
         p = ask(
             model, emit_probability, params, lookup, carry, event, event.item[None], event.combination[None]
         )[0]
-        correct = jnp.where(event.correct == BLANK, BLANK, uniforms < p).astype(jnp.int8)
+        correct = jnp.where(event.correct == BLANK, BLANK, uniform < p).astype(jnp.int8)
         carry = answered(model, params, lookup, carry, event._replace(correct=correct))
-        return carry, (
-            p,
-            ask(model, emit_spread, params, lookup, carry, event._replace(step=carry.step + 1), *asked),
-        )
+        next_step = event._replace(step=carry.step + 1)
+        return carry, (p, ask(model, emit_spread, params, lookup, carry, next_step, items, combinations))
 
-    return over_lanes(model, lambda own: jax.lax.scan(step, carry, (plan, own))[1], uniforms, len(asked[0]))
+    def path(path_uniforms: Array) -> Future:
+        _, future = jax.lax.scan(step, carry, (plan, path_uniforms))
+        return future
+
+    return over_lanes(model, path, uniforms, len(items))

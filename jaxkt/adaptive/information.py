@@ -9,19 +9,22 @@ from jax import Array
 from scipy.special import ndtr, softmax
 
 from jaxkt.batching.probes import quantiles
-from jaxkt.core.driver import Moment, probability
-from jaxkt.core.interface import Filter
+from jaxkt.core.combinators.ensemble import Ensemble, mean_over_draws
+from jaxkt.core.driver import Emit, Moment, probability
+from jaxkt.core.interface import Filter, Params, State
+
+WIDEST_DEVIATE = 3.3  # sds, which hold 99.9% of a normal distribution
 
 
 class Quadrature(NamedTuple):
-    """Quantiles evenly spaced in sds, so that the tails count, on which a very easy or hard item bears."""
+    """Levels of quantiles, evenly spaced in sds. The tails need points too, for very easy or hard items."""
 
     levels: np.ndarray
     weights: np.ndarray
 
     @classmethod
     def of(cls, count: int) -> "Quadrature":
-        deviates = np.linspace(-3.3, 3.3, count)
+        deviates = np.linspace(-WIDEST_DEVIATE, WIDEST_DEVIATE, count)
         return cls(ndtr(deviates).astype(np.float32), softmax(-0.5 * deviates**2).astype(np.float32))
 
     def mean(self, values: Array) -> Array:
@@ -32,12 +35,14 @@ class Quadrature(NamedTuple):
         return self.mean((values - self.mean(values)) ** 2)
 
 
-FINE, COARSE = Quadrature.of(48), Quadrature.of(16)
+FINE = Quadrature.of(48)
+COARSE = Quadrature.of(16)
 
 
 def emit_uncertainty(model: Filter, moment: Moment) -> dict[str, Array]:
     """The answer's entropy in nats: what would remain if the state were known, and the rest."""
-    if (logits := quantiles(model, moment, FINE.levels)) is None:
+    logits = quantiles(model, moment, FINE.levels)
+    if logits is None:
         return {}
     p = probability(logits)
     aleatoric = FINE.mean(_entropy(p))
@@ -50,15 +55,26 @@ def emit_information(model: Filter, moment: Moment) -> Array:
 
 
 def emit_fisher(model: Filter, moment: Moment) -> Array:
-    """At the belief's mean, in units of its variance. For the 2PL, `a² p (1 - p)` times that variance."""
+    """The Fisher information at the belief's mean, times its variance: for the 2PL, `a² p (1 - p) var`."""
     logits = jnp.asarray(quantiles(model, moment, COARSE.levels))
     mean = COARSE.mean(logits)
     return COARSE.variance(logits) * jax.nn.sigmoid(mean) * jax.nn.sigmoid(-mean)
 
 
 def emit_variance(model: Filter, moment: Moment) -> Array:
-    """Of the belief about P(correct)."""
+    """The variance of the belief about P(correct)."""
     return FINE.variance(probability(jnp.asarray(quantiles(model, moment, FINE.levels))))
+
+
+def given_parameters(model: Filter, emit: Emit, moment: Moment) -> Array:
+    """What `emit` says if the parameters are known, averaged over any draws of them."""
+    if not isinstance(model, Ensemble):
+        return emit(model, moment)
+
+    def of_draw(params: Params, before: State) -> Array:
+        return emit(model.inner, moment._replace(params=params, before=before, after=None))
+
+    return mean_over_draws(model.each(of_draw, moment.params, moment.before))
 
 
 def _entropy(p: Array) -> Array:

@@ -10,6 +10,7 @@ from jaxkt.settings import require_choice, require_count, require_known, require
 
 CRITERIA = ("information", "fisher", "success")
 MOST_ITEMS = 1000
+LARGEST_SHARE = 1e9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +34,7 @@ class AdaptiveTest:
 
     criterion: str | None = None
     success: float | None = None
-    # Compiled code gets these three as arrays.
+    # Compiled code gets these three as arrays, so tests that differ only in them share a program.
     among: Any = field(default=None, compare=False)
     exclude: Any = field(default=(), compare=False)
     content: Any = field(default=None, compare=False)
@@ -52,6 +53,11 @@ class AdaptiveTest:
         require_known(given, cls, "A test", "rule")
         return cls(**{name: value for name, value in given.items() if value is not None})
 
+    @property
+    def needs_belief(self) -> bool:
+        stops_on_belief = self.precision or self.mastered_at or self.ability_sd
+        return bool(stops_on_belief) or self.criterion not in (None, "success")
+
     def __post_init__(self) -> None:
         def given(*names: str) -> list[str]:
             return [name for name in names if getattr(self, name) is not None]
@@ -68,9 +74,13 @@ class AdaptiveTest:
             raise InputError(f"A rate of success is a criterion of its own. Drop it, or {self.criterion}.")
         if not self.least <= (self.length or MOST_ITEMS) <= MOST_ITEMS:
             raise InputError(f"A test's length must lie between its least, {self.least}, and {MOST_ITEMS:,}.")
-        shares = self.content.values() if isinstance(self.content, Mapping) else ()
-        usable = shares and all(
-            isinstance(share, numbers.Real) and 0 < float(share) < 1e9 for share in shares
-        )
-        if self.content not in (None, "even") and not usable:
+        if self.content not in (None, "even") and not _are_shares(self.content):
             raise InputError(f'content is "even", or a share above 0 for each skill, not {self.content!r}.')
+
+
+def _are_shares(content: Any) -> bool:
+    if not isinstance(content, Mapping) or not content:
+        return False
+    return all(
+        isinstance(share, numbers.Real) and 0 < float(share) < LARGEST_SHARE for share in content.values()
+    )

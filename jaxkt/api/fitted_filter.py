@@ -10,21 +10,23 @@ import numpy as np
 
 from jaxkt.analysis import predictions, unseen_ids
 from jaxkt.analysis.mastery import MasterySettings, mastery_table
+from jaxkt.api.cohort import Cohort
 from jaxkt.api.fitted_parametric import FittedParametric
+from jaxkt.api.registry import settings_of
 from jaxkt.api.streams import by_parts
-from jaxkt.batching.coding import Coding
+from jaxkt.api.student import Student
 from jaxkt.data.leaks import require_shared_students
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.tables.results import answer_table
 from jaxkt.documents import digest
-from jaxkt.live.single_step import Stepper
-from jaxkt.live.student import Student
-from jaxkt.live.student_storage import restore_student
+from jaxkt.live.cohort.states import CohortStates
+from jaxkt.live.cohort.students import LiveCohort
+from jaxkt.live.model import LiveModel
+from jaxkt.live.storage import ModelIdentity, restore_cohort, restore_student
+from jaxkt.live.student import LiveStudent
 
 if TYPE_CHECKING:
     import polars as pl
-
-    from jaxkt.live.cohort import Cohort
 
 
 class FittedFilter(FittedParametric):
@@ -143,7 +145,7 @@ class FittedFilter(FittedParametric):
         from jaxkt.adaptive.forecasts import Forecast, cohort_practice_table
 
         data, _ = self.read(data)
-        return self.named(cohort_practice_table(self, data, skills, Forecast.of(settings)), data)
+        return self.named(cohort_practice_table(self.live_model, data, skills, Forecast.of(settings)), data)
 
     def next_items(
         self, data: Any = None, history: Any = None, *, seed: int = 0, **rules: Any
@@ -159,7 +161,7 @@ class FittedFilter(FittedParametric):
         answers, earlier = (None if part is None else self.read(part)[0] for part in (data, history))
         if answers is not None and earlier is not None:
             require_shared_students(earlier, answers)
-        return next_items(self, answers, earlier, seed, rules)
+        return next_items(self.bound, answers, earlier, seed, rules)
 
     def simulate_tests(
         self, truth: Any = None, history: Any = None, *, students: Any = None, seed: int = 0, **rules: Any
@@ -173,9 +175,10 @@ class FittedFilter(FittedParametric):
         """
         from jaxkt.adaptive.cohort_tests import simulate_tests
 
-        return simulate_tests(
-            self, students, truth, None if history is None else self.read(history)[0], seed, rules
-        )
+        if truth is not None and not isinstance(truth, np.ndarray):
+            truth = self.model.read(truth)
+        earlier = None if history is None else self.read(history)[0]
+        return simulate_tests(self.bound, students, truth, earlier, seed, rules)
 
     @by_parts("student")
     def abilities(self, data: Any, history: Any = None) -> "pl.DataFrame":
@@ -217,25 +220,28 @@ class FittedFilter(FittedParametric):
 
     def start(self, history: Any = None, groups: Mapping[str, Any] | None = None) -> Student:
         """A live student: new, or after the `history` of one student. `groups` are theirs, by name."""
-        return Student.begin(self, None if history is None else self.read(history)[0], groups or {})
+        if history is None:
+            student = LiveStudent.new(self.live_model)
+        else:
+            student = LiveStudent.after(self.live_model, self.read(history)[0])
+        return Student(student.in_groups(groups or {}), self._identity)
 
-    def cohort(self, history: Any = None) -> "Cohort":
+    def cohort(self, history: Any = None) -> Cohort:
         """Live students who take batches of answers: none yet, or those of a `history`."""
-        from jaxkt.live.cohort import Cohort
-
-        return Cohort.begin(self, history)
+        cohort = LiveCohort(CohortStates(self.live_model))
+        if history is not None:
+            cohort.absorb_history(self.open(history)[0])
+        return Cohort(cohort, self, self._identity)
 
     def restore(self, path: str | os.PathLike[str]) -> Any:
         """A live student or cohort that was saved under this model."""
-        if not Path(path).expanduser().is_dir():
-            return restore_student(self, path)
-        from jaxkt.live.cohort import Cohort
-
-        return Cohort.restore(self, path)
+        if Path(path).expanduser().is_dir():
+            return Cohort(restore_cohort(self.live_model, self._identity(), path), self, self._identity)
+        return Student(restore_student(self.live_model, self._identity(), path), self._identity)
 
     @cached_property
-    def stepper(self) -> Stepper:
-        return Stepper(self.filter, self.device_params, self.coding)
+    def live_model(self) -> LiveModel:
+        return LiveModel(self.bound, self.coding)
 
-    def stepper_for(self, coding: Coding) -> Stepper:
-        return self.stepper if coding is self.coding else Stepper(self.filter, self.device_params, coding)
+    def _identity(self) -> ModelIdentity:
+        return ModelIdentity(self.fingerprint, settings_of(self.model))

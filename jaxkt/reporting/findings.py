@@ -33,7 +33,7 @@ def mastery_kind(model: Any) -> str:
     It is "latent" if the model has a notion of mastery itself, "level" if it has a belief that can be held
     against a level of P(correct), and else "none".
     """
-    described = model.start().would_say(emit_mastery)
+    described = model.live_model.emitted_shapes(emit_mastery)
     if "p_mastered" in described:
         return "latent"
     return "level" if "lower" in described else "none"

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import jaxkt
-from jaxkt.live import batch_step
-from jaxkt.live.pair_table import PairTable
+from jaxkt.live.cohort import rounds
+from jaxkt.live.cohort.pairs import PairRows
 from tests.helpers import fit, learners, with_parameters
 
 DATA = learners(time=1.7e9 + 4000 * np.arange(1800.0))
@@ -30,7 +30,7 @@ def timed():
 
 @given(st.lists(st.lists(st.integers(1, 3000), max_size=400), max_size=6))
 def test_the_table_of_pairs_is_a_dictionary(batches):
-    table, expected = PairTable(1), {}
+    table, expected = PairRows(1), {}
     for number, keys in enumerate(batches):
         values = np.arange(len(keys)) + 1000 * number + 1
         table.put(np.array(keys, np.int64) << 20, values[:, None])
@@ -48,13 +48,13 @@ def test_any_batches_give_the_predictions_of_the_whole_log(bkt, cuts):
 
 
 def test_a_batch_larger_than_one_call(timed, monkeypatch):
-    monkeypatch.setattr(batch_step, "ANSWERS_A_CALL", 128)
+    monkeypatch.setattr(rounds, "ANSWERS_A_CALL", 128)
     shuffled = FRAME.sample(fraction=1, shuffle=True, seed=0)
     np.testing.assert_allclose(timed.cohort().update(shuffled), timed.predict(shuffled), atol=1e-6)
 
 
 def test_a_history_is_taken_in_pieces_and_may_be_long(bkt, monkeypatch):
-    monkeypatch.setattr("jaxkt.live.cohort.ANSWERS_A_BATCH", 100)
+    monkeypatch.setattr("jaxkt.live.cohort.students.ANSWERS_A_BATCH", 100)
     for data in (DATA, learners(students=2, answers=2500)):
         assert_frame_equal(bkt.cohort(data).mastery(), bkt.mastery(data), abs_tol=1e-6)
 

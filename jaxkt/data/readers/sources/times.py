@@ -3,7 +3,6 @@
 import math
 import re
 from datetime import UTC, datetime
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,11 +12,10 @@ from jaxkt.data.clock import DAY, HOUR
 from jaxkt.data.readers.options import ReadOptions, option
 from jaxkt.data.readers.sources.cells import MISSING, Cells, number
 from jaxkt.data.readers.sources.table import Table, name_key, name_words
+from jaxkt.data.readers.sources.time_units import UNITS, in_seconds, unit_of
 from jaxkt.data.report import ReadReport
 from jaxkt.data.vocabulary import Categories
-from jaxkt.errors import InputError
 
-UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": HOUR, "d": DAY}
 _SERIAL_OF_1970 = 25_569
 _SERIALS_THIS_CENTURY = (36_526, 55_000)
 _ISO = r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(:\d\d(?:\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?"
@@ -62,22 +60,6 @@ def holds_clock_times(table: Table, column: str) -> bool:
     """Whether the first cells are times of day, without a date."""
     cells = table.sample(column)
     return bool(cells) and sum(bool(_CLOCK.fullmatch(cell)) for cell in cells) >= 0.75 * len(cells)
-
-
-def unit_of(time: float) -> str:
-    """The unit that puts a time in recent years."""
-    for unit, least in {"ns": 1e17, "us": 1e14, "ms": 1e11}.items():
-        if time > least:
-            return unit
-    return "s"
-
-
-def in_seconds(values: Any, unit: str) -> Any:
-    if unit not in UNITS:
-        raise InputError(f"{option('time_unit')} is one of {', '.join(UNITS)}, not {unit!r}.")
-    if unit == "s":
-        return values
-    return values * UNITS[unit] if UNITS[unit] > 1 else values / round(1 / UNITS[unit])
 
 
 def date_format(table: Table, column: str, options: ReadOptions) -> str | None:

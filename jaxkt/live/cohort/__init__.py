@@ -1,0 +1,1 @@
+"""Many live students, who take batches of answers."""
