@@ -21,6 +21,11 @@ _HOMES = {
     "step": "jaxkt.core.steps",
     "predict": "jaxkt.core.steps",
     "state_of": "jaxkt.core.steps",
+    "unconstrain": "jaxkt.core.params.unconstrained",
+    "constrain": "jaxkt.core.params.unconstrained",
+    "log_prior": "jaxkt.core.params.unconstrained",
+    "sample_params": "jaxkt.core.params.numpyro_sites",
+    "numpyro_model": "jaxkt.core.params.numpyro_sites",
 }
 __all__ = list(_HOMES)
 __getattr__ = lazy_attributes(__name__, _HOMES)

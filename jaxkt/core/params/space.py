@@ -72,14 +72,14 @@ class Space:
 
     def value(self, index: int, raw: AnyArray) -> Array:
         """The parameter at `index` in natural units. `raw` may have further leading axes, as of draws."""
-        fixed = self._fixed(index)
+        fixed = self.fixed_values(index)
         value = self.specs[index].constraint.constrain(jnp.asarray(raw), fixed)
         return jnp.where(fixed.mask, fixed.values, value)
 
     def raw(self, values: Sequence[AnyArray]) -> tuple[Array, ...]:
         """The point that has these values in natural units."""
         return tuple(
-            spec.constraint.unconstrain(jnp.asarray(value), self._fixed(index))
+            spec.constraint.unconstrain(jnp.asarray(value), self.fixed_values(index))
             for index, (spec, value) in enumerate(self.each(values))
         )
 
@@ -95,7 +95,7 @@ class Space:
         if spec.prior is not None:
             counted = ~self.fixed[index] & (self.precision[index] == 0)
             terms = log_density_terms(
-                spec.prior, spec.constraint, jnp.asarray(raw), self._fixed(index), counted
+                spec.prior, spec.constraint, jnp.asarray(raw), self.fixed_values(index), counted
             )
             penalties -= sum(_sum_by_row(spec, part) for part in terms)
         precision = jnp.where(spec.constraint.free(self.fixed[index]), self.precision[index], 0)
@@ -128,7 +128,7 @@ class Space:
                 value[-1] = value[:-1].mean(axis=0, dtype=np.float64)
         return params
 
-    def _fixed(self, index: int) -> Fixed:
+    def fixed_values(self, index: int) -> Fixed:
         return Fixed(self.fixed[index], self.start.values[index])
 
 
