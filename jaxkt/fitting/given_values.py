@@ -12,12 +12,13 @@ from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.constraints import SLACK
 from jaxkt.core.params.declaration import PREVIOUS_ITEM, SKILL, is_nested, parts_of
 from jaxkt.core.params.layout import FlatParams, Layout
-from jaxkt.core.params.space import Space
+from jaxkt.core.params.space import Space, declared_start
 from jaxkt.core.parts import optional
 from jaxkt.core.precision import as_floats
 from jaxkt.errors import InputError
 
 FARTHEST_START = 7.0  # in log-odds; beyond it the gradient is too small to bring a value back
+LISTED_IN_AN_ERROR = 12
 
 
 class Given(NamedTuple):
@@ -29,34 +30,40 @@ class Given(NamedTuple):
 
 def placed(entries: Iterable[Given], coding: Coding) -> tuple[list[np.ndarray], int]:
     """Each parameter's given values, NaN elsewhere, and the number of entries whose ids are unknown."""
-    layout, sizes = coding.layout, coding.table_sizes
-    homes = {
-        label: (index, at)
-        for index in range(len(layout.specs))
-        for at, label in enumerate(layout.labels(index))
-    }
-    tables = [np.full((sizes[spec.table], np.size(spec.value)), np.nan) for spec in layout.specs]
-    finder, unknown = _RowFinder(coding), 0
-    # The general before the particular, so that an item's value overrides its skill's.
+    layout = coding.layout
+    places = {}
+    for index in range(len(layout.specs)):
+        for column, label in enumerate(layout.labels(index)):
+            places[label] = index, column
+    tables = [np.full((coding.table_sizes[spec.table], np.size(spec.value)), np.nan) for spec in layout.specs]
+    finder = _RowFinder(coding)
+    unknown = 0
+    # Entries with fewer ids come first, so that an item's value overrides its skill's.
     for ids, values in sorted(entries, key=lambda entry: len(entry.ids)):
-        declared, missed = optional(coding.model).declared_values(values), False
-        for label, value in declared.items():
-            if label not in homes:
-                known = [name for name in homes if not name.startswith("_")][:12]
-                raise InputError(
-                    f"The model has no parameter {label!r}. Rename it as in the model's own table of "
-                    f"parameters, which has {', '.join(known)}."
-                )
-            index, at = homes[label]
+        has_unknown_ids = False
+        for label, value in optional(coding.model).declared_values(values).items():
+            if label not in places:
+                raise _no_such_parameter(label, places)
+            index, column = places[label]
             table = layout.specs[index].table
-            if ids and not table and abs(tables[index][0, at] - value) > SLACK:
+            if ids and not table and abs(tables[index][0, column] - value) > SLACK:
                 raise InputError(f"This model has one {label} for all, but the table gives several.")
             rows = finder.rows(table, ids, label)
-            missed |= rows is None
-            if rows is not None:
-                tables[index][rows, at] = value
-        unknown += missed
-    return [table.reshape(_shape(layout, index, sizes)) for index, table in enumerate(tables)], unknown
+            if rows is None:
+                has_unknown_ids = True
+            else:
+                tables[index][rows, column] = value
+        unknown += has_unknown_ids
+    shapes = [start.shape for start in declared_start(layout, coding.table_sizes).values]
+    return [table.reshape(shape) for table, shape in zip(tables, shapes, strict=True)], unknown
+
+
+def _no_such_parameter(label: str, labels: Iterable[str]) -> InputError:
+    known = [name for name in labels if not name.startswith("_")][:LISTED_IN_AN_ERROR]
+    return InputError(
+        f"The model has no parameter {label!r}. Rename it as in the model's own table of "
+        f"parameters, which has {', '.join(known)}."
+    )
 
 
 def with_values(space: Space, given: Sequence[np.ndarray], fix: Sequence[np.ndarray | bool]) -> Space:
@@ -102,37 +109,51 @@ def _able_to_move(space: Space, touched: Sequence[bool]) -> FlatParams:
 
 
 def with_derived(model: Parametric, params: FlatParams) -> FlatParams:
+    """`params`, with the values that the model works out from its other ones."""
     values = dict(zip(params.layout.names, params.values, strict=True))
-    return params.with_values(as_floats(list((values | dict(optional(model).derived(values))).values())))
-
-
-def _shape(layout: Layout, index: int, sizes: Mapping[str, int]) -> tuple[int, ...]:
-    spec = layout.specs[index]
-    return (*([sizes[spec.table]] if spec.table else []), *np.shape(spec.value))
+    values.update(optional(model).derived(values))
+    return params.with_values(as_floats(values.values()))
 
 
 class _RowFinder:
+    """Finds the rows of a parameter's table that some ids stand for."""
+
     def __init__(self, coding: Coding) -> None:
-        self.coding = coding
-        self.cells = {
-            name: {tuple(key): row for row, key in enumerate(cells.tolist())}
-            for name, cells in coding.nested_ids.items()
+        self.axes = coding.axes
+        self.nested_rows = {
+            table: {tuple(codes): row for row, codes in enumerate(ids.tolist())}
+            for table, ids in coding.nested_ids.items()
         }
-        self.parents = {name: parent_skills(coding, name)[0][:, 0] for name in coding.nested_ids}
+        self.first_skills = {table: parent_skills(coding, table)[0][:, 0] for table in coding.nested_ids}
 
     def rows(self, table: str, ids: Mapping[str, str], label: str) -> slice | int | np.ndarray | None:
         """None if the ids are not in the model."""
         if not ids or not table:
             return slice(None)
-        axes, parts = self.coding.axes, parts_of(table)
-        if all(part in ids or part == PREVIOUS_ITEM for part in parts):
-            key = tuple(axes[part].code(ids[part]) if part in ids else len(axes[part]) for part in parts)
-            return self.cells[table].get(key) if is_nested(table) else (key[0] if key[0] >= 0 else None)
+        kinds = parts_of(table)
+        if all(kind in ids or kind == PREVIOUS_ITEM for kind in kinds):
+            return self._one_row(table, ids)
         if is_nested(table) and set(ids) == {SKILL}:
-            skill = axes[SKILL].code(ids[SKILL])
-            own = len(self.cells[table]) + skill
-            return None if skill < 0 else np.append(np.flatnonzero(self.parents[table] == skill), own)
+            return self._rows_of_skill(table, ids[SKILL])
         raise InputError(
-            f"This model has one {label} for each {' and '.join(parts)}, "
+            f"This model has one {label} for each {' and '.join(kinds)}, "
             f"but a row gives it by {' and '.join(ids)}."
         )
+
+    def _one_row(self, table: str, ids: Mapping[str, str]) -> int | None:
+        # Having no previous item is a class of its own, which comes after the items.
+        codes = tuple(
+            self.axes[kind].code(ids[kind]) if kind in ids else len(self.axes[kind])
+            for kind in parts_of(table)
+        )
+        if is_nested(table):
+            return self.nested_rows[table].get(codes)
+        return codes[0] if codes[0] >= 0 else None
+
+    def _rows_of_skill(self, table: str, skill_id: str) -> np.ndarray | None:
+        """The skill's row in a nested table, and the rows of the ids that shrink to it."""
+        skill = self.axes[SKILL].code(skill_id)
+        if skill < 0:
+            return None
+        skill_row = len(self.nested_rows[table]) + skill
+        return np.append(np.flatnonzero(self.first_skills[table] == skill), skill_row)

@@ -7,13 +7,14 @@ import numpy as np
 
 from jaxkt.batching.coding import Coding
 from jaxkt.core.params.space import Space
+from jaxkt.core.precision import float_dtype
 
 
 class Priors(NamedTuple):
     """By parameter, a Gaussian for each value on the unconstrained scale.
 
-    The precision is 0 for a value without a prior, and infinite for one that is taken as known: what was
-    held, and the rows that unseen ids fall back on.
+    The precision is 0 for a value without one, where any distribution that it declares is its prior. It is
+    infinite for a value that is taken as known: what was fixed, and the rows that unseen ids fall back on.
     """
 
     centre: Mapping[str, np.ndarray]
@@ -21,10 +22,14 @@ class Priors(NamedTuple):
 
     @classmethod
     def of(cls, coding: Coding, space: Space, learned_sds: Mapping[str, float]) -> "Priors":
+        names = coding.layout.names
         precisions = {}
-        for spec, name, fixed, declared in space.each(coding.layout.names, space.fixed, space.precision):
-            precision = learned_sds[name] ** -2 if name in learned_sds else declared
-            precisions[name] = np.where(fixed, np.inf, precision).astype(np.float32)
+        for index, (name, spec) in enumerate(zip(names, space.specs, strict=True)):
+            precision = learned_sds[name] ** -2 if name in learned_sds else space.precision[index]
+            precisions[name] = np.where(space.fixed[index], np.inf, precision).astype(float_dtype())
             if spec.table:
-                precisions[name][len(coding.nested_ids.get(spec.table, ())) or -1 :] = np.inf
-        return cls(dict(zip(precisions, space.centre, strict=True)), precisions)
+                # Nested ids fall back on their skills' rows, and all others on the last row.
+                nested_ids = len(coding.nested_ids.get(spec.table, ()))
+                first_fallback = nested_ids if nested_ids else -1
+                precisions[name][first_fallback:] = np.inf
+        return cls(dict(zip(names, space.centre, strict=True)), precisions)

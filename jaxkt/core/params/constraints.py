@@ -4,6 +4,7 @@ They add two things to those. Any entry of a value may be fixed, and then limits
 unconstrained array, `raw`, has the shape of the value, even where fewer numbers determine that value.
 """
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from types import ModuleType
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 EDGE = 1e-5
 SLACK = 1e-3  # a given value may lie this far outside its range, as tables are rounded
 TINY = 1e-30
+FARTHEST = -math.log(SMALLEST_SHARE)  # where a value on a bound lies on the unconstrained scale
 SATURATED = 1e3  # the sigmoid of this is 1 in any precision
 
 AnyArray = np.ndarray | Array
@@ -254,8 +256,7 @@ class Simplex(Constraint):
         shares = jnp.where(fixed.mask, TINY, jnp.maximum(value, TINY))
         shares = shares / shares.sum(axis=-1, keepdims=True)
         breaks = transforms().StickBreakingTransform().inv(shares)
-        farthest = -np.log(SMALLEST_SHARE)
-        raw = jnp.zeros_like(shares).at[..., :-1].set(breaks.clip(-farthest, farthest))
+        raw = jnp.zeros_like(shares).at[..., :-1].set(breaks.clip(-FARTHEST, FARTHEST))
         return jnp.where(self.free(fixed.mask), raw, 0)
 
     def log_jacobian(self, raw: Array, fixed: Fixed) -> Array:

@@ -16,7 +16,8 @@ from jaxkt.errors import InputError
 if TYPE_CHECKING:
     from numpyro.distributions import Distribution
 
-ITEM, SKILL = "item", "skill"
+ITEM = "item"
+SKILL = "skill"
 PREVIOUS_ITEM = "previous_item"  # a class: the student's previous item with the same skills
 SHARED = ""  # the table of the parameters that have no axis
 _NESTED = "nested:"
@@ -45,8 +46,8 @@ class Param:
         entry: set by `entries`.
         prior: a NumPyro distribution over the value in natural units, in place of `prior_sd`. Each id has
             the same one. Its support is the constraint, unless a narrower one is given. A fit finds the
-            posterior's mode on the unconstrained scale, so `Beta(a, b)` counts as `a` right answers and
-            `b` wrong ones.
+            posterior's mode on the unconstrained scale, where `Beta(a, b)` weighs as `a` successes and `b`
+            failures do.
     """
 
     value: Any = field(compare=False)
@@ -75,9 +76,9 @@ class Param:
             constraint = constraint_under(self.prior, constraint, np.shape(self.value))
             object.__setattr__(self, "_prior_contents", contents(self.prior))
         object.__setattr__(self, "constraint", constraint)
-        # These move a start that is out of range into it.
-        forgiving = isinstance(constraint, Real | Positive | Interval | SumBelow)
-        if (self.prior is not None or not forgiving) and not is_traced((self.value, self.prior)):
+        # These constraints move a start that is out of range into it. A prior's start is always checked.
+        clips_start = self.prior is None and isinstance(constraint, Real | Positive | Interval | SumBelow)
+        if not clips_start and not is_traced((self.value, self.prior)):
             self._require_valid_start()
 
     def _require_one_prior(self) -> None:
@@ -115,7 +116,7 @@ class Param:
     @property
     def table(self) -> str:
         """Parameters with the same table have the same rows."""
-        parts = (self.axis or SHARED,) if not isinstance(self.axis, tuple) else self.axis
+        parts = self.axis if isinstance(self.axis, tuple) else (self.axis or SHARED,)
         return _NESTED + "\t".join(parts) if self.nested else parts[0]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxkt.core.params.constraints import (
+    FARTHEST,
     SLACK,
     AnyArray,
     Constraint,
@@ -52,8 +53,8 @@ class _Transformed(Constraint):
         leading = value.shape[: value.ndim - self.event_ndim]
         used = jnp.reshape(self.transform.inv(value), (*leading, self._count(value.shape)))
         raw = jnp.zeros_like(self._flat(value)).at[..., : used.shape[-1]].set(used).reshape(value.shape)
-        # A fixed value may lie on a bound, where the inverse is infinite.
-        return jnp.where(fixed.mask, 0, raw)
+        # The inverse of a value on a bound is infinite.
+        return jnp.where(jnp.isinf(raw), jnp.sign(raw) * FARTHEST, raw)
 
     def log_jacobian(self, raw: Array, fixed: Fixed) -> Array:
         return log_jacobian_of(self.transform, self._used(raw))
