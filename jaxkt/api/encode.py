@@ -18,6 +18,7 @@ from jaxkt.core.batch import Batch, Declared
 from jaxkt.core.combinators.ensemble import Ensemble
 from jaxkt.core.interface import Filter
 from jaxkt.core.params.declaration import is_nested
+from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.params.space import Space
 from jaxkt.core.parts import optional
 from jaxkt.core.precision import float_dtype
@@ -39,7 +40,22 @@ def encode(model: Any, data: Any) -> Batch:
     coding, answers = coding_and_answers(model, data)
     warn_of_fewer_answers(answers)
     events, coding = coding.encode(answers)
-    return batch_of(coding, events, answers.source_order, _Declared(coding))
+    fixed = _fixed_values(model.flat_params) if isinstance(model, FittedFilter) else ()
+    return batch_of(coding, events, answers.source_order, _Declared(coding, fixed))
+
+
+def _fixed_values(params: FlatParams) -> tuple[bytes, ...]:
+    """Each parameter's entries that are declared fixed, as hashable bytes. A fit may have derived them."""
+    pairs = zip(params.layout.specs, params.values, strict=True)
+    fixed = [np.asarray(value, np.float64)[np.full(value.shape, spec.fixed, bool)] for spec, value in pairs]
+    return tuple(values.tobytes() for values in fixed)
+
+
+def _with_fixed_values(space: Space, fixed: tuple[bytes, ...]) -> Space:
+    starts = [start.copy() for start in space.start.values]
+    for spec, start, values in zip(space.specs, starts, fixed, strict=True):
+        start[np.full(start.shape, spec.fixed, bool)] = np.frombuffer(values)
+    return replace(space, start=space.start.with_values(starts))
 
 
 def student_ids(data: Any) -> list[Any]:
@@ -75,6 +91,7 @@ class _Declared(Declared):
     """Batches with the same coding are equal in this, so they share compiled code."""
 
     coding: Coding
+    fixed: tuple[bytes, ...]  # of a fitted model; see `_fixed_values`
     _spaces: dict[tuple[Filter, np.dtype], Space] = field(default_factory=dict, compare=False, repr=False)
 
     @property
@@ -90,7 +107,10 @@ class _Declared(Declared):
         if key not in self._spaces:
             # This may be asked while the user's function is traced, and must still give plain arrays.
             with jax.core.eval_context():
-                self._spaces[key] = anchored_space(self._coding_for(tracer))
+                space = anchored_space(self._coding_for(tracer))
+            if self.fixed and tracer == self.coding.model:
+                space = _with_fixed_values(space, self.fixed)
+            self._spaces[key] = space
         return self._spaces[key]
 
     def parents(self, tracer: Filter) -> Mapping[str, tuple[np.ndarray, np.ndarray]]:
