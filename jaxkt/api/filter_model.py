@@ -23,7 +23,7 @@ from jaxkt.core.interface import Filter
 from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM
 from jaxkt.core.params.layout import FlatParams
-from jaxkt.core.params.space import declared_start
+from jaxkt.core.params.space import declared_shape, optional_starts
 from jaxkt.core.parts import Minibatches
 from jaxkt.core.precision import float_dtype
 from jaxkt.data.bank_json import bank_from_json
@@ -246,20 +246,15 @@ def _saved_coding(model: Parametric, saved: Saved) -> Coding:
 
 
 def _saved_params(coding: Coding, saved: Saved) -> FlatParams:
-    start = declared_start(coding.layout, coding.table_sizes)
-    declared = dict(zip(coding.layout.names, start.values, strict=True))
-    values = _arrays_under("params/", saved)
-    for name, spec in zip(coding.layout.names, coding.layout.specs, strict=True):
-        if spec.optional:
-            values.setdefault(name, declared[name])
-    if values.keys() != declared.keys() or any(
-        values[name].shape != declared[name].shape for name in declared
-    ):
+    layout, rows = coding.layout, coding.table_sizes
+    values = optional_starts(layout, rows) | _arrays_under("params/", saved)
+    shapes = {name: declared_shape(spec, rows) for name, spec in zip(layout.names, layout.specs, strict=True)}
+    if shapes != {name: value.shape for name, value in values.items()}:
         raise InputError(
             f"The saved parameters are not those that {type(coding.model).__name__} declares now. "
             "Load with the code that it was fitted with, or fit it again."
         )
-    return start.with_values([values[name] for name in declared])
+    return FlatParams(tuple(values[name] for name in layout.names), layout)
 
 
 def _answered(data: Answers, role: str) -> Answers:

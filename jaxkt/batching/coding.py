@@ -87,8 +87,9 @@ class Coding:
 
     @cached_property
     def layout(self) -> Layout:
-        # A raw key, as making a typed one would compile a program.
-        layout = Layout.of(self.model.init_params(np.array([0, self.seed], np.uint32), self.trained_bank))
+        # `jax.random.key` gives the same key, but compiles a program for it.
+        key = jax.random.wrap_key_data(np.array([0, self.seed], np.uint32), impl="threefry2x32")
+        layout = Layout.of(self.model.init_params(key, self.trained_bank))
         for name, spec in zip(layout.names, layout.specs, strict=True):
             if not set(parts_of(spec.table)) <= self.axes.keys():
                 raise InputError(

@@ -56,7 +56,7 @@ class Elo(Filter):
         return SkillState(Rating(0.0, 0.0), Rating(0.0, 0.0))
 
     def predict(self, params: Any, state: SkillState, query: Query) -> Logit:
-        return state.shared.value + query.mean(state.skills.value) - difficulty(params, query)
+        return state.shared.value + query.mean(state.skills.value) - difficulty(params)
 
     def update(self, params: Any, state: SkillState, query: Query, correct: Scalar) -> SkillState:
         surprise = correct - jax.nn.sigmoid(self.predict(params, state, query))
@@ -73,4 +73,4 @@ class Elo(Filter):
         return without_difficulty(values)
 
     def item_values(self, params: Any, query: Query) -> dict[str, Scalar]:
-        return {"difficulty": difficulty(params, query)}
+        return {"difficulty": difficulty(params)}

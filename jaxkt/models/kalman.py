@@ -17,7 +17,7 @@ from jaxkt.core.params.declaration import Param
 from jaxkt.core.parts import Minibatches
 from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
-from jaxkt.models.shared.difficulty import difficulty, difficulty_params, without_difficulty
+from jaxkt.models.shared.difficulty import content_offset, difficulty, difficulty_params, without_difficulty
 from jaxkt.models.shared.pauses import pause
 from jaxkt.settings import require_count, require_positive
 
@@ -158,7 +158,9 @@ class KalmanTracer(Filter):
     def belief(self, params: Any, state: SkillState, query: Query) -> Gaussian:
         """About the log-odds of a right answer."""
         on_factors, on_levels = self._loadings(params, query)
-        known = self._situation(params, state.skills, query) - difficulty(params, query)
+        known = self._situation(params, state.skills, query) - (
+            difficulty(params) + content_offset(params, query)
+        )
         return state.shared.along(on_factors).plus(state.skills.level.along(on_levels)).plus(known)
 
     def predict(self, params: Any, state: SkillState, query: Query) -> Logit:
@@ -187,7 +189,10 @@ class KalmanTracer(Filter):
         return {name: value for name, value in without_difficulty(values).items() if name != derived}
 
     def item_values(self, params: Any, query: Query) -> dict[str, Scalar]:
-        return {"difficulty": difficulty(params, query), "discrimination": _discrimination(params)}
+        return {
+            "difficulty": (difficulty(params) + content_offset(params, query)),
+            "discrimination": _discrimination(params),
+        }
 
 
 def _discrimination(params: Any) -> Scalar:

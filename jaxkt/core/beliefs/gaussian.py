@@ -29,6 +29,11 @@ class Gaussian(NamedTuple):
     mean: Array
     variance: Array
 
+    @classmethod
+    def standard(cls, *shape: int) -> "Gaussian":
+        """Variables with mean 0 and variance 1."""
+        return cls(jnp.zeros(shape), jnp.ones(shape))
+
     def times(self, precision: Array, shift: Array) -> "Gaussian":
         """The product with a Gaussian factor, given as its precision and its precision times mean."""
         damping = 1 / (1 + self.variance * precision)

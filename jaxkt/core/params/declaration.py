@@ -10,6 +10,7 @@ import numpy as np
 from jaxkt.core.params.constraints import Constraint, Interval, Positive, Real, SumBelow
 from jaxkt.core.params.contents import contents
 from jaxkt.core.params.distributions import constraint_under, is_traced, require_distribution
+from jaxkt.core.params.modules import as_weights, is_module
 from jaxkt.core.params.supports import as_constraint
 from jaxkt.errors import InputError
 
@@ -28,9 +29,11 @@ class Param:
     """The declaration of one parameter.
 
     Attributes:
-        value: its starting value in natural units; with an `axis`, that of one id.
+        value: its starting value in natural units; with an `axis`, that of one id. Of a Flax NNX module,
+            each weight becomes a parameter with these settings, and the matrices' `prior_centre` is 0.
         constraint: its range: one from `jaxkt.beliefs`, or from `numpyro.distributions.constraints`.
         prior_sd: the width of a Gaussian prior around the starting value, on the unconstrained scale.
+        prior_centre: where that prior is centred on the unconstrained scale, if not at the starting value.
         learned_prior: training by minibatches also estimates that width, starting from `prior_sd`.
         fixed: true, or a mask, where the starting value must stay.
         axis: `"item"`, `"skill"` or one of the filter's `classes`, for one value an id. The filter is handed
@@ -65,10 +68,13 @@ class Param:
     optional: bool = False
     entry: tuple[str, int] | None = None
     prior: "Distribution | None" = field(default=None, compare=False)
+    prior_centre: float | None = None
     # Declarations are compared by this, as two distributions are never equal themselves.
     _prior_contents: Hashable = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
+        if is_module(self.value):
+            return  # each of its weights is checked in `with_module_weights`
         constraint = as_constraint(self.constraint)
         if self.prior is not None:
             self._require_one_prior()
@@ -136,4 +142,32 @@ def as_param(leaf: Any) -> Param:
 
 def map_declared(change: Callable[[Param], Param], declaration: Any) -> Any:
     """What `init_params` gave, with each of its parameters changed."""
-    return jax.tree.map(lambda leaf: change(as_param(leaf)), declaration)
+    return jax.tree.map(lambda leaf: change(as_param(leaf)), with_module_weights(declaration))
+
+
+def with_module_weights(declaration: Any) -> Any:
+    """The declaration, with a `Param` in place of each value in its modules."""
+
+    def expanded(node: Any) -> Any:
+        is_wrapped = isinstance(node, Param) and is_module(node.value)
+        if not is_wrapped and not is_module(node):
+            return node
+        spec = as_param(node)
+        weights, trained = as_weights(spec.value)
+        values, tree = jax.tree.flatten(weights)
+        return tree.unflatten(_weight(spec, *pair) for pair in zip(values, trained, strict=True))
+
+    return jax.tree.map(expanded, declaration, is_leaf=is_module)
+
+
+def _weight(of_module: Param, value: Any, is_trained: bool) -> Param:
+    if isinstance(value, Param):
+        return value
+    if not is_trained:
+        return Param(
+            value, fixed=True, axis=of_module.axis, nested=of_module.nested, separate=of_module.separate
+        )
+    # A matrix starts at random, so its start says nothing about where it belongs.
+    is_matrix = np.ndim(value) > 1
+    centre = 0.0 if is_matrix and of_module.prior_centre is None else of_module.prior_centre
+    return replace(of_module, value=value, prior_centre=centre)

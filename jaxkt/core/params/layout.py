@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxkt.core.interface import Params
-from jaxkt.core.params.declaration import Param, as_param
+from jaxkt.core.params.declaration import Param, as_param, with_module_weights
+from jaxkt.core.params.modules import leaves_with_paths
 from jaxkt.errors import InputError
 
 
@@ -32,18 +33,18 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, declaration: Any) -> "Layout":
         """From what `init_params` gave."""
+        declaration = with_module_weights(declaration)
         specs = {
             _saved_name(path, as_param(leaf)): as_param(leaf)
-            for path, leaf in jax.tree.leaves_with_path(_with_whole_vectors(declaration))
+            for path, leaf in leaves_with_paths(_with_whole_vectors(declaration))
         }
         places = {name: place for place, name in enumerate(specs)}
-        with_paths, tree = jax.tree.flatten_with_path(declaration)
         leaves = []
-        for path, leaf in with_paths:
+        for path, leaf in leaves_with_paths(declaration):
             spec = as_param(leaf)
             entry = None if spec.entry is None else spec.entry[1]
             leaves.append(Leaf(path_name(path), places[_saved_name(path, spec)], entry))
-        return cls(tree, tuple(leaves), tuple(specs), tuple(specs.values()))
+        return cls(jax.tree.structure(declaration), tuple(leaves), tuple(specs), tuple(specs.values()))
 
     @property
     def tables(self) -> list[str]:

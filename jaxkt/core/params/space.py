@@ -14,7 +14,7 @@ from jaxkt.core.params.declaration import Param
 from jaxkt.core.params.distributions import log_density_terms
 from jaxkt.core.params.layout import FlatParams, Layout
 from jaxkt.core.params.small_programs import small_program
-from jaxkt.core.precision import as_floats
+from jaxkt.core.precision import as_floats, float_dtype
 
 
 @jax.tree_util.register_dataclass
@@ -48,6 +48,9 @@ class Space:
             if spec.nested:
                 precision[-1][: -skills - 1] = _precision(spec.nested_sd)
         centre = _mapped_on_host("unconstrain", start, fixed, start.values)
+        for spec, values in zip(layout.specs, centre, strict=True):
+            if spec.prior_centre is not None:
+                values[...] = spec.prior_centre
         return cls(start, tuple(fixed), centre, as_floats(precision))
 
     @property
@@ -134,11 +137,22 @@ class Space:
 
 def declared_start(layout: Layout, rows: Mapping[str, int]) -> FlatParams:
     """The declared values, repeated for the `rows` of each table."""
-    values = []
-    for spec in layout.specs:
-        leading = (rows[spec.table],) if spec.table else ()
-        values.append(np.broadcast_to(spec.value, (*leading, *np.shape(spec.value))))
+    values = [np.broadcast_to(spec.value, declared_shape(spec, rows)) for spec in layout.specs]
     return FlatParams(as_floats(values), layout)
+
+
+def optional_starts(layout: Layout, rows: Mapping[str, int]) -> dict[str, np.ndarray]:
+    """The declared values of the `optional` parameters alone, as a module's are slow to compute."""
+    return {
+        name: np.full(declared_shape(spec, rows), spec.value, float_dtype())
+        for name, spec in zip(layout.names, layout.specs, strict=True)
+        if spec.optional
+    }
+
+
+def declared_shape(spec: Param, rows: Mapping[str, int]) -> tuple[int, ...]:
+    leading = (rows[spec.table],) if spec.table else ()
+    return (*leading, *np.shape(spec.value))
 
 
 def _precision(sd: float | None) -> float:

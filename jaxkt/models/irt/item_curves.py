@@ -32,7 +32,10 @@ def curve(params: Any, logit: Array) -> Array:
     """The log-odds of a right answer, once guesses and slips are allowed for."""
     if "guess" not in params:
         return logit
-    guess, slip = params["guess"], params.get("slip", 0.0)
+    return with_guess_and_slip(logit, params["guess"], params.get("slip", 0.0))
+
+
+def with_guess_and_slip(logit: Array, guess: Array, slip: Array) -> Array:
     span = 1 - guess - slip
     return jnp.log(guess + span * jax.nn.sigmoid(logit) + 1e-30) - jnp.log(
         slip + span * jax.nn.sigmoid(-logit) + 1e-30

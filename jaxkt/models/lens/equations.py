@@ -1,9 +1,10 @@
 """LENS's equations."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,19 +12,38 @@ import numpy as np
 from jax import Array
 
 from jaxkt.core.beliefs.gaussian import Gaussian, mean_logit
-from jaxkt.core.interface import Beliefs, Filter, Logit, Query, Scalar, SkillState, log_loss
-from jaxkt.models.irt.item_curves import curve
-from jaxkt.models.lens.forecasts import FORECASTS, fixed_noise
+from jaxkt.core.interface import Beliefs, Filter, Logit, Params, Query, Scalar, SkillState, log_loss
+from jaxkt.core.parts import ParameterColumns
+from jaxkt.models.irt.item_curves import with_guess_and_slip
+from jaxkt.models.lens.forecasts import FORECASTS, Memory, Network, bounded, fixed_noise
 from jaxkt.models.lens.settings import DEFAULT_BETA, Settings
-from jaxkt.models.shared.difficulty import difficulty, without_difficulty
-from jaxkt.models.shared.pauses import pause
+from jaxkt.models.shared.difficulty import content_offset, difficulty, without_difficulty
+from jaxkt.models.shared.pauses import pause, steps_missed
 
-DRAWS = 32
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+DRAWS = 32  # from the belief, over which a decoder network's prediction is averaged
+
+# Before training, each dimension keeps from 73% to 99.8% of its mean in a step, and a skill's 88% to 98%.
+SHARED_MEMORY = (1.0, 6.0)
+SKILL_MEMORY = (2.0, 4.0)
+GAP_SCALE = 0.5  # the forecast network tells gaps apart up to about 16 steps or days
+
+# Before training, the shared dimensions give an item's log-odds this sd, and its skill's the second.
+SHARED_SPREAD = 1.0
+SKILL_SPREAD = 0.7
+
+# The encoder's corrections to the Laplace guess.
+SHIFT_SCALE = 0.3  # an answer's own shift, `correct - p`, is of about this size
+LOG_PRECISION_RANGE = (-8.0, 4.0)  # within which float32 keeps the digits of the product of Gaussians
+
+HIGHEST_LIMIT = 0.5  # of a guess or a slip, so that the curve never falls
 FIRST_LIMIT = -5.0  # guesses and slips start near 0, or they would cut intervals short where there are none
 
 
 @dataclass(frozen=True)
-class LENS(Settings, Filter):
+class LENS(Settings, Filter, ParameterColumns):
     """A diagonal Gaussian belief over a learned latent space, which starts as N(0, I).
 
     With `e` the item's embedding, which the encoder and decoder share:
@@ -57,120 +77,145 @@ class LENS(Settings, Filter):
         item_sd, item_vector_sd: where the fit starts the prior sds of an item's difficulty and vector.
     """
 
-    def prior(self, params: Any, student: Any) -> SkillState:
-        sizes = self.form.latent_size, self.form.skill_size
-        return SkillState(*(Gaussian(jnp.zeros(size), jnp.ones(size)) for size in sizes))
+    def prior(self, params: Params, student: Mapping[str, Array]) -> SkillState:
+        return SkillState(Gaussian.standard(self.form.latent_size), Gaussian.standard(self.form.skill_size))
 
-    def forecast(self, params: Any, state: SkillState, query: Query) -> SkillState:
+    def forecast(self, params: Params, state: SkillState, query: Query) -> SkillState:
+        if not self.dynamic:
+            return state
+        # The shared dimensions take part in every step, so they miss none.
         gaps = jnp.stack([0.0, pause(query.elapsed)])
-        return state._replace(
-            shared=self._moved("forecast", params, state.shared, query.controls, gaps, (1, 6))
-        )
+        moved = self._moved(params["forecast"], state.shared, query.controls, gaps, SHARED_MEMORY)
+        return state._replace(shared=_faded(moved, gaps, params["forecast_fading"]))
 
-    def recall(self, params: Any, skills: Gaussian, query: Query) -> Gaussian:
-        which = jnp.tile(params.get("skill_vector", jnp.zeros(0)), (len(query.weights), 1))
-        gaps = jnp.stack(
-            [jnp.sqrt(jnp.maximum(query.skill_steps - 1, 0)), pause(query.skill_elapsed)], axis=1
-        )
-        return self._moved("recall", params, skills, which, gaps, (2, 4))
+    def recall(self, params: Params, skills: Gaussian, query: Query) -> Gaussian:
+        if not self.forecasts_skills:
+            return skills
+        gaps = jnp.stack([steps_missed(query.skill_steps), pause(query.skill_elapsed)], axis=1)
+        control = jnp.tile(self._skill_vector(params), (len(query.skills), 1))
+        moved = self._moved(params["recall"], skills, control, gaps, SKILL_MEMORY)
+        return _faded(moved, gaps, params["recall_fading"])
 
-    def _moved(
-        self, name: str, params: Any, belief: Gaussian, control: Array, gaps: Array, memory: Any
-    ) -> Gaussian:
-        """`gaps` has the square roots of the steps missed, and of the days."""
-        if name not in self.networks:
-            return belief
-        control = jnp.concatenate([control, 2 * jnp.tanh(gaps / 4)], axis=-1)
-        moved = FORECASTS[self.forecast_from](
-            partial(self.networks[name], params[name]), belief, control, memory
-        )
-        # A network cannot be trusted with a gap longer than any in training; this makes it end at the prior.
-        return moved.faded(jnp.exp(-gaps @ params[f"{name}_fading"]), Gaussian(jnp.zeros(()), jnp.ones(())))
-
-    def embedding(self, params: Any, query: Query) -> Array:
-        own = params["item_vector"]
-        if "feature_vector" in params:
-            own += query.features @ params["feature_vector"]
-        return jnp.concatenate([params.get("skill_vector", own[:0]), own, difficulty(params, query)[None]])
-
-    def loadings(self, params: Any, query: Query) -> Array:
-        sizes = self.form.latent_size, self.form.skill_size
-        start = np.repeat([1, 0.7] / np.sqrt(np.maximum(sizes, 1)), sizes)
-        return start + self.embedding(params, query) @ params["loadings"]
-
-    def encode(self, params: Any, query: Query, correct: Scalar) -> tuple[Array, Array]:
-        """An answer's factor, as precision and precision times mean. The network corrects a Laplace guess."""
-        inputs = jnp.append(self.embedding(params, query), 2 * correct - 1)
-        shift, log_precision = jnp.split(self.networks["encoder"](params["encoder"], inputs), 2)
-        usual, weight = jax.nn.sigmoid(-difficulty(params, query)), params.get("reliability", 1.0)
-        precision = usual * (1 - usual) * jnp.exp(jnp.clip(log_precision, -8, 4))
-        return weight * precision, weight * (self.loadings(params, query) * (correct - usual) + 0.3 * shift)
-
-    def update(self, params: Any, state: SkillState, query: Query, correct: Scalar) -> SkillState:
-        (precision, shift), split = self.encode(params, query, correct), self.form.latent_size
-        return SkillState(
-            state.shared.times(precision[:split], shift[:split]),
-            state.skills.times(precision[None, split:], shift[None, split:]),
-        )
-
-    def latent_belief(self, state: SkillState, query: Query) -> Gaussian:
-        """The shared dimensions, followed by the mean of those of the item's skills."""
-        skills = query.mean(state.skills.mean), query.mean(query.weights[:, None] * state.skills.variance)
-        return Gaussian(*map(jnp.concatenate, zip(state.shared, skills, strict=True)))
-
-    def decode(self, params: Any, belief: Gaussian, query: Query, noise: Any) -> Array:
-        """The log-odds of a right answer at a draw from `belief` for each row of standard normal `noise`."""
-        draws = belief.mean[None] + jnp.sqrt(belief.variance)[None] * noise
-        logits = draws @ self.loadings(params, query) - difficulty(params, query)
-        if self.form.decoder_width:
-            inputs = jnp.concatenate(
-                [draws, jnp.tile(self.embedding(params, query), (len(draws), 1))], axis=1
-            )
-            logits += self.networks["decoder"](params["decoder"], inputs)[:, 0]
-        return self._limited(params, query, logits)
-
-    def _limited(self, params: Any, query: Query, logits: Array) -> Array:
-        if "limits" not in params:
-            return logits
-        guess, slip = 0.5 * jax.nn.sigmoid(
-            jnp.append(self.embedding(params, query), 1.0) @ params["limits"] + FIRST_LIMIT
-        )
-        return curve({"guess": guess, "slip": slip}, logits)
-
-    def _linear_logit(self, params: Any, state: SkillState, query: Query) -> Gaussian:
-        belief = self.latent_belief(state, query)
-        return belief.along(self.loadings(params, query)).plus(-difficulty(params, query))
-
-    def _drawn_logits(self, params: Any, state: SkillState, query: Query) -> Array:
-        return self.decode(params, self.latent_belief(state, query), query, fixed_noise(DRAWS, self.sizes[1]))
-
-    def predict(self, params: Any, state: SkillState, query: Query) -> Logit:
-        if self.form.decoder_width:
+    def predict(self, params: Params, state: SkillState, query: Query) -> Logit:
+        if self.has_decoder_network:
             return mean_logit(self._drawn_logits(params, state, query), np.full(DRAWS, 1 / DRAWS))
         return self._limited(params, query, self._linear_logit(params, state, query).logit())
 
-    def quantile(self, params: Any, state: SkillState, query: Query, level: Scalar) -> Logit:
-        if self.form.decoder_width:
+    def update(self, params: Params, state: SkillState, query: Query, correct: Scalar) -> SkillState:
+        precision, shift = self.encode(params, query, correct)
+        shared = self.form.latent_size
+        return SkillState(
+            state.shared.times(precision[:shared], shift[:shared]),
+            state.skills.times(precision[None, shared:], shift[None, shared:]),
+        )
+
+    def quantile(self, params: Params, state: SkillState, query: Query, level: Scalar) -> Logit:
+        if self.has_decoder_network:
             return jnp.quantile(self._drawn_logits(params, state, query), level)
         return self._limited(params, query, self._linear_logit(params, state, query).quantile(level))
 
-    def loss(self, params: Any, beliefs: Beliefs, query: Query, correct: Scalar) -> Scalar:
-        before, after, objective = beliefs.before, beliefs.after, self.form.objective
-        if objective == "predictive":
-            logit, shared = beliefs.logit, after.shared.divergence_from(before.shared).sum()
+    def loss(self, params: Params, beliefs: Beliefs, query: Query, correct: Scalar) -> Scalar:
+        before, after = beliefs.before, beliefs.after
+        if self.form.objective == "predictive":
+            logit = beliefs.logit
+            shared_kl = after.shared.divergence_from(before.shared).sum()
         else:
-            noise = jax.random.normal(query.key, (1, self.sizes[1]))
+            noise = jax.random.normal(query.key, (1, self.latent_width))
             logit = self.decode(params, self.latent_belief(beliefs.settled, query), query, noise)[0]
-            shared = beliefs.opens_step * beliefs.settled.shared.divergence_from(before.shared).sum()
-        skills = jnp.where(query.weights > 0, after.skills.divergence_from(before.skills).sum(axis=1), 0)
-        beta = DEFAULT_BETA[objective] if self.beta is None else self.beta
-        return log_loss(logit, correct) + beta * (shared + skills.sum())
+            # A step has one posterior, so only its first answer pays for it.
+            shared_kl = beliefs.opens_step * beliefs.settled.shared.divergence_from(before.shared).sum()
+        skill_kl = jnp.where(query.weights > 0, after.skills.divergence_from(before.skills).sum(axis=1), 0)
+        beta = DEFAULT_BETA[self.form.objective] if self.beta is None else self.beta
+        return log_loss(logit, correct) + beta * (shared_kl + skill_kl.sum())
+
+    def difficulty(self, params: Params, query: Query) -> Scalar:
+        return difficulty(params, by_skill=self.embeds_skills) + content_offset(params, query)
+
+    def embedding(self, params: Params, query: Query) -> Float[Array, " embedding"]:
+        item_vector = params["item_vector"]
+        if len(query.features):
+            item_vector += query.features @ params["feature_vector"]
+        return jnp.concatenate(
+            [self._skill_vector(params), item_vector, self.difficulty(params, query)[None]]
+        )
+
+    def loadings(self, params: Params, query: Query) -> Float[Array, " latent"]:
+        shared, by_skill = self.form.latent_size, self.form.skill_size
+        start = np.concatenate(
+            [_even_loadings(SHARED_SPREAD, shared), _even_loadings(SKILL_SPREAD, by_skill)]
+        )
+        return start + self.embedding(params, query) @ params["loadings"]
+
+    def encode(
+        self, params: Params, query: Query, correct: Scalar
+    ) -> tuple[Float[Array, " latent"], Float[Array, " latent"]]:
+        """An answer's factor, as precision and precision times mean.
+
+        The network corrects a Laplace guess, which is made where the latent state is 0.
+        """
+        inputs = jnp.append(self.embedding(params, query), 2 * correct - 1)
+        extra_shift, log_precision = jnp.split(params["encoder"](inputs), 2)
+        p = jax.nn.sigmoid(-self.difficulty(params, query))
+        precision = p * (1 - p) * jnp.exp(jnp.clip(log_precision, *LOG_PRECISION_RANGE))
+        shift = self.loadings(params, query) * (correct - p) + SHIFT_SCALE * extra_shift
+        power = 1.0 if self.source is None else params["reliability"]
+        return power * precision, power * shift
+
+    def decode(
+        self, params: Params, belief: Gaussian, query: Query, noise: Float[Array, "draws latent"]
+    ) -> Float[Array, " draws"]:
+        """The log-odds of a right answer at a draw from `belief` for each row of standard normal `noise`."""
+        draws = belief.mean[None] + jnp.sqrt(belief.variance)[None] * noise
+        logits = draws @ self.loadings(params, query) - self.difficulty(params, query)
+        if not self.has_decoder_network:
+            return self._limited(params, query, logits)
+        embeddings = jnp.tile(self.embedding(params, query), (len(draws), 1))
+        return logits + params["decoder"](jnp.concatenate([draws, embeddings], axis=1))[:, 0]
+
+    def latent_belief(self, state: SkillState, query: Query) -> Gaussian:
+        """The shared dimensions, followed by the mean of those of the item's skills."""
+        skill_mean = query.mean(state.skills.mean)
+        skill_variance = query.mean(query.weights[:, None] * state.skills.variance)
+        return Gaussian(
+            jnp.concatenate([state.shared.mean, skill_mean]),
+            jnp.concatenate([state.shared.variance, skill_variance]),
+        )
 
     def declared_values(self, values: Mapping[str, float]) -> Mapping[str, float]:
         return without_difficulty(values)
 
-    def item_values(self, params: Any, query: Query) -> dict[str, Scalar]:
-        return {"difficulty": difficulty(params, query)}
+    def item_values(self, params: Params, query: Query) -> dict[str, Scalar]:
+        return {"difficulty": self.difficulty(params, query)}
+
+    def _skill_vector(self, params: Params) -> Float[Array, " embedding_size"]:
+        return params["skill_vector"] if self.embeds_skills else jnp.zeros(0)
+
+    def _moved(
+        self,
+        network: Network,
+        belief: Gaussian,
+        control: Float[Array, "*skills controls"],
+        gaps: Float[Array, "*skills 2"],
+        memory: Memory,
+    ) -> Gaussian:
+        """`gaps` has the square roots of the steps missed, and of the days."""
+        control = jnp.concatenate([control, bounded(GAP_SCALE * gaps)], axis=-1)
+        return FORECASTS[self.forecast_from](network, belief, control, memory)
+
+    def _limited(
+        self, params: Params, query: Query, logits: Float[Array, " *draws"]
+    ) -> Float[Array, " *draws"]:
+        inputs = jnp.append(self.embedding(params, query), 1.0)
+        guess, slip = HIGHEST_LIMIT * jax.nn.sigmoid(inputs @ params["limits"] + FIRST_LIMIT)
+        return with_guess_and_slip(logits, guess, slip)
+
+    def _linear_logit(self, params: Params, state: SkillState, query: Query) -> Gaussian:
+        belief = self.latent_belief(state, query)
+        return belief.along(self.loadings(params, query)).plus(-self.difficulty(params, query))
+
+    def _drawn_logits(self, params: Params, state: SkillState, query: Query) -> Float[Array, " draws"]:
+        noise = jnp.asarray(fixed_noise(DRAWS, self.latent_width))
+        return self.decode(params, self.latent_belief(state, query), query, noise)
 
 
 @dataclass(frozen=True)
@@ -178,3 +223,13 @@ class StaticLENS(LENS):
     """LENS with a student's answers taken as one step: no forecast, and their order does not matter."""
 
     dynamic: ClassVar[bool] = False
+
+
+def _faded(belief: Gaussian, gaps: Float[Array, "*skills 2"], rates: Float[Array, "2 latent"]) -> Gaussian:
+    """A network cannot be trusted with a gap longer than any in training. This makes it end at the prior."""
+    return belief.faded(jnp.exp(-gaps @ rates), Gaussian.standard())
+
+
+def _even_loadings(spread: float, size: int) -> Float[np.ndarray, " size"]:
+    """Equal loadings on standard normal variables, whose sum has the sd `spread`."""
+    return np.full(size, spread / np.sqrt(max(size, 1)))

@@ -1,28 +1,46 @@
 """LENS's settings, and the parameters that follow from them."""
 
 import json
+import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
+from flax import nnx
+from jax import Array
 
 from jaxkt.core.parametric import Parametric, computed
 from jaxkt.core.params.constraints import Positive
-from jaxkt.core.params.declaration import Param
-from jaxkt.core.parts import Minibatches
+from jaxkt.core.params.declaration import ITEM, SKILL, Param
+from jaxkt.core.parts import Anchor, Minibatches, Training
 from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
 from jaxkt.models.lens.forecasts import FORECASTS
 from jaxkt.models.shared.difficulty import difficulty_params
-from jaxkt.models.shared.networks import FeedForward, Network
+from jaxkt.models.shared.networks import FeedForward, lazily_initialised
 from jaxkt.settings import require_at_least, require_choice, require_count, require_positive
 
 DEFAULT_BETA = {"predictive": 0.001, "elbo": 1.0}
+
+# Prior sds.
 WEIGHT_SD = 0.5
+SKILL_VECTOR_SD = 0.5
+FEATURE_VECTOR_SD = 0.2
+LOG_FADING_SD = 1.0
+LOG_RELIABILITY_SD = 1.0
+
+# Where the fit starts.
+FORECAST_GAIN = 0.05  # of the forecasts' and the decoder's last layers, which at first should change little
+FIRST_FADING = 0.05
+LOADING_JITTER = 0.1
+SKILL_VECTOR_JITTER = 0.2
+ITEM_VECTOR_JITTER = 0.1  # as a share of its prior sd
+
+GAP_KINDS = 2  # a forecast is told the steps missed and the days
 
 
 class Form(NamedTuple):
@@ -37,11 +55,30 @@ class Form(NamedTuple):
     item_vector_sd: float
 
 
-PRESETS = {"default": Form(8, 4, 16, 4, 0, "predictive", 0.15), "paper": Form(16, 0, 0, 16, 32, "elbo", 1.0)}
+PRESETS = {
+    "default": Form(
+        latent_size=8,
+        skill_size=4,
+        embedding_size=16,
+        item_size=4,
+        decoder_width=0,
+        objective="predictive",
+        item_vector_sd=0.15,
+    ),
+    "paper": Form(
+        latent_size=16,
+        skill_size=0,
+        embedding_size=0,
+        item_size=16,
+        decoder_width=32,
+        objective="elbo",
+        item_vector_sd=1.0,
+    ),
+}
 
 
 @dataclass(frozen=True)
-class Settings(Parametric):
+class Settings(Parametric, Training):
     """See `LENS`."""
 
     preset: str = "default"
@@ -76,9 +113,8 @@ class Settings(Parametric):
     )
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "controls", (self.controls,) if isinstance(self.controls, str) else tuple(self.controls)
-        )
+        controls = (self.controls,) if isinstance(self.controls, str) else tuple(self.controls)
+        object.__setattr__(self, "controls", controls)
 
         def given(*names: str) -> list[str]:
             return [name for name in names if getattr(self, name) is not None]
@@ -94,7 +130,7 @@ class Settings(Parametric):
         if self.reliability is not None:
             self._require_weights(self.reliability)
 
-    def _require_weights(self, weights: Any) -> None:
+    def _require_weights(self, weights: object) -> None:
         if self.source is None:
             raise InputError(
                 "LENS's reliability needs source=, the column that says where an answer is from."
@@ -123,72 +159,104 @@ class Settings(Parametric):
         return Minibatches(
             self.learning_rate,
             self.max_epochs,
-            64,
+            window=64,
             usual_epochs=14,
             fewest_answers=10_000,
             curriculum=self.curriculum,
         )
 
     @property
-    def sizes(self) -> tuple[int, int]:
-        """Of an item's embedding, and of the latent state that an answer meets."""
-        return (
-            self.form.embedding_size + self.form.item_size + 1,
-            self.form.latent_size + self.form.skill_size,
-        )
+    def embedding_width(self) -> int:
+        """An item's embedding holds its skills' vector, its own vector and its difficulty."""
+        return self.form.embedding_size + self.form.item_size + 1
 
     @property
-    def networks(self) -> dict[str, Network]:
-        (item, latent), own = self.sizes, self.form.skill_size
-        networks = {"encoder": Network(FeedForward, (item + 1, self.width, 2 * latent))}
-        if self.dynamic:
-            inputs = 2 * self.form.latent_size + len(self.controls) + 2
-            networks["forecast"] = Network(FeedForward, (inputs, self.width, 3 * self.form.latent_size))
-        if self.dynamic and own:
-            networks["recall"] = Network(
-                FeedForward, (2 * own + 2 + self.form.embedding_size, -(-self.width // 2), 3 * own)
+    def latent_width(self) -> int:
+        """An answer meets the shared dimensions and those of its skills."""
+        return self.form.latent_size + self.form.skill_size
+
+    @property
+    def embeds_skills(self) -> bool:
+        return self.form.embedding_size > 0
+
+    @property
+    def forecasts_skills(self) -> bool:
+        return self.dynamic and self.form.skill_size > 0
+
+    @property
+    def has_decoder_network(self) -> bool:
+        return self.form.decoder_width > 0
+
+    def networks(self, rngs: nnx.Rngs) -> dict[str, FeedForward]:
+        form = self.form
+
+        def forecaster(size: int, controls: int, width: int) -> FeedForward:
+            """From a mean, a variance and controls, to a target mean, a gate and a target variance."""
+            return FeedForward(
+                2 * size + controls + GAP_KINDS, width, 3 * size, rngs=rngs, gain=FORECAST_GAIN
             )
-        if self.form.decoder_width:
-            networks["decoder"] = Network(FeedForward, (item + latent, self.form.decoder_width, 1))
+
+        # From an embedding and an outcome, to a shift and a log precision for each dimension.
+        networks = {
+            "encoder": FeedForward(self.embedding_width + 1, self.width, 2 * self.latent_width, rngs=rngs)
+        }
+        if self.dynamic:
+            networks["forecast"] = forecaster(form.latent_size, len(self.controls), self.width)
+        if self.forecasts_skills:
+            networks["recall"] = forecaster(form.skill_size, form.embedding_size, math.ceil(self.width / 2))
+        if self.has_decoder_network:
+            inputs = self.latent_width + self.embedding_width
+            networks["decoder"] = FeedForward(inputs, form.decoder_width, 1, rngs=rngs, gain=FORECAST_GAIN)
         return networks
 
-    def init_params(self, key: Any, bank: ItemBank) -> dict[str, Any]:
-        form, features = self.form, bank.n_features
-        params: dict[str, Any] = {
-            **difficulty_params(self.item_sd, features, learned=True),
-            "item_vector": Param(
-                np.zeros(form.item_size),
-                prior_sd=form.item_vector_sd,
-                axis="item",
-                jitter=form.item_vector_sd / 10,
-                # Where these alone tell the skills apart, a learned prior would shrink them before they can.
-                learned_prior=form.embedding_size > 0,
-            ),
-            "loadings": Param(np.zeros(self.sizes), jitter=0.1),
-            **{
-                name: network.declare(0.3 if name == "encoder" else 0.05, WEIGHT_SD)
-                for name, network in self.networks.items()
-            },
-        }
-        for name, size in ("forecast", form.latent_size), ("recall", form.skill_size):
-            if name in self.networks:
-                params[f"{name}_fading"] = Param(np.full((2, size), 0.05), Positive(), prior_sd=1.0)
-        if not form.decoder_width:
-            params["limits"] = Param(np.zeros((self.sizes[0] + 1, 2)), prior_sd=WEIGHT_SD)
-        if form.embedding_size:
-            params["skill_vector"] = Param(
-                np.zeros(form.embedding_size), prior_sd=0.5, axis="skill", jitter=0.2
-            )
-        else:
-            del params["skill_offset"]
-        if features:
-            params["feature_vector"] = Param(
-                np.zeros((features, form.item_size)), prior_sd=0.2, learned_prior=True, explains="item_vector"
-            )
+    def init_params(self, key: Array, bank: ItemBank) -> dict[str, Param]:
+        form = self.form
+        networks = lazily_initialised(Settings.networks, self, key)
+        params = {name: Param(network, prior_sd=WEIGHT_SD) for name, network in networks.items()}
+        params |= self._embedding_params(bank.n_features)
+        params["loadings"] = Param(np.zeros((self.embedding_width, self.latent_width)), jitter=LOADING_JITTER)
+        if self.dynamic:
+            params["forecast_fading"] = _fading_param(form.latent_size)
+        if self.forecasts_skills:
+            params["recall_fading"] = _fading_param(form.skill_size)
+        if not self.has_decoder_network:
+            # From an embedding and a constant, to a guess and a slip.
+            params["limits"] = Param(np.zeros((self.embedding_width + 1, 2)), prior_sd=WEIGHT_SD)
         if self.source is not None:
-            params["reliability"] = Param(1.0, Positive(), prior_sd=1.0, axis=self.source)
+            params["reliability"] = Param(1.0, Positive(), prior_sd=LOG_RELIABILITY_SD, axis=self.source)
         return params
 
-    def anchors(self, bank: ItemBank) -> Sequence[tuple[Mapping[str, str], Mapping[str, float]]]:
+    def _embedding_params(self, features: int) -> dict[str, Param]:
+        form = self.form
+        params = difficulty_params(self.item_sd, features, learned=True, by_skill=self.embeds_skills)
+        params["item_vector"] = Param(
+            np.zeros(form.item_size),
+            prior_sd=form.item_vector_sd,
+            axis=ITEM,
+            jitter=ITEM_VECTOR_JITTER * form.item_vector_sd,
+            # Where these alone tell the skills apart, a learned prior would shrink them before they can.
+            learned_prior=self.embeds_skills,
+        )
+        if self.embeds_skills:
+            params["skill_vector"] = Param(
+                np.zeros(form.embedding_size),
+                prior_sd=SKILL_VECTOR_SD,
+                axis=SKILL,
+                jitter=SKILL_VECTOR_JITTER,
+            )
+        if features:
+            params["feature_vector"] = Param(
+                np.zeros((features, form.item_size)),
+                prior_sd=FEATURE_VECTOR_SD,
+                learned_prior=True,
+                explains="item_vector",
+            )
+        return params
+
+    def anchors(self, bank: ItemBank) -> list[Anchor]:
         weights = self.reliability or {}
         return [({str(self.source): name}, {"reliability": weight}) for name, weight in weights.items()]
+
+
+def _fading_param(size: int) -> Param:
+    return Param(np.full((GAP_KINDS, size), FIRST_FADING), Positive(), prior_sd=LOG_FADING_SD)

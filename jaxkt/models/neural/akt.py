@@ -12,7 +12,7 @@ from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
 from jaxkt.models.neural.attention import Attentive, sinusoids, stack
 from jaxkt.models.neural.base import Dropout, by_item, of_outcome
-from jaxkt.models.shared.networks import FeedForward, Network
+from jaxkt.models.shared.networks import FeedForward
 from jaxkt.settings import require_positive
 
 
@@ -48,9 +48,8 @@ class AKT(Attentive):
         super().__post_init__()
         require_positive(self, "item_sd")
 
-    @property
-    def network(self) -> Network:
-        return Network(Layers, (self.width, self.heads, self.blocks, False))
+    def network(self, rngs: nnx.Rngs) -> nnx.Module:
+        return Layers(self.width, self.heads, self.blocks, simple=False, rngs=rngs)
 
     def embeddings(self, bank: ItemBank) -> dict[str, Param]:
         return {
@@ -69,7 +68,7 @@ class AKT(Attentive):
         )
 
     def attend(self, params: Any, correct: Array, sight: Sight, drop: Dropout) -> Array:
-        layers, x = self.layers(params), self.question(params)
+        layers, x = params["network"], self.question(params)
         y = x + of_outcome(params["outcome"][None], correct)
         y += params["difficulty"] * of_outcome(params["outcome_variation"][None], correct)
         for block in layers.knowledge:
@@ -91,9 +90,8 @@ class SimpleKT(AKT):
     width: int = 32
     item_sd: float = 0.1
 
-    @property
-    def network(self) -> Network:
-        return Network(Layers, (self.width, self.heads, self.blocks, True))
+    def network(self, rngs: nnx.Rngs) -> nnx.Module:
+        return Layers(self.width, self.heads, self.blocks, simple=True, rngs=rngs)
 
     def embeddings(self, bank: ItemBank) -> dict[str, Param]:
         embeddings = super().embeddings(bank) | {"difficulty": by_item(self.item_sd, self.width)}
@@ -101,7 +99,7 @@ class SimpleKT(AKT):
         return embeddings
 
     def attend(self, params: Any, correct: Array, sight: Sight, drop: Dropout) -> Array:
-        layers, x = self.layers(params), self.question(params)
+        layers, x = params["network"], self.question(params)
         position = jnp.asarray(sinusoids(self.window, self.width))[sight.position]
         h, y = x + position, params["skill"] + of_outcome(params["outcome"][None], correct) + position
         for retrieval in layers.retrieval:

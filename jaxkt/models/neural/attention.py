@@ -20,7 +20,7 @@ from jaxkt.core.sequences import SequenceModel
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
 from jaxkt.models.neural.base import Dropout, Neural
-from jaxkt.models.shared.networks import FeedForward
+from jaxkt.models.shared.networks import FeedForward, output_layer
 from jaxkt.settings import require_count
 
 LONGEST_WINDOW = 2048
@@ -72,7 +72,7 @@ class Attention(nnx.Module):
         self.query = nnx.Linear(width, width, rngs=rngs)
         self.key = None if tied else nnx.Linear(width, width, rngs=rngs)
         self.value = nnx.Linear(width, width, rngs=rngs)
-        self.output = nnx.Linear(width, width, rngs=rngs)
+        self.output = output_layer(width, width, rngs)
         self.log_rate = nnx.Param(jnp.zeros(heads)) if fading else None
 
     def __call__(self, queries: Array, keys: Array, values: Array, visible: Array, lag: Array) -> Array:

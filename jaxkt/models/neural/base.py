@@ -1,43 +1,34 @@
 """What the neural baselines share: settings, embeddings and dropout."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from types import MappingProxyType
 from typing import Any, ClassVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jax import Array
 
 from jaxkt.core.interface import Beliefs, Filter, Logit, Query, Scalar, log_loss
 from jaxkt.core.parametric import Parametric, computed
 from jaxkt.core.params.declaration import Param
-from jaxkt.core.parts import Minibatches
+from jaxkt.core.parts import Minibatches, Training
 from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
-from jaxkt.models.shared.networks import Network
+from jaxkt.models.shared.networks import lazily_initialised
 from jaxkt.settings import require_at_least, require_count, require_positive
 
+Dropout = Callable[[Array], Array]
 
-@dataclass(frozen=True)
-class Dropout:
-    """Each call takes a key of its own. Without a key, as in prediction, it changes nothing."""
 
-    rate: float = 0.0
-    keys: list[Array] | None = None
-
-    def __call__(self, values: Array) -> Array:
-        if not self.keys or not (dropped := round(256 * self.rate)):
-            return values
-        self.keys[0], key = jax.random.split(self.keys[0])
-        # Random bytes cost a quarter of what random floats do.
-        kept = jax.random.bits(key, values.shape, jnp.uint8) >= dropped
-        return jnp.where(kept, values * (256 / (256 - dropped)), 0.0)
+def no_dropout(values: Array) -> Array:
+    return values
 
 
 @dataclass(frozen=True)
-class Neural(Parametric):
+class Neural(Parametric, Training):
     """Embeddings by skill and item, and one Flax module. An item's skills' embeddings are averaged.
 
     Args:
@@ -75,24 +66,22 @@ class Neural(Parametric):
             self.learning_rate, self.max_epochs, most_lanes=self.lanes, least_gain=3e-4, patience=8
         )
 
-    @property
     @abstractmethod
-    def network(self) -> Network: ...
+    def network(self, rngs: nnx.Rngs) -> nnx.Module: ...
 
     @abstractmethod
     def embeddings(self, bank: ItemBank) -> dict[str, Param]: ...
 
     def init_params(self, key: Any, bank: ItemBank) -> dict[str, Any]:
-        return {"network": self.network.declare(0.3, self.weight_sd), **self.embeddings(bank)}
-
-    def layers(self, params: Any) -> Any:
-        return self.network.bound(params["network"])
+        network = lazily_initialised(type(self).network, self, key)
+        return {"network": Param(network, prior_sd=self.weight_sd), **self.embeddings(bank)}
 
     def weights(self, *shape: int, axis: str | None = None, jitter: float = 0.1, **more: Any) -> Param:
         return Param(np.zeros(shape), prior_sd=self.weight_sd, axis=axis, jitter=jitter, **more)
 
     def dropping(self, key: Array | None) -> Dropout:
-        return Dropout(self.dropout, None if key is None else [key])
+        """Each call of the result draws a mask of its own. There is no key in prediction."""
+        return no_dropout if key is None else partial(nnx.Dropout(self.dropout), rngs=nnx.Rngs(key))
 
 
 class NeuralFilter(Neural, Filter):
@@ -102,7 +91,7 @@ class NeuralFilter(Neural, Filter):
     def read(self, params: Any, state: Any, query: Query, drop: Dropout) -> Logit: ...
 
     def predict(self, params: Any, state: Any, query: Query) -> Logit:
-        return self.read(params, state, query, Dropout())
+        return self.read(params, state, query, no_dropout)
 
     def loss(self, params: Any, beliefs: Beliefs, query: Query, correct: Scalar) -> Scalar:
         return log_loss(self.read(params, beliefs.before, query, self.dropping(query.key)), correct)

@@ -16,8 +16,7 @@ from jaxkt.core.interface import Logit, Query, Scalar, SkillState
 from jaxkt.core.params.constraints import Positive
 from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
-from jaxkt.models.neural.base import Dropout, NeuralFilter, by_item
-from jaxkt.models.shared.networks import Network
+from jaxkt.models.neural.base import Dropout, NeuralFilter, by_item, no_dropout
 from jaxkt.settings import require_count, require_positive
 
 
@@ -55,9 +54,8 @@ class Diagnosis(NeuralFilter):
         super().__post_init__()
         require_positive(self, "item_sd")
 
-    @property
-    def network(self) -> Network:
-        return Network(Monotone, (self.width,))
+    def network(self, rngs: nnx.Rngs) -> nnx.Module:
+        return Monotone(self.width, rngs=rngs)
 
     def embeddings(self, bank: ItemBank) -> dict[str, Param]:
         return {
@@ -78,12 +76,12 @@ class Diagnosis(NeuralFilter):
             gaps = jax.nn.sigmoid(mastery) - jax.nn.sigmoid(difficulty + params["skill_difficulty"])
             inputs = jax.nn.sigmoid(params["discrimination"]) * gaps * (query.weights > 0)
             first = (inputs[:, None] * jnp.abs(params["first_layer"])).sum(axis=0) + params["first_bias"]
-            return self.layers(params)(first, drop)
+            return params["network"](first, drop)
 
         return logit
 
     def inferred(self, params: Any, belief: Gaussian, query: Query, correct: Scalar) -> Gaussian:
-        logit, slope = jax.value_and_grad(self.respond(params, query, Dropout()))(belief.mean)
+        logit, slope = jax.value_and_grad(self.respond(params, query, no_dropout))(belief.mean)
         p, reach = jax.nn.sigmoid(logit), belief.variance * slope
         damping = 1 / (1 + p * (1 - p) * (reach * slope).sum())
         return Gaussian(

@@ -13,7 +13,6 @@ from jaxkt.core.parametric import computed
 from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
 from jaxkt.models.neural.base import Dropout, NeuralFilter, of_outcome
-from jaxkt.models.shared.networks import Network
 
 
 @dataclass(frozen=True)
@@ -31,9 +30,8 @@ class DKT(NeuralFilter):
         # Each step of the scan sweeps all weights and their gradients, a cost that more lanes share.
         return int(np.clip(self.width**2 // 128, 32, 256))
 
-    @property
-    def network(self) -> Network:
-        return Network(nnx.OptimizedLSTMCell, (self.width, self.width))
+    def network(self, rngs: nnx.Rngs) -> nnx.Module:
+        return nnx.OptimizedLSTMCell(self.width, self.width, rngs=rngs)
 
     def embeddings(self, bank: ItemBank) -> dict[str, Param]:
         return {
@@ -50,4 +48,4 @@ class DKT(NeuralFilter):
         return (params["readout"] * drop(h)).sum() + params["bias"]
 
     def update(self, params: Any, state: Any, query: Query, correct: Scalar) -> Any:
-        return self.layers(params)(state, of_outcome(params["interaction"], correct))[0]
+        return params["network"](state, of_outcome(params["interaction"], correct))[0]

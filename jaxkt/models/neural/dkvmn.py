@@ -12,7 +12,7 @@ from jaxkt.core.interface import Logit, Query, Scalar
 from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
 from jaxkt.models.neural.base import Dropout, NeuralFilter, of_outcome
-from jaxkt.models.shared.networks import Network
+from jaxkt.models.shared.networks import output_layer
 from jaxkt.settings import require_count
 
 
@@ -32,7 +32,7 @@ class Layers(nnx.Module):
         self.keys = nnx.Linear(width, slots, use_bias=False, rngs=rngs)
         self.write = EraseAdd(width, rngs=rngs)
         self.summary = nnx.Linear(2 * width, width, rngs=rngs)
-        self.output = nnx.Linear(width, 1, rngs=rngs)
+        self.output = output_layer(width, 1, rngs)
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,8 @@ class DKVMN(NeuralFilter):
         super().__post_init__()
         require_count(self, 1, "slots")
 
-    @property
-    def network(self) -> Network:
-        return Network(Layers, (self.width, self.slots))
+    def network(self, rngs: nnx.Rngs) -> nnx.Module:
+        return Layers(self.width, self.slots, rngs=rngs)
 
     def embeddings(self, bank: ItemBank) -> dict[str, Param]:
         return {
@@ -65,18 +64,18 @@ class DKVMN(NeuralFilter):
         return params["memory"]
 
     def address(self, params: Any) -> Array:
-        return jax.nn.softmax(self.layers(params).keys(params["skill"]))
+        return jax.nn.softmax(params["network"].keys(params["skill"]))
 
     def summary(self, params: Any, memory: Array) -> Array:
         content = (self.address(params)[:, None] * memory).sum(axis=0)
-        return jnp.tanh(self.layers(params).summary(jnp.concatenate([content, params["skill"]])))
+        return jnp.tanh(params["network"].summary(jnp.concatenate([content, params["skill"]])))
 
     def read(self, params: Any, state: Array, query: Query, drop: Dropout) -> Logit:
-        return self.layers(params).output(drop(self.summary(params, state)))[0]
+        return params["network"].output(drop(self.summary(params, state)))[0]
 
     def update(self, params: Any, state: Array, query: Query, correct: Scalar) -> Array:
         value = of_outcome(params["interaction"], correct)
-        return self.layers(params).write(state, self.address(params), value)
+        return params["network"].write(state, self.address(params), value)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
 from jaxkt.models.neural.base import Dropout, NeuralFilter, of_outcome
 from jaxkt.models.neural.dkvmn import EraseAdd
-from jaxkt.models.shared.networks import FeedForward, Network
+from jaxkt.models.shared.networks import FeedForward, output_layer
 
 MOST_SKILLS = 2000
 
@@ -30,7 +30,7 @@ class Layers(nnx.Module):
         self.message = nnx.Linear(2 * width, width, use_bias=False, rngs=rngs)
         self.filter = EraseAdd(width, rngs=rngs)
         self.cell = nnx.GRUCell(width, width, rngs=rngs)
-        self.output = nnx.Linear(width, 1, rngs=rngs)
+        self.output = output_layer(width, 1, rngs)
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,8 @@ class GKT(NeuralFilter):
 
     lanes: ClassVar[int] = 8
 
-    @property
-    def network(self) -> Network:
-        return Network(Layers, (self.width,))
+    def network(self, rngs: nnx.Rngs) -> nnx.Module:
+        return Layers(self.width, rngs=rngs)
 
     def embeddings(self, bank: ItemBank) -> dict[str, Param]:
         if (nodes := len(bank.skills) + 1) > MOST_SKILLS + 1:
@@ -78,12 +77,12 @@ class GKT(NeuralFilter):
         return jnp.zeros((len(params["nodes"]), self.width))
 
     def read(self, params: Any, state: Array, query: Query, drop: Dropout) -> Logit:
-        return self.layers(params).output(drop(query.mean(state[query.skills])))[0] + params["bias"]
+        return params["network"].output(drop(query.mean(state[query.skills])))[0] + params["bias"]
 
     # A gradient recomputes this, which is quicker than storing all its values for every skill.
     @partial(jax.checkpoint, static_argnums=0, prevent_cse=False)
     def update(self, params: Any, state: Array, query: Query, correct: Scalar) -> Array:
-        layers, shares = self.layers(params), query.mean(jax.nn.one_hot(query.skills, len(state)))[:, None]
+        layers, shares = params["network"], query.mean(jax.nn.one_hot(query.skills, len(state)))[:, None]
         u = jnp.concatenate([(shares * state).sum(axis=0), of_outcome(params["interaction"], correct)])
         hidden = nnx.relu(layers.sender(u)[None] + layers.receiver(state) + params["nodes"])
         from_neighbour = layers.message(

@@ -12,7 +12,6 @@ from jaxkt.core.interface import Beliefs, Logit, Query, Scalar, log_loss
 from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
 from jaxkt.models.neural.base import Dropout, NeuralFilter, by_item
-from jaxkt.models.shared.networks import Network
 from jaxkt.settings import require_at_least, require_positive
 
 
@@ -50,9 +49,8 @@ class QIKT(NeuralFilter):
         require_at_least(self, 0, "head_weight")
         require_positive(self, "item_sd", "item_vector_sd")
 
-    @property
-    def network(self) -> Network:
-        return Network(Layers, (self.width,))
+    def network(self, rngs: nnx.Rngs) -> nnx.Module:
+        return Layers(self.width, rngs=rngs)
 
     def embeddings(self, bank: ItemBank) -> dict[str, Param]:
         return {
@@ -68,7 +66,7 @@ class QIKT(NeuralFilter):
         return ((jnp.zeros(self.width),) * 2,) * 2
 
     def heads(self, params: Any, state: Any, query: Query, drop: Dropout) -> Array:
-        layers, ((_, a), (_, b)) = self.layers(params), state
+        layers, ((_, a), (_, b)) = params["network"], state
         readout = params["shared_readout"] + params["item_readout"]
         alpha = (readout * drop(nnx.relu(layers.acquisition(a)))).sum() + params["item_bias"]
 
@@ -86,7 +84,7 @@ class QIKT(NeuralFilter):
         def by_outcome(vector: Array) -> Array:
             return jnp.concatenate([vector * (1 - correct), vector * correct])
 
-        layers, z = self.layers(params), jnp.concatenate([params["item"], params["skill"]])
+        layers, z = params["network"], jnp.concatenate([params["item"], params["skill"]])
         return layers.items(state[0], by_outcome(z))[0], layers.skills(state[1], by_outcome(params["skill"]))[
             0
         ]

@@ -12,7 +12,7 @@ from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
 from jaxkt.models.neural.attention import Attentive, sinusoids, stack
 from jaxkt.models.neural.base import Dropout, by_item, of_outcome
-from jaxkt.models.shared.networks import Network
+from jaxkt.models.shared.networks import output_layer
 from jaxkt.settings import require_positive
 
 
@@ -21,7 +21,7 @@ class Layers(nnx.Module):
         self.encoder = stack(blocks, width, heads, rngs)
         self.decoder = stack(blocks, width, heads, rngs, feeds_forward=False)
         self.across = stack(blocks, width, heads, rngs)
-        self.output = nnx.Linear(width, 1, rngs=rngs)
+        self.output = output_layer(width, 1, rngs)
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,8 @@ class SAINT(Attentive):
 
     blocks: int = 2  # one cannot look up earlier outcomes by skill
 
-    @property
-    def network(self) -> Network:
-        return Network(Layers, (self.width, self.heads, self.blocks))
+    def network(self, rngs: nnx.Rngs) -> nnx.Module:
+        return Layers(self.width, self.heads, self.blocks, rngs=rngs)
 
     def embeddings(self, bank: ItemBank) -> dict[str, Param]:
         return {
@@ -61,7 +60,7 @@ class SAINT(Attentive):
         }
 
     def attend(self, params: Any, correct: Array, sight: Sight, drop: Dropout) -> Array:
-        layers, position = self.layers(params), params["position"][sight.position]
+        layers, position = params["network"], params["position"][sight.position]
         x = params["item"] + params["skill"] + position
         for block in layers.encoder:
             x = block.on_itself(x, sight, drop)

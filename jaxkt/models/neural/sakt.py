@@ -11,13 +11,13 @@ from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
 from jaxkt.models.neural.attention import Attentive, sinusoids, stack
 from jaxkt.models.neural.base import Dropout, of_outcome
-from jaxkt.models.shared.networks import Network
+from jaxkt.models.shared.networks import output_layer
 
 
 class Layers(nnx.Module):
     def __init__(self, width: int, heads: int, blocks: int, *, rngs: nnx.Rngs) -> None:
         self.blocks = stack(blocks, width, heads, rngs)
-        self.output = nnx.Linear(width, 1, rngs=rngs)
+        self.output = output_layer(width, 1, rngs)
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,8 @@ class SAKT(Attentive):
     p = sigmoid(output(block(query = skill, keys = values = earlier y)))
     """
 
-    @property
-    def network(self) -> Network:
-        return Network(Layers, (self.width, self.heads, self.blocks))
+    def network(self, rngs: nnx.Rngs) -> nnx.Module:
+        return Layers(self.width, self.heads, self.blocks, rngs=rngs)
 
     def embeddings(self, bank: ItemBank) -> dict[str, Param]:
         return {
@@ -40,7 +39,7 @@ class SAKT(Attentive):
         }
 
     def attend(self, params: Any, correct: Array, sight: Sight, drop: Dropout) -> Array:
-        layers = self.layers(params)
+        layers = params["network"]
         y = of_outcome(params["interaction"], correct) + params["position"][sight.position]
         for block in layers.blocks:
             y = block(params["skill"], y, y, sight.earlier, sight, drop)

@@ -1,55 +1,83 @@
-"""Flax networks as parameters of a model."""
+"""A small network, and a way to build a model's Flax modules that keeps loading it quick."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import TypeVar
 
 import jax
 import numpy as np
 from flax import nnx
 from jax import Array
+from numpy.typing import DTypeLike
 
-from jaxkt.core.params.declaration import Param
+from jaxkt.batching.jit import QUICK_COMPILE
+
+Model = TypeVar("Model", bound=Hashable)
+Modules = TypeVar("Modules")
+
+# Last layers start with small weights, so that a new network adds little to what it is given.
+QUIET = 0.3
+
+
+def output_layer(inputs: int, outputs: int, rngs: nnx.Rngs, gain: float = QUIET) -> nnx.Linear:
+    """A layer whose weights start at `gain` times Flax's usual size."""
+    kernel_init = nnx.initializers.variance_scaling(gain**2, "fan_in", "truncated_normal")
+    return nnx.Linear(inputs, outputs, kernel_init=kernel_init, rngs=rngs)
 
 
 class FeedForward(nnx.Module):
-    def __init__(self, inputs: int, width: int, outputs: int, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, inputs: int, width: int, outputs: int, *, rngs: nnx.Rngs, gain: float = QUIET) -> None:
         self.hidden = nnx.Linear(inputs, width, rngs=rngs)
-        self.output = nnx.Linear(width, outputs, rngs=rngs)
+        self.output = output_layer(width, outputs, rngs, gain)
 
     def __call__(self, inputs: Array) -> Array:
         return self.output(nnx.relu(self.hidden(inputs)))
 
 
+def lazily_initialised(build: Callable[[Model, nnx.Rngs], Modules], model: Model, key: Array) -> Modules:
+    """`build(model, nnx.Rngs(key))`, whose initialisers run only once a starting value is read.
+
+    Called directly, each initialiser compiles a program of its own, which takes seconds in all. This way a
+    fit compiles one program for all of them, and loading a model compiles none.
+    """
+    if isinstance(key, jax.core.Tracer):
+        return build(model, nnx.Rngs(key))
+    shapes, tree = jax.tree.flatten(_initialised.eval_shape(build, model, key))
+
+    @cache
+    def values() -> list[np.ndarray]:
+        # The first read may come while a user's function is being traced.
+        with jax.core.eval_context():
+            return jax.device_get(jax.tree.leaves(_initialised(build, model, key)))
+
+    return tree.unflatten(_LazyArray(like.shape, values, index) for index, like in enumerate(shapes))
+
+
+# This runs once a fit, so optimising it would cost more than it saves.
+@partial(
+    jax.jit, static_argnums=(0, 1), compiler_options=QUICK_COMPILE | {"xla_backend_optimization_level": 0}
+)
+def _initialised(build: Callable[[Model, nnx.Rngs], Modules], model: Model, key: Array) -> Modules:
+    return build(model, nnx.Rngs(key))
+
+
 @dataclass(frozen=True)
-class Network:
-    """A Flax module and its arguments. Its weights live among the model's parameters."""
+class _LazyArray:
+    """The array at `index` of `arrays()`. NumPy reads its shape without calling that."""
 
-    module: Callable[..., nnx.Module]
-    arguments: tuple[Any, ...]
+    shape: tuple[int, ...]
+    arrays: Callable[[], list[np.ndarray]]
+    index: int
 
-    def declare(self, gain: float = 1.0, prior_sd: float | None = None) -> Any:
-        """Random weights. Those of layers called `output` are scaled by `gain`, for a quiet start."""
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
-        def weights(path: Any, leaf: Any) -> Param:
-            names = [part.key for part in path]
-            if leaf.ndim < 2:
-                return Param(np.full(leaf.shape, float(names[-1] == "scale")))
-            jitter = (gain if "output" in names else 1.0) * leaf.shape[0] ** -0.5
-            return Param(np.zeros(leaf.shape), prior_sd=prior_sd, jitter=jitter)
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
-        return jax.tree.map_with_path(weights, _blueprint(self)[1])
-
-    def __call__(self, weights: Any, *inputs: Any) -> Any:
-        return self.bound(weights)(*inputs)
-
-    def bound(self, weights: Any) -> Any:
-        return nnx.merge(_blueprint(self)[0], weights)
-
-
-@cache
-def _blueprint(network: Network) -> tuple[Any, Any]:
-    # Built from shapes alone: running Flax's initialisers would compile each of them.
-    graph, state = nnx.split(nnx.eval_shape(lambda: network.module(*network.arguments, rngs=nnx.Rngs(0))))
-    return graph, nnx.to_pure_dict(state)
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.arrays()[self.index], dtype)

@@ -13,3 +13,8 @@ LONGEST_ANSWER = 600.0  # seconds
 def pause(seconds: Array) -> Array:
     """The square root of the days away, as forgetting is quick at first and then slows."""
     return jnp.sqrt(jnp.maximum(seconds - LONGEST_ANSWER, 0) / DAY)
+
+
+def steps_missed(steps_since: Array) -> Array:
+    """The square root of the steps that went to other skills since one was last practised."""
+    return jnp.sqrt(jnp.maximum(steps_since - 1, 0))
