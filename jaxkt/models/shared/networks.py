@@ -3,16 +3,17 @@
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import TypeVar
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from flax import nnx
 from jax import Array
+from jax.tree_util import PyTreeDef
 from numpy.typing import DTypeLike
 
-from jaxkt.batching.jit import QUICK_COMPILE
+from jaxkt.core.params.small_programs import small_program
 
 Model = TypeVar("Model", bound=Hashable)
 Modules = TypeVar("Modules")
@@ -44,23 +45,30 @@ def lazily_initialised(build: Callable[[Model, nnx.Rngs], Modules], model: Model
     """
     if isinstance(key, jax.core.Tracer):
         return build(model, nnx.Rngs(key))
-    shapes, tree = jax.tree.flatten(_initialised.eval_shape(build, model, key))
-
-    @cache
-    def values() -> list[np.ndarray]:
-        # The first read may come while a user's function is being traced.
-        with jax.core.eval_context():
-            return jax.device_get(jax.tree.leaves(_initialised(build, model, key)))
-
+    builder = _Builder(build, model)
+    shapes, tree = _shapes(builder)
+    values = cache(lambda: jax.tree.leaves(_initialised(builder, key)))
     return tree.unflatten(_LazyArray(like.shape, values, index) for index, like in enumerate(shapes))
 
 
-# This runs once a fit, so optimising it would cost more than it saves.
-@partial(
-    jax.jit, static_argnums=(0, 1), compiler_options=QUICK_COMPILE | {"xla_backend_optimization_level": 0}
-)
-def _initialised(build: Callable[[Model, nnx.Rngs], Modules], model: Model, key: Array) -> Modules:
-    return build(model, nnx.Rngs(key))
+class _Builder(NamedTuple):
+    """Equal models give equal builders, which share what is traced and compiled."""
+
+    build: Callable[[Any, nnx.Rngs], Any]
+    model: Hashable
+
+    def __call__(self, key: Array) -> Any:
+        return self.build(self.model, nnx.Rngs(key))
+
+
+@cache
+def _shapes(builder: _Builder) -> tuple[list[jax.ShapeDtypeStruct], PyTreeDef]:
+    return jax.tree.flatten(jax.eval_shape(lambda: builder(jax.random.key(0))))
+
+
+@small_program
+def _initialised(builder: _Builder, key: Array) -> Any:
+    return builder(key)
 
 
 @dataclass(frozen=True)
