@@ -59,7 +59,7 @@ def first_fault(coding: Coding, params: FlatParams, train: Answers) -> str | Non
 
 
 def _faults_in(coding: Coding, params: FlatParams, data: Responses) -> Iterator[tuple[tuple[int, int], str]]:
-    """For each symptom that the data shows, its rank and student, and a sentence on its first cause."""
+    """For each symptom that the data shows, its rank and source row, and a sentence on its first cause."""
     events, coding = coding.encode(data)
     batches = pack(events, cells_a_batch(coding.model, params, coding.lookup, events))
     by_call = by_answer(partial(_call_faults, coding.model), params, coding.lookup, batches, len(data))
@@ -68,13 +68,14 @@ def _faults_in(coding: Coding, params: FlatParams, data: Responses) -> Iterator[
     for rank, (symptom, causes) in enumerate(_SYMPTOMS.items()):
         if not (rows := np.flatnonzero((faults & symptom).any(axis=1))).size:
             continue
-        student = data.student[rows[0]]
+        earliest = rows[data.source_row[rows].argmin()]
+        student = data.student[earliest]
         row, call = np.argwhere((faults & causes > 0) & (data.student == student)[:, None])[0]
         words = next(words for fault, words in _WORDS.items() if faults[row, call] & causes & fault)
         name = data.students.ids.item(student)
         item = f"item {data.bank.items.texts[data.item[row]]!r}, " if data.bank.has_items else ""
         yield (
-            (rank, int(student)),
+            (rank, int(data.source_row[earliest])),
             f"The first fault is at answer {data.position[row] + 1:,} of the student {name!r} "
             f"({item}source row {data.source_row[row]}), where {calls[call][1]} {words}. "
             f"jaxkt.replay(model, data, student={name!r}) shows each method's inputs and outputs.",
