@@ -63,7 +63,8 @@ def registered() -> dict[str, str]:
 def find(name: str) -> Any:
     """The class behind a registered name, or whatever `my_module:MyFilter` names."""
     key = name.strip().lower().replace("_", "-")
-    target = name if ":" in name else BUILT_IN.get(key) or registered().get(name) or registered().get(key)
+    # A built-in name is tried first, as listing the installed ones is slow.
+    target = name if ":" in name else (BUILT_IN.get(key) or registered().get(name) or registered().get(key))
     if target is None:
         raise InputError(
             f"There is no model {name!r}.{_suggestion(key, registered())} "
@@ -97,16 +98,18 @@ def settings_of(model: HasDefinition) -> dict[str, Any]:
     definition = model.definition
     fields = dataclasses.fields(definition) if dataclasses.is_dataclass(definition) else ()
     values = {f.name: getattr(definition, f.name) for f in fields if f.init and f.metadata.get("saved", True)}
-    return json.loads(json.dumps(values, default=_plain))
+    return json.loads(json.dumps(values, default=_as_json))
 
 
-def _plain(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
+    """For a setting that JSON has no form of: an inner model, an array, or any other object."""
     if dataclasses.is_dataclass(value):
         return repr(value)
     return value.tolist() if hasattr(value, "tolist") else type(value).__qualname__
 
 
 def converted_settings(kind: type, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Arguments for the dataclass `kind`. Text is parsed by the field's type, and lists become tuples."""
     fields = {f.name: f for f in dataclasses.fields(kind) if f.init} if dataclasses.is_dataclass(kind) else {}
     converted = {}
     for given, value in settings.items():
@@ -145,4 +148,5 @@ def _parsed(text: str, hint: Any) -> Any:
 
 
 def _suggestion(word: str, choices: Mapping[str, Any]) -> str:
-    return "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(word, choices, 1))
+    matches = difflib.get_close_matches(word, choices, n=1)
+    return f" Did you mean {matches[0]!r}?" if matches else ""

@@ -23,7 +23,9 @@ from jaxkt.evaluation.protocols import Protocol
 from jaxkt.evaluation.scores import require_probabilities, scored_rows
 from jaxkt.settings import require_seed
 
-MOST_PERMUTATIONS, MOST_BINS = 100_000, 100
+FEWEST_PERMUTATIONS = 19  # with fewer, no p-value could reach 0.05
+MOST_PERMUTATIONS = 100_000
+MOST_BINS = 100
 
 
 def fairness(
@@ -51,7 +53,7 @@ def fairness(
         rule: `history`, `protocol`, `seen` and `targets`, as in `evaluate`.
     """
     require_seed(seed)
-    _require_between("permutations", permutations, 19, MOST_PERMUTATIONS)
+    _require_between("permutations", permutations, FEWEST_PERMUTATIONS, MOST_PERMUTATIONS)
     data, p = scored(model, test, **rule)
     return fairness_table(data, p, Groups.of(data, by, reference, unknown), permutations, seed)
 
@@ -60,9 +62,9 @@ def fairness_table(
     data: Responses, p: np.ndarray, groups: Groups, permutations: int = 999, seed: int = 0
 ) -> pl.DataFrame:
     rows = group_rows(data, p, groups, permutations, seed)
-    return pl.DataFrame(rows, infer_schema_length=None, schema_overrides={"note": pl.String}).select(
-        *max(rows, key=len)
-    )
+    table = pl.DataFrame(rows, infer_schema_length=None, schema_overrides={"note": pl.String})
+    # The columns take their order from a group that has them all.
+    return table.select(*max(rows, key=len))
 
 
 def calibration(
@@ -88,12 +90,12 @@ def calibration(
     groups.require_comparable(data.correct)
     tables = []
     for place, name in enumerate(groups.names):
-        own, fault = groups.of_answer == place, groups.fault(place, data.correct)
-        curve = (
-            pl.DataFrame({"answers": [int(own.sum())]})
-            if fault
-            else calibration_table(data.take(own), p[own], bins, seed)
-        )
+        in_group = groups.of_answer == place
+        fault = groups.fault(place, data.correct)
+        if fault:
+            curve = pl.DataFrame({"answers": [int(in_group.sum())]})
+        else:
+            curve = calibration_table(data.take(in_group), p[in_group], bins, seed)
         tables.append(curve.select(pl.lit(name).alias("group"), pl.all(), note=pl.lit(fault, pl.String)))
     return pl.concat(tables, how="diagonal").with_columns(unknown_students=groups.unknown_students)
 
@@ -144,17 +146,15 @@ def scored(
 ) -> tuple[Responses, np.ndarray]:
     """The answers that count, and their predictions."""
     if isinstance(model, FittedModel):
-        (test, history), protocol = model.read(test, history), protocol or model.model.default_protocol
-    test, rule = (
-        read(test, stream=False),
-        Protocol.of(protocol or "next", seen, targets),
-    )
+        test, history = model.read(test, history)
+        protocol = protocol or model.model.default_protocol
+    test = read(test, stream=False)
+    rule = Protocol.of(protocol or "next", seen, targets)
     rows = scored_rows(test, rule)
-    p = (
-        rule.predict(model, test, history)
-        if hasattr(model, "probabilities")
-        else read_predictions(model, test, rows)
-    )
+    if hasattr(model, "probabilities"):
+        p = rule.predict(model, test, history)
+    else:
+        p = read_predictions(model, test, rows)
     require_probabilities("The model", test, p, rows)
     return test.take(rows), p[rows]
 
@@ -166,11 +166,15 @@ def _given_scores(data: Responses, match: Any) -> np.ndarray:
         raise InputError(
             "match gives one score for each student: a mapping, or the abilities of an irt model."
         )
-    given, names = {id_text(name): score for name, score in match.items()}, data.students.texts
-    for code in (students := data.student[data.starts].tolist()):
-        if not isinstance(score := given.get(names[code]), numbers.Real) or not math.isfinite(score):
+    given = {id_text(student): score for student, score in match.items()}
+    names = data.students.texts
+    scores = []
+    for code in data.student[data.starts].tolist():
+        score = given.get(names[code])
+        if not isinstance(score, numbers.Real) or not math.isfinite(score):
             raise InputError(f"match has no number for the student {names[code]!r}. Give everyone a score.")
-    return np.repeat([given[names[code]] for code in students], data.lengths)
+        scores.append(float(score))
+    return np.repeat(scores, data.lengths)
 
 
 def _require_between(name: str, value: Any, least: int, most: int) -> None:

@@ -60,7 +60,8 @@ def evaluate(
     if not hasattr(model, "probabilities"):
         raise InputError(f"Cannot evaluate {model!r}, which is not fitted. Pass the result of jaxkt.fit.")
     if isinstance(model, FittedModel):
-        (test, history), protocol = model.open(test, history), protocol or model.model.default_protocol
+        test, history = model.open(test, history)
+        protocol = protocol or model.model.default_protocol
     rule = Protocol.of(protocol or "next", seen, targets).over(test)
     counts: dict[str, Any] = {}
 
@@ -70,9 +71,8 @@ def evaluate(
             counts.update(sum_of_counts(counts, model.audit(part.take(scored_rows(part, rule)))))
         return Predicted(part, {"The model": p}, ceiling_predictions(part, earlier, rule))
 
-    (evaluation,) = score_parts(
-        test, (predicted(*pair) for pair in beside(test, history)), rule, seed
-    ).values()
+    parts = (predicted(part, earlier) for part, earlier in beside(test, history))
+    (evaluation,) = score_parts(test, parts, rule, seed).values()
     evaluation.update(counts)
     return evaluation
 
@@ -109,16 +109,13 @@ def compare(
         resume: a folder in which each finished run is kept, and from which it is taken the next time.
         predictions: by label, other tools' predictions of the answers scored; see `read_predictions`.
     """
-    import polars as pl
-
     require_seed(seed)
-    for name, count, least in ("seeds", seeds, 1), ("tune", tune, 0):
-        if not isinstance(count, int | np.integer) or count < least:
-            raise InputError(f"{name} must be a whole number of at least {least}, not {count!r}.")
+    _require_count("seeds", seeds, least=1)
+    _require_count("tune", tune, least=0)
     built = _labelled(models) if models or not predictions else {}
-    defaults = {model.default_protocol for model in built.values()}
     # A model that names a protocol of its own may be unable to follow another.
-    rule = Protocol.of(protocol or min(defaults - {"next"}, default="next"), seen, targets)
+    special = {model.default_protocol for model in built.values()} - {"next"}
+    rule = Protocol.of(protocol or min(special, default="next"), seen, targets)
     train, test, history = (_read(source, built) for source in (train, test, history))
     if folds is not None and test is not None:
         raise InputError("Give either test data or a number of folds, not both.")
@@ -129,35 +126,57 @@ def compare(
     ((_, history),) = beside(scored, history)
     rows = scored_rows(scored, rule)
 
-    outside = _outside(predictions, scored, rows, taken=built)
+    outside = _outside_predictions(predictions, scored, rows, taken=built)
     folder = None if resume is None else Path(resume).expanduser()
     if folder is not None and folder.is_file():
         raise InputError(f"{resume} is a file. Give a folder in which to keep the results.")
     parts = [(train, scored)] if folds is None else train.folds(folds, seed)
     splits = [Split(fitting, held_out.load(), history, rule, folder, progress) for fitting, held_out in parts]
 
-    made, facts, failures = {}, {}, {}
+    predicted = {}
+    facts = {}
+    failures = {}
     for label, model in built.items():
         try:
-            made[label], facts[label] = _results(model, splits, scored, rows, range(seed, seed + seeds), tune)
+            predicted[label], facts[label] = _results(
+                model, splits, scored, rows, range(seed, seed + seeds), tune
+            )
         except Exception as error:
             failures[label] = error
             facts[label] = {"error": str(error) or repr(error), "error_kind": type(error).__name__}
-    raised = None if made or outside else next(iter(failures))
-    for label, failure in failures.items():
-        if label != raised:
-            warnings.warn(f"{label} failed, and has no scores: {_cause(failure)}", FitWarning, stacklevel=2)
-    if raised is not None:
-        raise failures[raised]
-    evaluations = score(scored, made | outside, rule, seed, ceiling_predictions(scored, history, rule))
-    nothing = dict.fromkeys(["fit_seconds", "converged", "error", "error_kind"])
-    table = [
-        {"model": label, **evaluations.get(label, {}), **nothing, **facts.get(label, {})}
-        for label in [*built, *outside]
+    predicted |= outside
+    _report_failures(failures, anything_scored=bool(predicted))
+    evaluations = score(scored, predicted, rule, seed, ceiling_predictions(scored, history, rule))
+    return _comparison_table([*built, *outside], evaluations, facts)
+
+
+def _require_count(name: str, count: Any, least: int) -> None:
+    if not isinstance(count, int | np.integer) or count < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {count!r}.")
+
+
+def _comparison_table(
+    labels: Sequence[str], evaluations: Mapping[str, Evaluation], facts: Mapping[str, Mapping[str, Any]]
+) -> "pl.DataFrame":
+    import polars as pl
+
+    no_facts = dict.fromkeys(["fit_seconds", "converged", "error", "error_kind"])
+    rows = [
+        {"model": label, **evaluations.get(label, {}), **no_facts, **facts.get(label, {})} for label in labels
     ]
     # The columns take their order from a model that has them all.
-    order = dict.fromkeys(name for row in sorted(table, key=len, reverse=True) for name in row)
-    return pl.DataFrame(table, infer_schema_length=None).select(*order)
+    order = dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row)
+    return pl.DataFrame(rows, infer_schema_length=None).select(*order)
+
+
+def _report_failures(failures: Mapping[str, Exception], anything_scored: bool) -> None:
+    """Each failure is a warning. But if there is nothing to show, the first is raised."""
+    raised = None if anything_scored else next(iter(failures))
+    for label, failure in failures.items():
+        if label != raised:
+            warnings.warn(f"{label} failed, and has no scores: {_cause(failure)}", FitWarning, stacklevel=3)
+    if raised is not None:
+        raise failures[raised]
 
 
 def _cause(error: Exception) -> str:
@@ -171,25 +190,31 @@ def _results(
     model: Model, splits: Sequence[Split], scored: Responses, rows: np.ndarray, seeds: range, trials: int
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """`[seeds, answers]` predictions, and what else there is to say of the fits."""
-    p, runs, chosen = np.full((len(seeds), len(scored)), np.nan), [], []
+    p = np.full((len(seeds), len(scored)), np.nan)
+    runs = []
+    tuned_settings = []
     counts: dict[str, Any] = {}
     for split in splits:
-        part = np.isin(scored.student, split.test.student[split.test.starts])
-        if not rows[part].any():
+        in_split = np.isin(scored.student, split.test.student[split.test.starts])
+        if not rows[in_split].any():
             continue
         best, settings = tuned(model, split, trials, seeds[0]) if trials else (model, {})
-        chosen.append(settings)
-        runs += [split.run(best, seed) for seed in seeds]
-        p[:, part] = [run.p for run in runs[-len(seeds) :]]
-        counts = sum_of_counts(counts, runs[-len(seeds)].counts)
+        tuned_settings.append(settings)
+        by_seed = [split.run(best, seed) for seed in seeds]
+        p[:, in_split] = [run.p for run in by_seed]
+        counts = sum_of_counts(counts, by_seed[0].counts)
+        runs += by_seed
     facts = {
         "fit_seconds": float(np.mean([run.fit_seconds for run in runs])),
         "converged": all(run.converged for run in runs),
+        **counts,
     }
-    return p, facts | counts | ({"tuned": json.dumps(chosen)} if trials else {})
+    if trials:
+        facts["tuned"] = json.dumps(tuned_settings)
+    return p, facts
 
 
-def _outside(
+def _outside_predictions(
     sources: Any, data: Responses, rows: np.ndarray, taken: Mapping[str, Any]
 ) -> dict[str, np.ndarray]:
     if sources is None:
@@ -214,7 +239,8 @@ def _labelled(models: Sequence[Any] | Mapping[str, Any]) -> dict[str, Model]:
         raise InputError("Name at least one model to compare.")
     if isinstance(models, Mapping):
         return {label: build(choice) for label, choice in models.items()}
-    labelled, repeats = {}, Counter[str]()
+    labelled = {}
+    repeats: Counter[str] = Counter()
     for choice in models:
         model = build(choice)
         label = choice if isinstance(choice, str) else display_name(model)

@@ -24,6 +24,8 @@ from jaxkt.evaluation.scores import require_probabilities
 
 
 class Run(NamedTuple):
+    """The predictions `p` of one fit, and the `counts` of its audit."""
+
     p: np.ndarray
     fit_seconds: float
     converged: bool
@@ -50,7 +52,8 @@ class Split:
         if path is not None:
             # A missing or damaged result is simply made again.
             with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(path) as kept:
-                return Run(kept["p"], *json.loads(kept["facts"].item()))
+                seconds, converged, counts = json.loads(kept["facts"].item())
+                return Run(kept["p"], seconds, converged, counts)
         start = time.perf_counter()
         fitted = fit(model, self.train, seed=seed, progress=self.progress)
         seconds = time.perf_counter() - start
@@ -61,7 +64,7 @@ class Split:
         run = Run(p, seconds, converged, fitted.audit(self.test.take(self.scored)))
         if path is not None:
             with atomic_path(path) as scratch:
-                np.savez(scratch, p=p, facts=json.dumps(run[1:]))
+                np.savez(scratch, p=p, facts=json.dumps([run.fit_seconds, run.converged, run.counts]))
         return run
 
     def _path(self, model: Model, seed: int) -> Path | None:
@@ -71,8 +74,8 @@ class Split:
         if self.folder is None or not all(field.metadata.get("saved", True) for field in fields):
             return None
         job = [*model_fingerprint(model), repr(self.rule), int(seed)]
-        return self.folder / f"{digest([job, self._contents])[:32]}.npz"
+        return self.folder / f"{digest([job, self._data_fingerprints])[:32]}.npz"
 
     @cached_property
-    def _contents(self) -> list[str | None]:
+    def _data_fingerprints(self) -> list[str | None]:
         return [data_fingerprint(data) for data in (self.train, self.test, self.history)]

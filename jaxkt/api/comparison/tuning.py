@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jaxkt.api.comparison.runs import Split
@@ -12,6 +12,7 @@ from jaxkt.errors import FitError, InputError
 from jaxkt.evaluation.metrics import log_losses
 
 VALIDATION_SHARE = 0.2
+MOST_SUGGESTIONS_A_TRIAL = 20  # a small space has fewer settings than trials, and must not loop for ever
 
 
 def tuned(model: Model, split: Split, trials: int, seed: int) -> tuple[Model, dict[str, Any]]:
@@ -19,12 +20,12 @@ def tuned(model: Model, split: Split, trials: int, seed: int) -> tuple[Model, di
 
     The first of the `trials` is the model as given. Settings that differ from their defaults stay.
     """
-    import optuna
-
     definition = model.definition
-    given, space = {}, {}
+    given = {}
+    space = {}
     for name, value, choices in _tunable(definition):
-        given[name], space[name] = value, list(choices)
+        given[name] = value
+        space[name] = list(choices)
     if not space or trials < 2:
         return model, {}
     train, valid = split.train.split(VALIDATION_SHARE, seed)
@@ -35,30 +36,43 @@ def tuned(model: Model, split: Split, trials: int, seed: int) -> tuple[Model, di
         p = inner.run(build(_with_settings(definition, settings)), seed).p
         return float(log_losses(valid.correct, p)[inner.scored].mean())
 
-    losses = {tuple(given.values()): loss({})}
+    best = _search(loss, space, given, trials, seed)
+    changed = {name: value for name, value in best.items() if value != given[name]}
+    return build(_with_settings(definition, changed)), changed
+
+
+def _search(
+    loss: Callable[[dict[str, Any]], float],
+    space: Mapping[str, Sequence[Any]],
+    first: dict[str, Any],
+    trials: int,
+    seed: int,
+) -> dict[str, Any]:
+    """The best of so many different settings: the `first`, and then those that Optuna suggests."""
+    import optuna
+
+    losses = {tuple(first.values()): loss(first)}
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
-        study = optuna.create_study(
-            sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=trials // 3)
-        )
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=trials // 3)
+        study = optuna.create_study(sampler=sampler)
         # A repeated suggestion is answered from memory, and is not one of the trials.
-        for _ in range(20 * trials):
+        for _ in range(MOST_SUGGESTIONS_A_TRIAL * trials):
             if len(losses) >= trials:
                 break
             trial = study.ask()
-            values = tuple(trial.suggest_categorical(name, choices) for name, choices in space.items())
+            settings = {name: trial.suggest_categorical(name, choices) for name, choices in space.items()}
+            values = tuple(settings.values())
             if values not in losses:
                 try:
-                    losses[values] = loss(dict(zip(space, values, strict=True)))
+                    losses[values] = loss(settings)
                 except (InputError, FitError):
                     losses[values] = math.inf
             study.tell(trial, losses[values])
     finally:
         optuna.logging.set_verbosity(verbosity)
-    best = zip(space, min(losses, key=losses.__getitem__), strict=True)
-    changed = {name: value for name, value in best if value != given[name]}
-    return build(_with_settings(definition, changed)), changed
+    return dict(zip(space, min(losses, key=losses.__getitem__), strict=True))
 
 
 def _parts(definition: Any) -> dict[str, Any]:
@@ -80,6 +94,7 @@ def _tunable(definition: Any, prefix: str = "") -> Iterator[tuple[str, Any, Sequ
 
 
 def _with_settings(definition: Any, settings: Mapping[str, Any]) -> Any:
+    """A copy with these settings, which are named as by `_tunable`."""
     changed = {}
     for name, part in _parts(definition).items():
         inner = {
@@ -87,8 +102,10 @@ def _with_settings(definition: Any, settings: Mapping[str, Any]) -> Any:
             for key, value in settings.items()
             if key.startswith(f"{name}.")
         }
-        if name in settings or inner:
-            changed[name] = settings[name] if name in settings else _with_settings(part, inner)
+        if name in settings:
+            changed[name] = settings[name]
+        elif inner:
+            changed[name] = _with_settings(part, inner)
     if isinstance(definition, tuple):
         return tuple((_parts(definition) | changed).values())
     return dataclasses.replace(definition, **changed) if changed else definition

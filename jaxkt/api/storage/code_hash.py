@@ -25,6 +25,7 @@ _LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "
 
 
 def code_hash(definition: Any) -> str:
+    """Of jaxkt's source, and of the user's code and settings that `definition` leads to."""
     walk = _Walk()
     walk.add(definition)
     return hashlib.sha256("\n".join([_hash_of_jaxkt(), *walk.found]).encode()).hexdigest()
@@ -36,6 +37,8 @@ def _hash_of_jaxkt() -> str:
 
 
 class _Walk:
+    """Follows what a value refers to, and collects in `found` a text for each constant, array and file."""
+
     def __init__(self) -> None:
         self.found: list[str] = []
         self._seen: dict[Any, Any] = {}
@@ -50,7 +53,8 @@ class _Walk:
         elif hasattr(value, "__array__") and not isinstance(value, type):
             self.found.append(hashlib.sha256(np.asarray(value).tobytes()).hexdigest())
         elif id(value) not in self._seen:
-            self._seen[id(value)] = value  # which keeps its id from being used again
+            # Holding the value keeps its id from being used again.
+            self._seen[id(value)] = value
             for part in self._parts(value):
                 self.add(part)
 
@@ -94,35 +98,41 @@ class _Walk:
             return False
         if package not in self._packages and _is_installed(package):
             return False
-        if name not in self._seen and (file := _file_of(name)):
+        file = None if name in self._seen else _file_of(name)
+        if file is not None:
             self._seen[name] = file
-            self.found.append(hashlib.sha256(source := file.read_bytes()).hexdigest())
-            for imported in _imports(source, name if file.stem == "__init__" else name.rpartition(".")[0]):
+            source = file.read_bytes()
+            self.found.append(hashlib.sha256(source).hexdigest())
+            parent = name if file.stem == "__init__" else name.rpartition(".")[0]
+            for imported in _imports(source, parent):
                 self._add_module(imported)
         return True
 
 
 def _function_parts(function: Any) -> Iterator[Any]:
-    """Its code, and what that refers to. If it appends, lists are taken for results, and left out."""
+    """A function's code, its defaults, and the values that it refers to."""
+    names = _names(function.__code__)
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
-    used = [function.__globals__.get(name) for name in _names(function.__code__)]
+    used = [function.__globals__.get(name) for name in names]
     for cell in function.__closure__ or ():
-        with suppress(ValueError):  # it is still empty
+        with suppress(ValueError):  # The cell is still empty.
             used.append(cell.cell_contents)
     for value in used:
         if isinstance(value, ModuleType) and not _is_installed(value.__name__.partition(".")[0]):
-            yield [vars(value).get(name) for name in _names(function.__code__)]
-        if not (isinstance(value, list) and "append" in _names(function.__code__)):
+            yield [vars(value).get(name) for name in names]
+        # A list that the function may append to holds results, which differ from run to run.
+        if not (isinstance(value, list) and "append" in names):
             yield value
 
 
 def _names(code: CodeType) -> list[str]:
+    """The globals and attributes that the code uses, also in its inner functions."""
     inner = (name for part in code.co_consts if isinstance(part, CodeType) for name in _names(part))
     return [*code.co_names, *inner]
 
 
 def _imports(source: bytes, package: str) -> Iterator[str]:
-    """Wherever in the file they stand. What is imported from a module may be a module too."""
+    """The names that a file imports, anywhere in it. What is imported from a module may be a module too."""
     with suppress(SyntaxError, ImportError, ValueError):
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Import):

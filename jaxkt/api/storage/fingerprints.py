@@ -18,19 +18,22 @@ def model_fingerprint(model: Model) -> list[Any]:
 
 
 def data_fingerprint(data: Answers | None) -> str | None:
+    """A hash of the answers, and of all that a model can know of their ids."""
     if data is None:
         return None
-
-    def of_rows(part: Responses) -> str:
-        # Where in the source an answer stood changes nothing.
-        rows = {str(place): own for place, own in enumerate(part.arrays) if own is not part.source_row}
-        return digest(None, rows)
-
-    columns = [*data.parts[0].columns.items(), *data.groups.items()]
-    labels = [[name, own.vocabulary.texts if isinstance(own, Categories) else None] for name, own in columns]
+    labels = [
+        [name, column.vocabulary.texts if isinstance(column, Categories) else None]
+        for name, column in (*data.parts[0].columns.items(), *data.groups.items())
+    ]
     arrays = {f"group {name}": group.codes for name, group in data.groups.items()}
     if features := data.bank.item_features:
         arrays["features"] = features.values
         labels.append([*features.items.texts, *features.names])
     ids = [data.students.texts, bank_to_json(data.bank), dict(data.bank.item_text), labels]
-    return digest([ids, list(data.each(of_rows))], arrays)
+    return digest([ids, list(data.each(_hash_of_rows))], arrays)
+
+
+def _hash_of_rows(part: Responses) -> str:
+    # Where in the source an answer stood changes nothing.
+    arrays = {str(place): array for place, array in enumerate(part.arrays) if array is not part.source_row}
+    return digest(None, arrays)

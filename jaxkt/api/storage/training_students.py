@@ -48,14 +48,15 @@ class TrainingStudents:
         return TrainingStudents(partial(_keyed, self.hashes, key), {"salt": salt, "check": _check(key)})
 
     def count_in(self, data: Responses) -> int | None:
-        """None if they were saved under another secret than this user's."""
+        """How many are in `data`; None if they were saved under another secret than this user's."""
         theirs = self.of(data).hashes
         if self.seal is not None:
             key = _key(_secret() or "", self.seal["salt"])
             if _check(key) != self.seal["check"]:
                 return None
             theirs = _keyed(theirs, key)
-        return int((self.hashes.searchsorted(theirs, "right") - self.hashes.searchsorted(theirs)).sum())
+        matches = self.hashes.searchsorted(theirs, "right") - self.hashes.searchsorted(theirs, "left")
+        return int(matches.sum())
 
 
 def _id_hashes(ids: np.ndarray) -> np.ndarray:
