@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 
 import numpy as np
+import optax
 import pytest
 
 import jaxkt
@@ -66,6 +67,48 @@ def test_a_resumed_fit_is_the_uninterrupted_one(model, data, work, stops, tmp_pa
     resumed = fit(model, data, checkpoint=tmp_path / "progress")
     np.testing.assert_equal(raw_parameters(resumed), raw_parameters(expected))
     assert resumed.summary == expected.summary and 0 < len(calls) < needed
+
+
+def noisy_adam(learning_rate=0.05):
+    """Its state holds a random key, hyperparameters and half-precision moments."""
+    adam = optax.inject_hyperparams(optax.adam, static_args="mu_dtype")(learning_rate, mu_dtype="bfloat16")
+    return optax.chain(optax.add_noise(1e-4, 0.5, key=0), adam)
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (jaxkt.BKT(guess_slip_by="item", restarts=1), {"fitter": "lbfgs"}),
+        (jaxkt.BKT(guess_slip_by="item"), {"optimizer": noisy_adam()}),
+    ],
+)
+def test_a_fit_resumes_in_any_of_its_stages(model, options, tmp_path, monkeypatch):
+    reports = []
+    monkeypatch.setattr(filter_model, "report_progress", lambda *_: reports.append(1))
+    expected = fit(model, DATA, **options)
+    third = len(reports) // 3
+    for _ in range(2):
+        with interrupted(monkeypatch, third):
+            fit(model, DATA, checkpoint=jaxkt.Checkpoints(tmp_path, every=0), **options)
+    left = len(reports) - 2 * third
+    reports.clear()
+    resumed = fit(model, DATA, checkpoint=tmp_path, **options)
+    np.testing.assert_equal(raw_parameters(resumed), raw_parameters(expected))
+    assert resumed.summary == expected.summary and len(reports) == left
+
+
+def test_progress_belongs_to_one_optimizer_and_fitter(tmp_path, monkeypatch):
+    with interrupted(monkeypatch, 1):
+        fit("bkt", DATA, optimizer=noisy_adam(), checkpoint=jaxkt.Checkpoints(tmp_path, every=0))
+    for other in (
+        {},
+        {"fitter": "minibatch"},
+        {"optimizer": noisy_adam(0.051)},
+        {"optimizer": noisy_adam(), "minibatches": Minibatches(window=8)},
+    ):
+        with pytest.raises(jaxkt.InputError, match="another fit"):
+            fit("bkt", DATA, checkpoint=tmp_path, **other)
+    assert fit("bkt", DATA, optimizer=noisy_adam(), checkpoint=tmp_path).summary.converged
 
 
 def test_another_fits_progress_is_never_used(tmp_path, monkeypatch):

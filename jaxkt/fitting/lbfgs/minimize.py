@@ -16,7 +16,7 @@ from jaxkt.batching.jit import compiled
 from jaxkt.core.precision import float_dtype
 from jaxkt.fitting.checkpoints import Checkpointer
 
-MEMORY = 20  # past steps from which the curvature is estimated
+MEMORY = 40  # past steps from which the curvature is estimated
 WINDOW = 5  # iterations over which the gain is compared with the tolerance
 MOST_TRIALS = 20  # in one line search
 # Wolfe's conditions: a step must gain this share of what the gradient promised, and must go on until the

@@ -1,0 +1,99 @@
+"""The choice of a fitter, and what each does when a fit goes wrong or is being debugged."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxkt
+from tests.helpers import fit, learners, raw_parameters, table
+
+pytestmark = pytest.mark.slow
+FITTERS = ["fisher-scoring", "lbfgs", "minibatch"]
+
+
+@pytest.mark.parametrize(("model", "usual"), [("bkt", "Fisher scoring"), ("irt", "EM")])
+def test_another_fitter_finds_much_the_same_model(model, usual):
+    data = learners()
+    default, other = fit(model, data), fit(model, data, fitter="lbfgs")
+    assert (default.summary.method, other.summary.method) == (usual, "L-BFGS")
+    assert np.abs(default.predict(data) - other.predict(data)).mean() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("model", "fitter", "reason"),
+    [
+        ("bkt", "em", "never changes. Fitters that suit: 'fisher-scoring', 'lbfgs', 'minibatch'"),
+        ("elo", "fisher-scoring", "independent skills"),
+        (jaxkt.BKT(guess_slip_by="item"), "fisher-scoring", "by skill only"),
+        ("sakt", "lbfgs", "only on windows"),
+        ("bkt", "newton", "Choose from em, fisher-scoring, lbfgs, minibatch"),
+    ],
+)
+def test_a_fitter_that_does_not_suit_says_why(model, fitter, reason):
+    with pytest.raises(jaxkt.InputError, match=reason):
+        fit(model, learners(), fitter=fitter)
+
+
+@dataclass(frozen=True)
+class Streak(jaxkt.Filter):
+    """Its state is NaN once a student has been wrong more than `most_wrong` times."""
+
+    most_wrong: float = 99.5
+
+    def init_params(self, key, bank):
+        return {"ease": jaxkt.Param(0.0, prior_sd=2.0)}
+
+    def prior(self, params, student):
+        return jnp.zeros(())
+
+    def predict(self, params, state, query):
+        return params["ease"] + 0.1 * state
+
+    def update(self, params, state, query, correct):
+        wrong = state + 1 - correct
+        return wrong + 0 * jnp.log(self.most_wrong - wrong)
+
+
+OUTCOMES = {"ann": [1, 0, 1, 1], "bob": [0, 1, 0, 1], "cy": [1, 1, 1, 0]}
+FEW = table([(name, "q", "A", correct) for name, outcomes in OUTCOMES.items() for correct in outcomes])
+SHORT = {"minibatches": jaxkt.Minibatches(epochs=2, window=4)}
+
+
+def fit_few(model, fitter):
+    return fit(jaxkt.per_skill(model), FEW, fitter=fitter, **(SHORT if fitter == "minibatch" else {}))
+
+
+@pytest.mark.parametrize("fitter", FITTERS)
+def test_a_fit_that_is_not_finite_names_the_student_and_the_method(fitter):
+    with pytest.raises(jaxkt.FitError, match=r"diverged.*(bob.*update|update.*bob).*NaN"):
+        fit_few(Streak(most_wrong=1.5), fitter)
+
+
+def test_steps_that_blow_up_are_blamed_on_the_learning_rate():
+    explosion = optax.sgd(lambda count: jnp.where(count == 3, jnp.inf, 0.1))
+    with pytest.raises(jaxkt.FitError, match=r"in update 4\. No answer.*lower the learning rate"):
+        fit(Streak(), FEW, optimizer=explosion)
+
+
+@pytest.mark.parametrize("fitter", ["lbfgs", "minibatch"])
+def test_jaxs_switches_for_debugging_change_no_fit(fitter):
+    expected = raw_parameters(fit_few(Streak(), fitter))["ease"]
+    with jax.debug_nans():
+        np.testing.assert_array_equal(raw_parameters(fit_few(Streak(), fitter))["ease"], expected)
+        with pytest.raises(FloatingPointError):
+            fit_few(Streak(most_wrong=1.5), fitter)
+    with jax.disable_jit():
+        np.testing.assert_allclose(raw_parameters(fit_few(Streak(), fitter))["ease"], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("fitter", ["lbfgs", "minibatch"])
+def test_a_fit_in_float64_keeps_its_digits(fitter):
+    expected = raw_parameters(fit_few(Streak(), fitter))["ease"]
+    with jax.enable_x64():
+        (found,) = fit_few(Streak(), fitter).flat_params.values
+    assert found.dtype == np.float64 and (found != found.astype(np.float32)).all()
+    np.testing.assert_allclose(found, expected, atol=1e-3)
