@@ -19,13 +19,15 @@ STREAM = jaxkt.read(DATA.to_polars(), stream=True, part_rows=600)
 
 
 def results(folder):
-    """The minibatch fit is interrupted and resumed."""
+    """The fits by minibatches and by L-BFGS are interrupted and resumed."""
     checkpoint = jaxkt.Checkpoints(folder / "progress", every=0)
     with interrupted(pytest.MonkeyPatch(), 2):
         fit(Stochastic(), DATA, checkpoint=checkpoint)
+    with interrupted(pytest.MonkeyPatch(), 4):
+        fit("elo", STREAM, standard_errors=True, checkpoint=jaxkt.Checkpoints(folder / "passes", every=0))
     models = {
         "bkt": fit("bkt", STREAM),
-        "elo": fit("elo", STREAM, standard_errors=True),
+        "elo": fit("elo", STREAM, standard_errors=True, checkpoint=folder / "passes"),
         "minibatches": fit(build(Stochastic()), DATA, checkpoint=checkpoint.folder),
     }
     models["bkt"].save(folder / "run")

@@ -67,7 +67,8 @@ def test_two_processes_agree_with_one(on_one_device, tmp_path):
 def test_lanes_that_the_devices_do_not_divide_are_filled_with_blanks():
     data = learners()
     (batch,) = pack(fit("bkt", data).coding.encode(data).events)
-    lanes, wider = batch.rows.shape[1], Devices((None,) * 7).evened(batch.events)
+    lanes = batch.rows.shape[1]
+    wider = Devices((None,) * 7).padded(batch.events)
     assert wider.item.shape[1] % 7 == 0 and lanes % 7 and (wider.correct[:, lanes:] == -1).all()
     np.testing.assert_array_equal(wider.correct[:, :lanes], batch.events.correct)
 

@@ -17,8 +17,13 @@ def compiled(static: int = 1, **options: Any) -> Callable[[Callable[..., Any]], 
 
     def decorate(function: Callable[..., Any]) -> Any:
         # Asking for the back end starts it, which must wait for any `jax.distributed.initialize`.
-        program = cache(lambda: jitted(function, static_argnums=tuple(range(static)), **options))
-        return wraps(function)(lambda *inputs: program()(*inputs))
+        @cache
+        def program(debugging: bool) -> Any:
+            # To find a NaN, JAX runs the function again, on inputs that must not have been donated.
+            chosen = {**options, "donate_argnums": ()} if debugging else options
+            return jitted(function, static_argnums=tuple(range(static)), **chosen)
+
+        return wraps(function)(lambda *inputs: program(jax.debug_nans.value or jax.debug_infs.value)(*inputs))
 
     return decorate
 

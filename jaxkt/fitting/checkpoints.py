@@ -106,7 +106,8 @@ class Checkpointer:
             return
         due = self._devices.agreed(time.monotonic() - self._written_at >= self._settings.every)
         if due or final:
-            self._stages[self._stage] = [_stored(leaf) for leaf in jax.tree.leaves(state)]
+            # These are copies, as the fitter may go on to change or donate its arrays.
+            self._stages[self._stage] = [np.array(leaf) for leaf in jax.tree.leaves(fetched(state))]
         if due:
             if self._writes:
                 with self._giving_up_if_optional(self._settings):
@@ -160,16 +161,5 @@ class Checkpointer:
             self._writes = False
 
 
-def _is_key(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
-def _stored(leaf: Any) -> np.ndarray:
-    """A copy on the host, as the fitter may change or donate the original."""
-    return np.array(fetched(jax.random.key_data(leaf) if _is_key(leaf) else leaf))
-
-
 def _restored(stored: np.ndarray, like: Any) -> Any:
-    if _is_key(like):
-        return jax.random.wrap_key_data(jax.numpy.asarray(stored), impl=jax.random.key_impl(like))
     return stored.item() if isinstance(like, int | float) else stored.copy()

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxkt.core.params.constraints import AnyArray
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.errors import FitError
 from jaxkt.fitting.information.blocks import Block
@@ -19,6 +20,7 @@ class FitResult(NamedTuple):
     """The end of a fit.
 
     Attributes:
+        raw: the point that it reached in the unconstrained space.
         loss: what was minimised, by which restarts are compared.
         log_likelihood: of the training answers, without the prior.
         covariances: for some blocks, `[rows, size, size]` in natural units.
@@ -27,7 +29,7 @@ class FitResult(NamedTuple):
         miskeyed: see `miskeyed_items`.
     """
 
-    raw: tuple[Any, ...]
+    raw: tuple[AnyArray, ...]
     method: str
     passes: int
     converged: bool
@@ -40,7 +42,7 @@ class FitResult(NamedTuple):
 
 
 class NotFinite(FitError):
-    """A fit met a value that is not finite. `fit_filter` looks for the cause at `params`, and reports it."""
+    """A fit met a value that is not finite. The dispatcher looks for the cause at `params`."""
 
     def __init__(self, message: str, params: FlatParams | None = None) -> None:
         super().__init__(message)

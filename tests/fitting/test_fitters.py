@@ -80,14 +80,23 @@ def test_steps_that_blow_up_are_blamed_on_the_learning_rate():
 
 
 @pytest.mark.parametrize("fitter", ["lbfgs", "minibatch"])
-def test_jaxs_switches_for_debugging_change_no_fit(fitter):
-    expected = raw_parameters(fit_few(Streak(), fitter))["ease"]
+def test_debug_nans_stops_a_broken_fit_and_changes_no_other(fitter):
+    expected = raw_parameters(fit_few(Streak(), fitter))
     with jax.debug_nans():
-        np.testing.assert_array_equal(raw_parameters(fit_few(Streak(), fitter))["ease"], expected)
+        np.testing.assert_equal(raw_parameters(fit_few(Streak(), fitter)), expected)
         with pytest.raises(FloatingPointError):
             fit_few(Streak(most_wrong=1.5), fitter)
-    with jax.disable_jit():
-        np.testing.assert_allclose(raw_parameters(fit_few(Streak(), fitter))["ease"], expected, atol=1e-3)
+
+
+# Without jit a scan over whole histories is slow, so L-BFGS gets a model that has none.
+@pytest.mark.parametrize(
+    ("model", "options"), [(jaxkt.BestLR(), {}), (Streak(), SHORT)], ids=["lbfgs", "Adam"]
+)
+def test_a_fit_without_jit_is_the_same(model, options):
+    expected = fit(model, FEW, **options).predict(FEW)
+    with jax.disable_jit(), jax.debug_nans():
+        eager = fit(model, FEW, **options)
+    np.testing.assert_allclose(eager.predict(FEW), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("fitter", ["lbfgs", "minibatch"])

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
@@ -165,4 +166,5 @@ def _precondition(
     memory: optax.OptState, point: Array, gradient: Array
 ) -> tuple[Array, optax.ScaleByLBFGSState]:
     """The gradient times the estimate of the inverse Hessian."""
-    return _PRECONDITIONER.update(gradient, memory, point)
+    # Under `jax.disable_jit` the arguments arrive as NumPy arrays, which optax cannot update.
+    return _PRECONDITIONER.update(gradient, jax.tree.map(jnp.asarray, memory), point)

@@ -60,6 +60,11 @@ def default_schedule(peak: float) -> optax.Schedule:
     return lambda count: warm_up(count) * jax.lax.rsqrt(1 + (count + 1) / DECAY_UPDATES)
 
 
+def first_state(optimizer: Optimizer, params: Params) -> optax.OptState:
+    """Here and in `stepped`, a state holds any random key as its plain data, which can be saved and sent."""
+    return jax.tree.map(_key_as_data, optimizer.init(params))
+
+
 def stepped(
     optimizer: Optimizer,
     state: optax.OptState,
@@ -69,10 +74,11 @@ def stepped(
     value_fn: Callable[[Params], Array],
 ) -> tuple[Params, optax.OptState]:
     """One update. The extra arguments, under optax's names, serve line searches and adaptive rates."""
+    state = jax.tree.map(_data_as_key, state, optimizer.init(params))
     updates, state = optax.with_extra_args_support(optimizer).update(
         gradient, state, params, value=value, grad=gradient, value_fn=value_fn
     )
-    return optax.apply_updates(params, updates), state
+    return optax.apply_updates(params, updates), jax.tree.map(_key_as_data, state)
 
 
 def optimizer_fingerprint(given: OptimizerOrRate, space: Space) -> str:
@@ -98,9 +104,21 @@ def _traced(optimizer: Optimizer, space: Space) -> jax.stages.Traced:
     def first_step(raw: tuple[Array, ...]) -> tuple[Params, optax.OptState]:
         params = space.start.layout.unflatten(raw)
         value, gradient = jax.value_and_grad(optax.tree.norm)(params)
-        return stepped(optimizer, optimizer.init(params), params, value, gradient, optax.tree.norm)
+        return stepped(optimizer, first_state(optimizer, params), params, value, gradient, optax.tree.norm)
 
     return jax.jit(first_step).trace(space.start.values)
+
+
+def _is_key(leaf: object) -> bool:
+    return isinstance(leaf, Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _key_as_data(leaf: Array) -> Array:
+    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
+
+
+def _data_as_key(leaf: Array, like: Array) -> Array:
+    return jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(like)) if _is_key(like) else leaf
 
 
 def _is_learning_rate(given: object) -> bool:

@@ -19,7 +19,7 @@ from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.params.space import Space
 from jaxkt.core.sequences import SequenceModel
 from jaxkt.fitting.minibatch import learned_priors
-from jaxkt.fitting.minibatch.optimizers import Optimizer, stepped
+from jaxkt.fitting.minibatch.optimizers import Optimizer, first_state, stepped
 
 Raw = tuple[AnyArray, ...]
 # In the running average, update number t has a weight of about t to this power.
@@ -65,7 +65,8 @@ class Constants(NamedTuple):
 
 @compiled()
 def first_optimizer_state(optimizer: Optimizer, raw: FlatParams) -> optax.OptState:
-    return optimizer.init(raw.tree())
+    """`raw` holds unconstrained values."""
+    return first_state(optimizer, raw.tree())
 
 
 @compiled(static=2, donate_argnums=3)

@@ -121,7 +121,7 @@ def _fresh_run(context: Context, problem: Problem, feed: Feed, optimizer: Optimi
         raw,
         average=jax.tree.map(np.copy, raw),
         optimizer_state=jax.tree.map(
-            _on_host, first_optimizer_state(optimizer, space.start.with_values(raw))
+            np.array, first_optimizer_state(optimizer, space.start.with_values(raw))
         ),
         priors=priors,
         carry=feed.first_carry(space.start, problem.coding.lookup),
@@ -134,11 +134,6 @@ def _fresh_run(context: Context, problem: Problem, feed: Feed, optimizer: Optimi
     settings = feed.settings
     doublings = math.log2(max(2 * settings.window / settings.curriculum, 1)) if settings.curriculum else 0
     return Run(0, trainer, start, gained_at=round(doublings * feed.updates_an_epoch))
-
-
-def _on_host(leaf: jax.Array) -> jax.Array | np.ndarray:
-    """The leaf as a checkpoint would restore it, so that fresh and resumed runs compile alike."""
-    return leaf if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) else np.array(leaf)
 
 
 def _on_devices(trainer: Trainer, devices: Devices) -> Trainer:
