@@ -36,7 +36,7 @@ class Saved(NamedTuple):
     arrays: dict[str, np.ndarray]
 
 
-def digest(content: Any, arrays: Mapping[str, np.ndarray] | None = None) -> str:
+def digest(content: object, arrays: Mapping[str, np.ndarray] | None = None) -> str:
     """SHA-256 of JSON values and of arrays."""
     total = hashlib.sha256(json.dumps(content, sort_keys=True).encode())
     for name, array in sorted((arrays or {}).items()):
@@ -88,6 +88,7 @@ def _unchanged_since(path: Path, revisions: Revisions) -> Iterator[None]:
 
 
 def read_document(path: Path, kind: str, revisions: Revisions | None = None) -> dict[str, Any]:
+    """The content that `write_document` wrote. Another kind, a newer version and damage are refused."""
     try:
         document = json.loads(path.read_text(encoding="utf-8"))
     except OSError as error:

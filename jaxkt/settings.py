@@ -5,7 +5,6 @@ import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
 
 from jaxkt.errors import InputError
 
@@ -18,6 +17,7 @@ def require_known(given: Iterable[str], settings: type, owner: str, noun: str = 
 
 
 def require_at_least(model: object, least: float, *names: str, strictly: bool = False) -> None:
+    """Raise `InputError` unless each named setting of `model` is a finite number of at least `least`."""
     for name in names:
         value = getattr(model, name)
         number = isinstance(value, numbers.Real) and math.isfinite(value)
@@ -27,6 +27,7 @@ def require_at_least(model: object, least: float, *names: str, strictly: bool = 
 
 
 def require_count(model: object, least: int, *names: str) -> None:
+    """Raise `InputError` unless each named setting of `model` is a whole number of at least `least`."""
     require_at_least(model, least, *names)
     for name in names:
         value = getattr(model, name)
@@ -35,6 +36,7 @@ def require_count(model: object, least: int, *names: str) -> None:
 
 
 def require_positive(model: object, *names: str) -> None:
+    """Raise `InputError` unless each named setting of `model` is a finite number above 0."""
     require_at_least(model, 0, *names, strictly=True)
 
 
@@ -46,14 +48,16 @@ def require_share(model: object, *names: str) -> None:
             raise InputError(f"{type(model).__name__}'s {name} must lie between 0 and 1, not {value!r}.")
 
 
-def require_choice(model: object, name: str, choices: Sequence[Any]) -> None:
+def require_choice(model: object, name: str, choices: Sequence[object]) -> None:
+    """Raise `InputError` unless the named setting of `model` is one of `choices`."""
     value = getattr(model, name)
     if value not in choices:
         listed = ", ".join(map(str, choices))
         raise InputError(f"{type(model).__name__}'s {name} must be one of {listed}, not {value!r}.")
 
 
-def require_seed(seed: Any) -> None:
+def require_seed(seed: object) -> None:
+    """Raise `InputError` unless `seed` is a whole number that fits 32 bits."""
     if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**32:
         raise InputError(f"The seed must be a whole number from 0 to {2**32 - 1}, not {seed!r}.")
 

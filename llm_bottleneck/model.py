@@ -115,7 +115,7 @@ class FittedLanguageModel(FittedModel):
         with self.running() as run:
             return self._probabilities(run, history, targets)
 
-    def within(self, run: LanguageRun) -> Any:
+    def within(self, run: LanguageRun) -> SimpleNamespace:
         """This model as a `Predictor` whose work is part of `run`."""
         return SimpleNamespace(probabilities=partial(self._probabilities, run))
 

@@ -124,7 +124,7 @@ def cost_of(counts: Counter[str]) -> dict[str, int]:
     return {name: counts[name] for name in ("requests", "cached_requests", "prompt_tokens", "reply_tokens")}
 
 
-def texts_of(given: Any, complaint: str) -> tuple[str, ...]:
+def texts_of(given: object, complaint: str) -> tuple[str, ...]:
     """One text, several, or several as a JSON list, which is how a command line gives them."""
     if isinstance(given, str):
         with suppress(ValueError):
@@ -147,7 +147,7 @@ def _maps_phrases(shorten: object) -> bool:
     return all(old and isinstance(old, str) and isinstance(new, str) for old, new in shorten.items())
 
 
-def _located(choice: Any, setting: str) -> Any:
+def _located(choice: object, setting: str) -> Any:
     """A folder by its whole path, so that a saved model finds it from anywhere."""
     if choice is None or isinstance(choice, Backend):
         return choice

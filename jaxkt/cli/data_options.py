@@ -91,7 +91,7 @@ def _parameter(option: Field[Any]) -> inspect.Parameter:
     )
 
 
-def _value(given: Any) -> Any:
+def _value(given: object) -> object:
     """Lists may be given with commas, or by repeating the option."""
     if not isinstance(given, list):
         return given

@@ -23,7 +23,7 @@ class Groups(NamedTuple):
     unknown_students: int
 
     @classmethod
-    def of(cls, data: Responses, by: str, reference: Any = None, unknown: Any = ()) -> "Groups":
+    def of(cls, data: Responses, by: str, reference: object = None, unknown: object = ()) -> "Groups":
         """By default the reference is the largest. `unknown` lists values that stand for no group."""
         named = [name for name in data.groups if name == by] or [
             name for name in data.groups if name.casefold() == str(by).casefold()
@@ -34,8 +34,9 @@ class Groups(NamedTuple):
         group = data.groups[named[0]]
         texts = group.vocabulary.texts
         codes = group.codes[data.student]
-        is_single = isinstance(unknown, str) or not isinstance(unknown, Iterable)
-        listed = [id_text(value) for value in ([unknown] if is_single else unknown)]
+        if isinstance(unknown, str) or not isinstance(unknown, Iterable):
+            unknown = [unknown]
+        listed = [id_text(value) for value in unknown]
         if strangers := [value for value in listed if value not in texts]:
             raise InputError(
                 f"No student has the {by} {strangers[0]!r}. The values are {', '.join(texts[:10])}."

@@ -41,7 +41,7 @@ def class_by_skill(standings: pl.DataFrame) -> Figure:
     return figure
 
 
-def trajectory(table: pl.DataFrame, student: Any, skills: Sequence[Any] | None = None) -> Figure:
+def trajectory(table: pl.DataFrame, student: object, skills: Sequence[Any] | None = None) -> Figure:
     """From `trajectories`, or `mastery` at every step: one student's mastery with its 90% band, by skill."""
     of_student = table.filter(pl.col("student").cast(pl.String) == id_text(student))
     if "step" not in table.columns or of_student.is_empty():

@@ -19,7 +19,7 @@ _FILE = "replies-1.sqlite"  # the number changes whenever replies are read diffe
 _SECONDS_TO_WAIT_FOR_OTHER_RUNS = 60
 
 
-def key_of(values: Any) -> str:
+def key_of(values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 

@@ -87,7 +87,7 @@ class Endpoint(Backend):
             raise InputError('request must be a JSON object, such as {"reasoning_effort": "minimal"}.')
 
     @property
-    def identity(self) -> Any:
+    def identity(self) -> object:
         return [self.url.rstrip("/"), self.name, self.thinking_tokens, dict(self.request or {})]
 
     def write(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]:

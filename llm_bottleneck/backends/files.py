@@ -8,9 +8,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxkt import InputError
+
+if TYPE_CHECKING:
+    import torch
+    from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
@@ -51,7 +55,7 @@ class ModelFiles:
         return [contents, self.base.fingerprint if self.base else None]
 
     @cached_property
-    def config(self) -> Any:
+    def config(self) -> "PreTrainedConfig":
         from transformers import AutoConfig
 
         if self.base is not None:
@@ -59,7 +63,7 @@ class ModelFiles:
         with self._loading():
             return AutoConfig.from_pretrained(self.name, trust_remote_code=False).get_text_config()
 
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> "PreTrainedTokenizerBase":
         from transformers import AutoTokenizer
 
         if self.base is not None and self._file("tokenizer_config.json") is None:
@@ -67,7 +71,7 @@ class ModelFiles:
         with self._loading():
             return AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
 
-    def suitable_dtype(self, device: Any) -> str:
+    def suitable_dtype(self, device: "torch.device") -> str:
         """Half precision moves probabilities by a few hundredths, so a CPU uses it only to fit a model in."""
         import torch
 
@@ -77,7 +81,7 @@ class ModelFiles:
         parameters = 12 * layers * width**2  # the usual count for a transformer's layers
         return "bfloat16" if parameters > _MOST_FLOAT32_PARAMETERS else "float32"
 
-    def model(self, device: Any, dtype: str) -> Any:
+    def model(self, device: "torch.device", dtype: str) -> Any:
         from transformers import AutoModelForCausalLM
 
         if self.base is not None:
@@ -146,7 +150,7 @@ class ModelFiles:
         )
 
 
-def _stamp(path: Path) -> Any:
+def _stamp(path: Path) -> object:
     status = path.stat()
     if status.st_size > _LARGEST_HASHED:
         return [status.st_size, status.st_mtime_ns]

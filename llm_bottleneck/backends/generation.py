@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
+from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList, PreTrainedTokenizerBase
 
 from llm_bottleneck.backends.cache import key_of
 from llm_bottleneck.backends.interface import Request
@@ -31,14 +31,14 @@ def batches(lengths: Sequence[int], limits: Sequence[int]) -> Iterator[list[int]
         yield batch
 
 
-def ending_tokens(model: Any, tokenizer: Any) -> list[int]:
+def ending_tokens(model: Any, tokenizer: PreTrainedTokenizerBase) -> list[int]:
     declared = model.generation_config.eos_token_id
     ends = [*(declared if isinstance(declared, list) else [declared]), tokenizer.eos_token_id]
     return [token for token in ends if token is not None]
 
 
 def generate(
-    model: Any, tokenizer: Any, prompts: Sequence[list[int]], requests: Sequence[Request]
+    model: Any, tokenizer: PreTrainedTokenizerBase, prompts: Sequence[list[int]], requests: Sequence[Request]
 ) -> list[tuple[list[int], bool]]:
     """The tokens of each reply, and whether the limit ended it."""
     ends = ending_tokens(model, tokenizer)
@@ -77,7 +77,7 @@ class _Sampler(LogitsProcessor):
             if request.temperature > 0
         ]
 
-    def __call__(self, input_ids: Any, scores: Any) -> Any:
+    def __call__(self, input_ids: torch.LongTensor, scores: torch.FloatTensor) -> torch.FloatTensor:
         for row, temperature, generator in self.rows:
             best, tokens = scores[row].topk(min(_TOP_K, scores.shape[1]))
             noise = -torch.empty(len(best)).exponential_(generator=generator).log()

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxkt import InputError
 
@@ -53,7 +53,7 @@ class Backend(ABC):
 
     @property
     @abstractmethod
-    def identity(self) -> Any:
+    def identity(self) -> object:
         """JSON values that differ between any two back ends that might reply differently."""
 
     @abstractmethod

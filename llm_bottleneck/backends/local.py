@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from jaxkt import InputError
@@ -14,6 +14,9 @@ from llm_bottleneck.backends.files import ModelFiles
 from llm_bottleneck.backends.interface import Backend, Chat, Reply, Request, Verdict, too_long
 from llm_bottleneck.extra import require_extra
 from llm_bottleneck.language.text import longest_start, thinking_end
+
+if TYPE_CHECKING:
+    import torch
 
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 _in_memory: WeakValueDictionary[str, Any] = WeakValueDictionary()  # models in use share their weights
@@ -32,7 +35,7 @@ class LocalModel(Backend):
         require_choice(self, "dtype", DTYPES)
 
     @property
-    def identity(self) -> Any:
+    def identity(self) -> object:
         return [self._files.fingerprint, self._dtype]
 
     @cached_property
@@ -104,7 +107,7 @@ class LocalModel(Backend):
         return self._files.suitable_dtype(self._device) if self.dtype == "auto" else self.dtype
 
     @cached_property
-    def _device(self) -> Any:
+    def _device(self) -> "torch.device":
         import torch
 
         if self.device == "auto":

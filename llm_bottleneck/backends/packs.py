@@ -68,7 +68,7 @@ def can_pack(model: Any) -> bool:
     return plain and model.is_backend_compatible() and config._attn_implementation in ("sdpa", "eager")
 
 
-def last_logits(model: Any, pack: Pack, wrapper: Any = None) -> torch.Tensor:
+def last_logits(model: Any, pack: Pack, wrapper: torch.nn.Module | None = None) -> torch.Tensor:
     """`[prompts, vocabulary]` logits of the token after each prompt. Gradients flow, if they are on.
 
     Args:
@@ -99,7 +99,9 @@ def _inputs(model: Any, pack: Pack) -> dict[str, Any]:
     }
 
 
-def _masks(model: Any, visible: torch.Tensor, position: torch.Tensor) -> Any:
+def _masks(
+    model: Any, visible: torch.Tensor, position: torch.Tensor
+) -> torch.Tensor | dict[str, torch.Tensor]:
     """A mask that we supply replaces the model's own, so it has to keep any sliding window too."""
 
     def additive(mask: torch.Tensor) -> torch.Tensor:

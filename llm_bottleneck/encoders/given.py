@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -18,7 +17,7 @@ from llm_bottleneck.run import LanguageRun
 _TEXT_COLUMNS = ("summary", "description", "note", "notes", "text")
 
 
-def read_by_student(source: Any, what: str) -> dict[str, Summary]:
+def read_by_student(source: object, what: str) -> dict[str, Summary]:
     """From a mapping, or from a table with a `student` column, a column of text and perhaps `answers`."""
     if source is None or isinstance(source, Mapping):
         return {id_text(student): Summary(str(text or "")) for student, text in (source or {}).items()}
@@ -46,7 +45,7 @@ def read_by_student(source: Any, what: str) -> dict[str, Summary]:
     return found
 
 
-def read_texts(source: Any, what: str) -> dict[str, str]:
+def read_texts(source: object, what: str) -> dict[str, str]:
     return {student: given.text for student, given in read_by_student(source, what).items()}
 
 

@@ -13,8 +13,8 @@ from llm_bottleneck.judges.states import read_arithmetic_states, summaries_to_ju
 
 def state_distance(
     bottleneck: Any,
-    summaries: Any,
-    states: Any,
+    summaries: object,
+    states: object,
     *,
     questions: int = 40,
     rule: str = "in-order",

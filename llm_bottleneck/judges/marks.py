@@ -84,7 +84,7 @@ def _marks(marks: dict[str, Any], name: str, count: int, scale: range) -> list[i
     return given
 
 
-def _is_on(scale: range, mark: Any) -> bool:
+def _is_on(scale: range, mark: object) -> bool:
     return type(mark) is int and mark in scale
 
 

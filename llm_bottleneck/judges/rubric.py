@@ -17,7 +17,7 @@ _REPLY_TOKENS = 400
 _TRIES = 2
 
 
-def judge(summaries: Any, states: Any, **settings: Any) -> pl.DataFrame:
+def judge(summaries: object, states: object, **settings: Any) -> pl.DataFrame:
     """One row of model-labelled scores a summary. The judge is not told who wrote it.
 
     A reply that breaks the rubric is sent back once with the reason. If the next does too, the row has an

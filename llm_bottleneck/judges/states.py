@@ -25,7 +25,7 @@ class ArithmeticState(NamedTuple):
         return TrueState(dict(zip(OPERATIONS, self.mastered, strict=True)), sentences)
 
 
-def read_arithmetic_states(source: Any) -> dict[str, ArithmeticState]:
+def read_arithmetic_states(source: object) -> dict[str, ArithmeticState]:
     """By student, from the simulator's table of true states."""
     table = SideTable(source, "the table of true states")
     found = [table.student_column, *map(table.find, [*OPERATIONS, "misconceptions"])]
@@ -48,7 +48,7 @@ def read_arithmetic_states(source: Any) -> dict[str, ArithmeticState]:
     return states
 
 
-def read_true_states(source: Any) -> dict[str, TrueState]:
+def read_true_states(source: object) -> dict[str, TrueState]:
     if not isinstance(source, Mapping):
         return {student: state.in_words() for student, state in read_arithmetic_states(source).items()}
     if not all(isinstance(state, TrueState) for state in source.values()):
@@ -56,7 +56,7 @@ def read_true_states(source: Any) -> dict[str, TrueState]:
     return {id_text(student): state for student, state in source.items()}
 
 
-def summaries_to_judge(source: Any, states: Mapping[str, Any]) -> dict[str, str]:
+def summaries_to_judge(source: object, states: Mapping[str, Any]) -> dict[str, str]:
     summaries = read_texts(source, "summaries")
     if not summaries:
         raise InputError("There is no summary to judge. Give those that summarize wrote.")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from string import Template
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxkt import InputError
 from llm_bottleneck.language.text import natural_order, quoted
@@ -81,7 +81,7 @@ class Prompts:
                 )
 
     @classmethod
-    def of(cls, source: Any) -> "Prompts":
+    def of(cls, source: object) -> "Prompts":
         """From a mapping or a TOML file of the templates that differ from these."""
         if isinstance(source, Prompts):
             return source

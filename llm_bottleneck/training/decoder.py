@@ -19,6 +19,7 @@ from llm_bottleneck.training.trainable import TrainableModel
 
 if TYPE_CHECKING:
     import torch
+    from transformers import TrainerState
 
 FORMAT_WEIGHT = 0.1  # the weight of replying Yes or No at all, beside that of choosing the right one
 
@@ -76,7 +77,7 @@ def train_decoder(
 
 
 def _hinted_loss(
-    stage: Stage[DecoderTraining], wrapper: Any, example: DecoderExample, state: Any
+    stage: Stage[DecoderTraining], wrapper: "torch.nn.Module", example: DecoderExample, state: "TrainerState"
 ) -> "torch.Tensor":
     """A small model finds a skill in the summary much sooner if it is first told which to look for."""
     steps = max(min(stage.settings.hints, state.max_steps // 2), 1)
@@ -88,7 +89,7 @@ def _hinted_loss(
     return packed_loss(stage.model, wrapper, example._replace(prompts=prompts + example.prompts[hinted:]))
 
 
-def packed_loss(model: TrainableModel, wrapper: Any, example: DecoderExample) -> "torch.Tensor":
+def packed_loss(model: TrainableModel, wrapper: "torch.nn.Module", example: DecoderExample) -> "torch.Tensor":
     """The mean log-loss on the true one of Yes and No, in any spelling. The summary is read only once."""
     import torch
 

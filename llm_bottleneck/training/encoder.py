@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from llm_bottleneck.run import LanguageRun
 from llm_bottleneck.training.rewards import Attempt, Weighted, weighted_rewards
 from llm_bottleneck.training.settings import EncoderTraining
 from llm_bottleneck.training.stage import Folder, Stage, TrainingCase, passing_run, scores
+
+if TYPE_CHECKING:
+    from trl import GRPOTrainer
 
 
 def train_encoder(
@@ -119,7 +122,7 @@ def _reward_functions(
 
 def _trainer(
     stage: Stage[EncoderTraining], prompts: Sequence[str], rewards: Sequence[tuple[Any, float]], **shared: Any
-) -> Any:
+) -> "GRPOTrainer":
     from datasets import Dataset
     from trl import GRPOConfig, GRPOTrainer
 

@@ -93,7 +93,7 @@ class Stage(Generic[Settings]):
         return [TrainingCase(case, data.correct[case.rows] == 1) for case in cases]
 
     def run(
-        self, trainer_of: Callable[..., Any], examples: Any, held_out: Sequence[Any], measure: "Measure"
+        self, trainer_of: Callable[..., Any], examples: object, held_out: Sequence[Any], measure: "Measure"
     ) -> FittedBottleneck:
         """Train, or go on training, and return the bottleneck with the adapter chosen.
 
@@ -181,7 +181,7 @@ class Stage(Generic[Settings]):
             warnings.warn(message, FitWarning, stacklevel=5)
         return kept
 
-    def _job(self, examples: Any) -> dict[str, Any]:
+    def _job(self, examples: object) -> dict[str, Any]:
         """A record by which a resumed run is checked to be the same. Students appear in it as a hash."""
         settings = {setting.name: getattr(self.settings, setting.name) for setting in fields(self.settings)}
         if rewards := settings.get("rewards"):

@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxkt import InputError
 from jaxkt.extension import atomic_path
 from llm_bottleneck.backends.chat_tokens import ChatTokens
 from llm_bottleneck.backends.local import LocalModel
 from llm_bottleneck.training.settings import Training
+
+if TYPE_CHECKING:
+    import torch
 
 BARE_TEMPLATE = "{{ messages | map(attribute='content') | join('\\n\\n') }}"
 
@@ -24,7 +27,7 @@ class TrainableModel(LocalModel):
     settings: Training
 
     @property
-    def identity(self) -> Any:
+    def identity(self) -> object:
         return ["in training", super().identity]
 
     @cached_property
@@ -75,7 +78,7 @@ class TrainableModel(LocalModel):
         half = {"bf16": "bfloat16", "fp16": "float16"}
         return {"use_cpu": on_cpu} | {flag: not on_cpu and self._dtype == kind for flag, kind in half.items()}
 
-    def muon(self) -> Any:
+    def muon(self) -> "torch.optim.Optimizer":
         """The Muon optimiser. Its steps are scaled as AdamW's are, so one learning rate serves both."""
         import torch
 

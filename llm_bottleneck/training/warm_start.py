@@ -49,7 +49,9 @@ def warm_start(
     return stage.run(partial(SupervisedTrainer, stage.model, examples, loss), examples, held_out, measure)
 
 
-def reply_loss(model: TrainableModel, wrapper: Any, example: EncoderExample, _: Any = None) -> "torch.Tensor":
+def reply_loss(
+    model: TrainableModel, wrapper: "torch.nn.Module", example: EncoderExample, _: object = None
+) -> "torch.Tensor":
     """The mean log-loss on the reply's tokens. The prompt's are not scored."""
     import torch
 

@@ -1,7 +1,5 @@
 """Making the item bank from coded rows and any Q-matrix."""
 
-from typing import Any
-
 import numpy as np
 
 from jaxkt.data.assembly.codes import compact, look_up, recode, sorted_vocabulary
@@ -53,7 +51,7 @@ def build_bank(rows: SourceRows) -> tuple[ItemBank, np.ndarray, np.ndarray]:
     return bank, item.codes.astype(np.int32, copy=False), combination
 
 
-def set_name(skills: SkillSet) -> Any:
+def set_name(skills: SkillSet) -> int | str:
     """The default id of a combination."""
     if len(skills) == 1:
         return next(iter(skills))
@@ -73,9 +71,9 @@ def _under_q_matrix(
     rows: SourceRows, item: Categories, cells: SkillSets, q_matrix: QMatrix
 ) -> tuple[Categories, np.ndarray, SkillSets]:
     """All items, answered or listed; the codes of the listed ones; and the cells of rows and listed items."""
-    ids = q_matrix.items.texts
+    ids: list[int | str] = [*q_matrix.items.texts]
     if item.vocabulary.ids.dtype.kind == "i":
-        ids = [_as_integer(text) for text in ids]
+        ids = [_as_integer(text) for text in q_matrix.items.texts]
     both = recode(np.arange(len(ids) + len(item.vocabulary)), ids + item.vocabulary.ids.tolist())
     place = q_matrix.items.codes(item.vocabulary)[item.codes]
     rows.report.flagged["answers to items that the Q-matrix does not list"] += int((place < 0).sum())
@@ -84,7 +82,7 @@ def _under_q_matrix(
     return both[len(ids) :][item.codes], both.codes[: len(ids)], cells.joined(q_matrix.skills)[chosen]
 
 
-def _as_integer(text: str) -> Any:
+def _as_integer(text: str) -> int | str:
     return int(text) if text.isdecimal() and str(int(text)) == text else text
 
 

@@ -38,7 +38,7 @@ def read_files(files: list[Any], folder: Path | None, options: ReadOptions) -> F
     return _read_grid(Source.of(table), replace(options, header_row=None))
 
 
-def read_rows(source: Any, options: ReadOptions) -> Found:
+def read_rows(source: object, options: ReadOptions) -> Found:
     opened = open_sources(source, options)
     if isinstance(opened, TextFile):
         layout = options.format or sequences.line_layout(opened)

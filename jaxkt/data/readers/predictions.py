@@ -1,7 +1,5 @@
 """Predictions that another tool made, matched to the answers that they are for."""
 
-from typing import Any
-
 import numpy as np
 import polars as pl
 
@@ -25,7 +23,7 @@ CHANCES = (
 )
 
 
-def read_predictions(source: Any, data: Responses, needed: np.ndarray) -> np.ndarray:
+def read_predictions(source: object, data: Responses, needed: np.ndarray) -> np.ndarray:
     """P(correct) for each row of `data`, from a path, a table, or an array in source order.
 
     A table is matched by its `source_row`, or else has one row an answer, in source order.

@@ -25,7 +25,7 @@ from jaxkt.errors import InputError
 _PREPARATIONS = ("step_gap", "sitting_gap", "min_duration", "min_answers")
 
 
-def read(source: Any, **options: Any) -> Any:
+def read(source: object, **options: Any) -> Any:
     """Read answers from a path, or from a pandas, Polars or Arrow table, which is never changed.
 
     The format is told from the header. `data.report` says what each column was taken for, and counts every
@@ -71,7 +71,7 @@ def read(source: Any, **options: Any) -> Any:
     return Stream.of(data) if chosen.stream and isinstance(data, Responses) else data
 
 
-def _read_answers(source: Any, options: ReadOptions) -> Responses | Stream:
+def _read_answers(source: object, options: ReadOptions) -> Responses | Stream:
     path = as_path(source)
     others: list[Path] = []
     if path is not None and (options.format == "ednet" or (path.is_dir() and ednet.is_ednet(path, options))):
@@ -98,7 +98,7 @@ def _read_answers(source: Any, options: ReadOptions) -> Responses | Stream:
     return united(_prepared(assembled(rows), options) for rows in ahead(found))
 
 
-def _inputs(source: Any, options: ReadOptions, report: ReadReport) -> list[Path]:
+def _inputs(source: object, options: ReadOptions, report: ReadReport) -> list[Path]:
     sources = source if isinstance(source, list | tuple) else [source]
     given = [*filter(None, map(as_path, [*sources, *report.side_tables.values()])), *named_files(options)]
     return [path.resolve() for path in given if os.path.exists(path)]  # noqa: PTH110  (never raises)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -89,7 +89,7 @@ class _IdCollector:
                 most[item] = count
         ids = {key: sorted_vocabulary(values) for key, values in self.ids.items()}
 
-        def relabelled(kind: str, columns: Any) -> dict[str, Any]:
+        def relabelled(kind: str, columns: Mapping[str, Any]) -> dict[str, Any]:
             return {
                 name: replace(column, vocabulary=ids[kind, name]) if (kind, name) in ids else column
                 for name, column in columns.items()

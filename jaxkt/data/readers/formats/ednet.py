@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -84,7 +83,7 @@ def _student_files(folder: Path) -> list[Path]:
     return files
 
 
-def _answer_key(source: Any, options: ReadOptions) -> pl.DataFrame:
+def _answer_key(source: object, options: ReadOptions) -> pl.DataFrame:
     table = open_side_table(source, options, "the question table")
     names = ("question_id", "correct_answer", "tags")
     keys = table.texts({name: table.require(name, "EdNet's question table") for name in names})

@@ -67,7 +67,7 @@ def attach_side_tables(rows: SourceRows, path: Path | None, options: ReadOptions
     report = rows.report
     columns = {name_key(name) for name in report.roles}
 
-    def is_table(given: Any) -> bool:
+    def is_table(given: object) -> bool:
         return given is not None and not (isinstance(given, str) and name_key(given) in columns)
 
     found = find_companions(path, rows) if path and options.companions else {}
@@ -131,7 +131,7 @@ def _as_ids(cells: SkillSets) -> Categories:
     return recode(cells.codes, [min(ids, default="") for ids in cells.sets])
 
 
-def _listed(given: Any) -> Sequence[Any]:
+def _listed(given: object) -> Sequence[Any]:
     return given if isinstance(given, list | tuple) else [given]
 
 
@@ -149,7 +149,7 @@ def _attach_groups(rows: SourceRows, tables: list[Any], options: ReadOptions) ->
             )
 
 
-def _attach_q_matrix(rows: SourceRows, source: Any, options: ReadOptions) -> None:
+def _attach_q_matrix(rows: SourceRows, source: object, options: ReadOptions) -> None:
     report = rows.report
     if report.format == "three-line" and rows.skills is not None:
         # With a Q-matrix, the one line of ids is of items.
@@ -205,5 +205,5 @@ def _most_specific(q_matrix: QMatrix, tree: Path, options: ReadOptions) -> QMatr
     return replace(q_matrix, skills=ends[q_matrix.skills.codes])
 
 
-def _name(table: Any) -> str:
+def _name(table: object) -> str:
     return str(as_path(table) or "the table given")

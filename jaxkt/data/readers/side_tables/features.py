@@ -51,7 +51,7 @@ def _of_mapping(source: Mapping[Any, Any]) -> ItemFeatures:
     return ItemFeatures(items, tuple(map(str, range(values.shape[1]))), values)
 
 
-def _of_table(source: Any, options: ReadOptions) -> ItemFeatures:
+def _of_table(source: object, options: ReadOptions) -> ItemFeatures:
     table = open_side_table(source, options, "the table of item features")
     key = key_column(table, options.item, ITEM_KEYS) or table.columns[0]
     names = [name for name in table.columns if name not in (key, ROW_LABELS) and table.is_named(name)]

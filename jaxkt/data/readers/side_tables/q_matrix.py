@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -24,7 +23,7 @@ from jaxkt.data.vocabulary import Categories, Vocabulary, id_text
 from jaxkt.errors import InputError
 
 
-def read_q_matrix(source: Any, options: ReadOptions, rows: SourceRows) -> QMatrix:
+def read_q_matrix(source: object, options: ReadOptions, rows: SourceRows) -> QMatrix:
     """A mapping from item to skills, a long or wide table, or a matrix of 0 and 1 with one row an item."""
     path = as_path(source)
     if isinstance(source, Mapping):
@@ -127,7 +126,7 @@ def _items_by_place(rows: SourceRows, count: int, name: str) -> Vocabulary:
     )
 
 
-def _from_matrix(source: Any, path: Path | None, rows: SourceRows) -> QMatrix:
+def _from_matrix(source: object, path: Path | None, rows: SourceRows) -> QMatrix:
     from scipy import sparse
 
     name = str(path or "The Q-matrix")

@@ -29,7 +29,7 @@ ITEM_TEXTS = ("item_text", "text", "question_text", "problem_text", "stem", "pro
 _SKILL_TEXTS = (*names.ALIASES["skill_text"], "skill_names", "name", "text", "title", "description")
 
 
-def open_side_table(source: Any, options: ReadOptions, name: str) -> Table:
+def open_side_table(source: object, options: ReadOptions, name: str) -> Table:
     """The header is the first row to name an id column, else the first full row unless all 0 and 1."""
     opened = open_sources(source, ReadOptions(encoding=options.encoding), name)
     grid = opened.source() if isinstance(opened, TextFile) else opened[0]
@@ -45,7 +45,7 @@ def open_side_table(source: Any, options: ReadOptions, name: str) -> Table:
     return grid.below(-1 if rows[header] and all(score(cell) in (0, 1) for cell in rows[header]) else header)
 
 
-def read_texts(source: Any, kind: str, options: ReadOptions) -> dict[str, str]:
+def read_texts(source: object, kind: str, options: ReadOptions) -> dict[str, str]:
     """The text of each item or skill, by the text of its id."""
     path = as_path(source)
     if path is not None and path.suffix.lower() == ".json":
@@ -73,7 +73,7 @@ def read_texts(source: Any, kind: str, options: ReadOptions) -> dict[str, str]:
     return texts_by_id(cells.labels(key), cells.labels(text))
 
 
-def read_groups(source: Any, options: ReadOptions, rows: SourceRows) -> dict[str, Categories]:
+def read_groups(source: object, options: ReadOptions, rows: SourceRows) -> dict[str, Categories]:
     """Every column of a table of students, or each `{student: group}` of a mapping by name."""
     if isinstance(source, Mapping):
         if not all(isinstance(group, Mapping) for group in source.values()):
@@ -97,7 +97,7 @@ def read_groups(source: Any, options: ReadOptions, rows: SourceRows) -> dict[str
     return groups
 
 
-def add_controls(source: Any, options: ReadOptions, rows: SourceRows) -> None:
+def add_controls(source: object, options: ReadOptions, rows: SourceRows) -> None:
     """Give each answer the other columns of the row that matches it in student, step and item."""
     table = open_side_table(source, options, "the table of controls")
     usual = {"student": names.STUDENT, "step": names.ALIASES["step"], "item": names.ITEM}

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ ROW_LABELS = "(index)"
 _UNREAD_SUFFIXES = {".rda", ".rdata", ".rds", ".sav", ".dta", ".json", ".jsonl", ".pkl", ".bz2", ".xz", ".7z"}
 
 
-def as_path(source: Any) -> Path | None:
+def as_path(source: object) -> Path | None:
     return Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
 
 
@@ -29,7 +30,7 @@ def file_stem(path: Path) -> str:
     return Path(path.name.removesuffix(".gz")).stem
 
 
-def open_sources(source: Any, options: ReadOptions, name: str = "the table") -> list[Source] | TextFile:
+def open_sources(source: object, options: ReadOptions, name: str = "the table") -> list[Source] | TextFile:
     """A text file, or else the grids that `source` holds: one, or a workbook's sheets."""
     path = as_path(source)
     if path is None:
@@ -71,7 +72,7 @@ def _first_bytes(path: Path) -> bytes:
         ) from error
 
 
-def _frame(source: Any) -> pl.DataFrame | pl.LazyFrame:
+def _frame(source: object) -> pl.DataFrame | pl.LazyFrame:
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return source
     pandas = sys.modules.get("pandas")
@@ -109,10 +110,11 @@ def _from_pandas_column(name: str, values: Any) -> pl.Series:
     if all(cell is None or (type(cell) is int and abs(cell) < 2**63) for cell in cells):
         return pl.Series(name, cells, pl.Int64)
 
-    def text(cell: Any) -> str:
+    def text(cell: object) -> str:
         if isinstance(cell, float) and abs(cell) >= EXACT_IN_A_FLOAT:
             return f"{cell:.16e}"  # as digits, it would pass for an exact id
-        many = hasattr(cell, "__iter__") and not isinstance(cell, str | bytes)
-        return "~~".join(map(id_text, cell)) if many else id_text(cell)
+        if isinstance(cell, Iterable) and not isinstance(cell, str | bytes):
+            return "~~".join(map(id_text, cell))
+        return id_text(cell)
 
     return pl.Series(name, [None if cell is None else text(cell) for cell in cells], pl.String)
