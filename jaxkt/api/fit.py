@@ -51,6 +51,7 @@ def fit(
             mean loss and the prior by the unconstrained parameters, in the pytree that the model declared.
             A number or an optax schedule sets only the learning rate of the default optimizer.
         minibatches: the epochs and windows of such training, in place of any that the model declares.
+            For a model that declares none, the default is `Minibatches(window=128, most_lanes=32)`.
         progress: show the progress of a long fit on stderr.
         settings: for a model given by name.
 

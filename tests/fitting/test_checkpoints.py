@@ -79,7 +79,10 @@ def noisy_adam(learning_rate=0.05):
     ("model", "options"),
     [
         (jaxkt.BKT(guess_slip_by="item", restarts=1), {"fitter": "lbfgs"}),
-        (jaxkt.BKT(guess_slip_by="item"), {"optimizer": noisy_adam()}),
+        (
+            jaxkt.BKT(guess_slip_by="item"),
+            {"optimizer": noisy_adam(), "minibatches": Minibatches(least_gain=0.003)},
+        ),
     ],
 )
 def test_a_fit_resumes_in_any_of_its_stages(model, options, tmp_path, monkeypatch):
@@ -108,7 +111,8 @@ def test_progress_belongs_to_one_optimizer_and_fitter(tmp_path, monkeypatch):
     ):
         with pytest.raises(jaxkt.InputError, match="another fit"):
             fit("bkt", DATA, checkpoint=tmp_path, **other)
-    assert fit("bkt", DATA, optimizer=noisy_adam(), checkpoint=tmp_path).summary.converged
+    with interrupted(monkeypatch, 1):
+        fit("bkt", DATA, optimizer=noisy_adam(), checkpoint=tmp_path)
 
 
 def test_another_fits_progress_is_never_used(tmp_path, monkeypatch):

@@ -101,7 +101,9 @@ def test_a_number_or_a_schedule_sets_the_default_optimizers_rate():
 
 
 @pytest.mark.parametrize(
-    "model", [jaxkt.BKT(guess_slip_by="item"), jaxkt.BestLR()], ids=["nested", "sequence"]
+    "model",
+    [jaxkt.Elo(), jaxkt.BKT(guess_slip_by="item"), jaxkt.BestLR()],
+    ids=["filter", "nested", "sequence"],
 )
 def test_little_data_comes_near_the_optimum(model):
     data = learners()

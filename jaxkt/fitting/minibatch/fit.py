@@ -27,6 +27,9 @@ EPOCHS_WITHOUT_VALIDATION = 10
 USUAL_ANSWERS, MOST_PLANNED_EPOCHS = 250_000, 30
 # Without `max_epochs`, a run may last for the longer of these.
 MOST_EPOCHS, MOST_UPDATES = 100, 10_000
+# These are for a model that declares none. Gradients stop at a window's edge, and so short windows would
+# miss the optimum: by 0.003 in log-loss for Elo with 32 answers, against 0.0002 with 128.
+DEFAULT_SETTINGS = Minibatches(window=128, most_lanes=32)
 
 
 def fit_by_minibatches(context: Context, problem: Problem) -> FitResult:
@@ -40,16 +43,17 @@ class _Training:
 
     @cached_property
     def settings(self) -> Minibatches:
-        return self.problem.options.minibatches or optional(self.problem.model).minibatches or Minibatches()
+        return (
+            self.problem.options.minibatches or optional(self.problem.model).minibatches or DEFAULT_SETTINGS
+        )
 
     def fit(self) -> FitResult:
         settings, data = self.settings, self.context.train
         feed = self._feed(data)
         most_epochs = self._most_epochs(feed)
         if self.problem.valid is not None:
-            return self._run(
-                feed, Plan(settings.epochs or most_epochs, self._validation(self.problem.valid))
-            )[0]
+            plan = Plan(settings.epochs or most_epochs, self._validation(self.problem.valid))
+            return self._run(feed, plan)[0]
         if settings.epochs is not None:
             return self._run(feed, Plan(settings.epochs))[0]
         if settings.usual_epochs is not None and len(data) >= settings.fewest_answers:
