@@ -93,7 +93,9 @@ class Cohort:
         model = self._live.model
         states = map(LaneStates._make, self._live.lanes(codes, model))
         labels = [id_series("student", Vocabulary.of(ids), np.arange(len(ids)))]
-        return self._fitted.named(mastery_of_states(model.bound, model.coding, states, settings, labels))
+        return self._fitted.with_skill_names(
+            mastery_of_states(model.bound, model.coding, states, settings, labels)
+        )
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write every state as it is now, for the same model's `restore`. It is never left half written.

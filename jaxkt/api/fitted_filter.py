@@ -72,11 +72,10 @@ class FittedFilter(FittedParametric):
         """
         from jaxkt.analysis.simulated_answers import answered_anew, random_questions
 
-        asked = (
-            random_questions(self.bound, students, answers, seed)
-            if questions is None
-            else self.model.read(questions)
-        )
+        if questions is None:
+            asked = random_questions(self.bound, students, answers, seed)
+        else:
+            asked = self.model.read(questions)
         return answered_anew(self.bound, asked, seed)
 
     def predictive_check(
@@ -145,7 +144,9 @@ class FittedFilter(FittedParametric):
         from jaxkt.adaptive.forecasts import Forecast, cohort_practice_table
 
         data, _ = self.read(data)
-        return self.named(cohort_practice_table(self.live_model, data, skills, Forecast.of(settings)), data)
+        return self.with_skill_names(
+            cohort_practice_table(self.live_model, data, skills, Forecast.of(settings)), data
+        )
 
     def next_items(
         self, data: Any = None, history: Any = None, *, seed: int = 0, **rules: Any
@@ -158,7 +159,8 @@ class FittedFilter(FittedParametric):
         """
         from jaxkt.adaptive.cohort_tests import next_items
 
-        answers, earlier = (None if part is None else self.read(part)[0] for part in (data, history))
+        answers = None if data is None else self.read(data)[0]
+        earlier = None if history is None else self.read(history)[0]
         if answers is not None and earlier is not None:
             require_shared_students(earlier, answers)
         return next_items(self.bound, answers, earlier, seed, rules)
@@ -233,7 +235,7 @@ class FittedFilter(FittedParametric):
             cohort.absorb_history(self.open(history)[0])
         return Cohort(cohort, self, self._identity)
 
-    def restore(self, path: str | os.PathLike[str]) -> Any:
+    def restore(self, path: str | os.PathLike[str]) -> Student | Cohort:
         """A live student or cohort that was saved under this model."""
         if Path(path).expanduser().is_dir():
             return Cohort(restore_cohort(self.live_model, self._identity(), path), self, self._identity)

@@ -73,8 +73,9 @@ class FittedParametric(FittedModel):
     def with_params(self, params: Params) -> Self:
         """A new model with these values, laid out as `params`, for tables, saving and live use.
 
-        Every row is taken as given, also those for unseen ids. Only the filter's `derived` values are
-        computed anew. A changed value loses its standard error, and the summary its likelihood.
+        Every row is taken as given, also those for unseen ids, and a single value holds for all rows. Only
+        the filter's `derived` values are computed anew. A changed value loses its standard error, and the
+        summary its likelihood.
         """
         before = self._estimates
         after = changes.with_params(before, params)
@@ -106,7 +107,7 @@ class FittedParametric(FittedModel):
         """
         from jaxkt.analysis.parameters.ids import param_ids
 
-        return self.named(param_ids(self.coding, name))
+        return self.with_skill_names(param_ids(self.coding, name))
 
     @property
     def _estimates(self) -> Estimates:
@@ -127,10 +128,6 @@ class FittedParametric(FittedModel):
     @property
     def skill_text(self) -> Mapping[str, str]:
         return self.coding.bank.skill_text
-
-    @property
-    def device_params(self) -> FlatParams:
-        return self.bound.device_params
 
     def probabilities(self, history: Responses | None, targets: Responses) -> np.ndarray:
         return predictions.predict(self.bound, targets, history)
@@ -155,7 +152,7 @@ class FittedParametric(FittedModel):
         from jaxkt.analysis.parameters.tables import wide_table
 
         table = self._long_table()
-        return self.named(table if by is None else wide_table(self.coding, table, by))
+        return self.with_skill_names(table if by is None else wide_table(self.coding, table, by))
 
     def _long_table(self) -> "pl.DataFrame":
         from jaxkt.analysis.parameters.tables import long_table

@@ -133,7 +133,7 @@ class FittedModel(ABC):
         """The names of the skills that it was fitted on."""
         return {}
 
-    def named(self, table: "pl.DataFrame", data: Answers | None = None) -> "pl.DataFrame":
+    def with_skill_names(self, table: "pl.DataFrame", data: Answers | None = None) -> "pl.DataFrame":
         """`table`, with the names of its skills, as far as the model or `data` has any."""
         return with_skill_names(table, {**self.skill_text, **(data.bank.skill_text if data else {})})
 
@@ -228,6 +228,6 @@ def prediction_table(
             asked = part.take(rule.asked(part))
             left_out = {"students_left_out": part.n_students - asked.n_students}
             counts.update(sum_of_counts(counts, fitted.audit(asked) | left_out))
-            yield part, fitted.named(table, part)
+            yield part, fitted.with_skill_names(table, part)
 
     return one_table(data, tables(), "source_row"), counts

@@ -18,7 +18,7 @@ def by_parts(order: str) -> Callable[[Any], Any]:
         def run(fitted: Any, data: Any, history: Any = None, **options: Any) -> Any:
             data, history = fitted.open(data, history)
             tables = (
-                (part, fitted.named(method(fitted, part, earlier, **options), part))
+                (part, fitted.with_skill_names(method(fitted, part, earlier, **options), part))
                 for part, earlier in beside(data, history)
             )
             return one_table(data, tables, order)

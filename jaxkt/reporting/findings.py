@@ -46,7 +46,7 @@ def standings(model: Any, data: Any, mastered_at: float = MASTERED_AT) -> pl.Dat
     table = final_table(
         model.bound, data, MasterySettings(mastered_at=mastered_at if kind == "level" else None)
     )
-    return model.named(table.with_columns(standing=_standing(kind, mastered_at)), data)
+    return model.with_skill_names(table.with_columns(standing=_standing(kind, mastered_at)), data)
 
 
 def _standing(kind: str, level: float) -> pl.Expr:

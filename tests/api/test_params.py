@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import jaxkt
+from jaxkt import core
 from jaxkt.core.params.constraints import Interval, Positive, SumBelow
 from tests.helpers import fit, learners, sigmoid, table
 
@@ -95,12 +96,25 @@ def test_every_row_is_used_as_given_and_the_old_model_stays(coins):
     assert changed.params["chance"].dtype == np.float32
 
 
+def test_one_value_holds_for_all_rows(coins):
+    assert coins.with_params(coins.params | {"chance": 0.25}).params["chance"].tolist() == [0.25] * 6
+
+
+def test_the_core_gives_the_changed_models_predictions(coins):
+    params = coins.params | {"chance": np.linspace(0.1, 0.9, 6), "guess": 0.3}
+    asked = table([(0, *ids, 1) for ids in zip("xyzpqr", "AABABC", strict=True)])
+    with pytest.warns(jaxkt.DataWarning):
+        expected = coins.with_params(params).predict(asked)
+        logits = core.filter(coins.filter, params, core.encode(coins, asked)).logits
+    np.testing.assert_allclose(sigmoid(logits), expected, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"more": {}}, "'more.sharpness' is missing"),
         ({"chanse": 0.5}, "no parameter 'chanse'"),
-        ({"chance": np.full(3, 0.5)}, r"'chance' must have the shape \(6,\), not \(3,\)"),
+        ({"chance": np.full(3, 0.5)}, r"'chance' must have the shape \(6,\), .*not \(3,\)"),
         ({"chance": [0.5, np.nan, 0.5, 0.5, 0.5, 0.5]}, r"'chance' at \[1\] is nan"),
         ({"chance": [0.5, 0.5, 0.5, 0.5, 0.5, 1.0001]}, r"'chance' at \[5\] is 1.0001, outside"),
         ({"more": {"sharpness": 0.0}}, "'more.sharpness' is 0, outside its range: it must satisfy 0 <"),

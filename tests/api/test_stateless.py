@@ -1,5 +1,6 @@
 import copy
 import pickle
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,8 @@ import jaxkt
 from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.fitted_parametric import FittedParametric
 from jaxkt.api.model import NEED_A_STATE, NEED_PARAMETERS
+from jaxkt.cli.app import app, run_commands
+from tests.helpers import learners
 
 
 @dataclass(frozen=True)
@@ -55,3 +58,13 @@ def test_every_documented_method_of_a_filter_has_its_message():
     methods = {name for name, member in added.items() if callable(member) and member.__doc__}
     assert {name for name in methods if not name.startswith("_")} == set(NEED_A_STATE)
     assert all(hasattr(FittedParametric, name) for name in NEED_PARAMETERS)
+
+
+def test_the_command_line_gives_the_same_message(tmp_path, monkeypatch, capsys):
+    learners(students=3).write(tmp_path / "answers.csv")
+    monkeypatch.setattr(jaxkt, "load", lambda folder, model: FittedCoin(Coin()))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["jaxkt", "mastery", "run", "answers.csv", "--out", "out.csv"])
+    with pytest.raises(SystemExit) as stop:
+        run_commands(app)
+    assert stop.value.code == 2 and "Error: Coin keeps no state" in capsys.readouterr().err

@@ -8,12 +8,11 @@ import numpy as np
 from jaxkt.analysis.parameters.estimates import NO_COVARIANCE, Estimates, has_item_rows
 from jaxkt.core.interface import Params
 from jaxkt.core.params.declaration import ITEM, SHARED
-from jaxkt.core.params.layout import FlatParams, Layout, path_name
+from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.params.user_params import REMEDY, checked_params, leaves_of
 from jaxkt.core.precision import as_floats, float_dtype
 from jaxkt.errors import InputError
 from jaxkt.fitting.given_values import with_derived
-
-REMEDY = "Start from the model's params, and change their values only."
 
 
 def with_params(estimates: Estimates, params: Params) -> Estimates:
@@ -55,42 +54,17 @@ def with_params(estimates: Estimates, params: Params) -> Estimates:
 
 
 def _checked(current: FlatParams, params: Params) -> FlatParams:
-    """A copy of `params`, if it is laid out as `current` and holds finite numbers."""
+    """A copy of `params` on the host, if it is laid out as `current` and holds finite numbers."""
     layout = current.layout
-    try:
-        leaves = layout.tree.flatten_up_to(params)
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{_misfit(layout, params)} {REMEDY}") from error
-    expected = layout.tree.flatten_up_to(current.tree())
     arrays = [
-        _checked_array(leaf.name, given, np.shape(like))
-        for leaf, given, like in zip(layout.leaves, leaves, expected, strict=True)
+        _finite_array(leaf.name, given)
+        for leaf, given in zip(layout.leaves, leaves_of(layout, params), strict=True)
     ]
-    return current.with_values(as_floats(layout.flatten(jax.tree.unflatten(layout.tree, arrays))))
+    checked = checked_params(current, jax.tree.unflatten(layout.tree, arrays))
+    return checked.with_values(as_floats(checked.values))
 
 
-def _misfit(layout: Layout, params: Params) -> str:
-    """How the structure of `params` differs from the declared one."""
-    declared = [leaf.name for leaf in layout.leaves]
-    given = [path_name(path) for path, _ in jax.tree.leaves_with_path(params)]
-    if given == [""]:
-        return f"The parameters must be a pytree, not a {type(params).__name__}."
-    # A parameter that is given as a list has a leaf for each of its numbers.
-    missing = [name for name in declared if not any(_is_under(path, name) for path in given)]
-    unknown = [path for path in given if not any(_is_under(path, name) for name in declared)]
-    problems = []
-    if missing:
-        problems.append(f"The parameter {missing[0]!r} is missing.")
-    if unknown:
-        problems.append(f"The model has no parameter {unknown[0]!r}.")
-    return " ".join(problems) or "The parameters are not in the containers that the model declared."
-
-
-def _is_under(path: str, name: str) -> bool:
-    return path == name or path.startswith(f"{name}.")
-
-
-def _checked_array(name: str, given: object, shape: tuple[int, ...]) -> np.ndarray:
+def _finite_array(name: str, given: object) -> np.ndarray:
     if isinstance(given, jax.core.Tracer):
         raise InputError(
             f"The parameter {name!r} is being traced, but a fitted model holds actual numbers. "
@@ -102,8 +76,6 @@ def _checked_array(name: str, given: object, shape: tuple[int, ...]) -> np.ndarr
             array = np.asarray(given).astype(float_dtype(), casting="same_kind")
     except (ValueError, TypeError) as error:
         raise InputError(f"The parameter {name!r} must be an array of real numbers. {REMEDY}") from error
-    if array.shape != shape:
-        raise InputError(f"The parameter {name!r} must have the shape {shape}, not {array.shape}. {REMEDY}")
     if not np.isfinite(array).all():
         index = _first(~np.isfinite(array))
         raise InputError(f"The parameter {_entry(name, index)} is {array[index]}. Give a finite number.")
