@@ -187,7 +187,8 @@ class FolderFormat(NamedTuple):
         fresh = folder / f"{self.prefix}-{uuid.uuid4().hex[:12]}"
         try:
             with atomic_path(fresh) as scratch:
-                _write_arrays(scratch, list(arrays.values()))
+                # Orbax would write a JAX array in another form.
+                _write_arrays(scratch, [np.asarray(array) for array in arrays.values()])
             index = {
                 "folder": fresh.name,
                 "files": {name: _file_digest(file) for name, file in _files(fresh).items()},

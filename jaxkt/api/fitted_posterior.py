@@ -103,7 +103,10 @@ class Posterior(FittedFilter):
         """`[draws, ...]` with the chains end to end, under the names by which parameters are saved."""
         if severe := faults(self.diagnostics, severe=True):
             raise FitError(f"These draws give no figures. {' '.join(severe)}")
-        return {name: values.reshape(-1, *values.shape[2:]) for name, values in self.drawn.values.items()}
+        return {
+            name: np.asarray(chains).reshape(-1, *chains.shape[2:])
+            for name, chains in self.drawn.values.items()
+        }
 
     @property
     def _n_draws(self) -> int:

@@ -3,6 +3,7 @@ import pickle
 import sys
 from dataclasses import dataclass
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -11,12 +12,17 @@ from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.fitted_parametric import FittedParametric
 from jaxkt.api.model import NEED_A_STATE, NEED_PARAMETERS
 from jaxkt.cli.app import app, run_commands
+from jaxkt.extension import Saved
 from tests.helpers import learners
 
 
 @dataclass(frozen=True)
 class Coin(jaxkt.Model):
     def fit(self, train, valid, seed):
+        return FittedCoin(self)
+
+    def restore(self, saved):
+        assert saved.arrays["chance"].tolist() == [0.5, 0.5]
         return FittedCoin(self)
 
 
@@ -26,6 +32,9 @@ class FittedCoin(jaxkt.FittedModel):
 
     def probabilities(self, history, targets):
         return np.full(len(targets), 0.5)
+
+    def export(self):
+        return Saved({}, {"chance": jnp.full(2, 0.5)})
 
     @property
     def params(self):
@@ -68,3 +77,9 @@ def test_the_command_line_gives_the_same_message(tmp_path, monkeypatch, capsys):
     with pytest.raises(SystemExit) as stop:
         run_commands(app)
     assert stop.value.code == 2 and "Error: Coin keeps no state" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_model_may_export_jax_arrays(tmp_path):
+    FittedCoin(Coin()).save(tmp_path / "run")
+    assert jaxkt.load(tmp_path / "run", Coin) == FittedCoin(Coin())
