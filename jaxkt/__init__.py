@@ -45,7 +45,7 @@ _HOMES = {
     "IRT": "jaxkt.models.irt.unidimensional",
     "MIRT": "jaxkt.models.irt.multidimensional",
     "DINA": "jaxkt.models.dina",
-    "KalmanTracer": "jaxkt.models.kalman",
+    "KalmanTracer": "jaxkt.models.kalman.equations",
     "LENS": "jaxkt.models.lens.equations",
     "StaticLENS": "jaxkt.models.lens.equations",
     "DKT": "jaxkt.models.neural.dkt",

@@ -21,7 +21,7 @@ BUILT_IN = {
     "irt": "jaxkt.models.irt.unidimensional:IRT",
     "mirt": "jaxkt.models.irt.multidimensional:MIRT",
     "dina": "jaxkt.models.dina:DINA",
-    "kalman": "jaxkt.models.kalman:KalmanTracer",
+    "kalman": "jaxkt.models.kalman.equations:KalmanTracer",
     "lens": "jaxkt.models.lens.equations:LENS",
     "static-lens": "jaxkt.models.lens.equations:StaticLENS",
     "dkt": "jaxkt.models.neural.dkt:DKT",

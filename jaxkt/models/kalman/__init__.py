@@ -1,0 +1,1 @@
+"""The Kalman tracer: a Gaussian filter whose every parameter has a meaning."""
