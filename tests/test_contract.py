@@ -9,6 +9,7 @@ import pytest
 import jaxkt
 from jaxkt import testing
 from jaxkt.api.registry import BUILT_IN, find
+from jaxkt.api.storage.model_folder import MODEL
 from jaxkt.documents import VERSION
 from jaxkt.models.neural.base import Neural
 from tests import make_saved
@@ -101,9 +102,23 @@ def saved(tmp_path_factory):
     return folders
 
 
+def change_of_units(folder):
+    """What the sum of the listed values gains, for a Kalman tracer that listed some over their scales."""
+    _, arrays = MODEL.read(folder / "model")
+    if "params/_trained_items" not in arrays:
+        return 0
+    situations = np.array([1, 1, 1, 0.5, 1, 0.3])
+    shared = {"gain": 0.5, "early_gain": 0.5, "situation": situations}
+    by_skill = {"skill_gain": 0.15, "transfer": 0.3, "skill_situation": situations}
+    listed = {name: arrays[f"params/{name}"] for name in shared}
+    listed |= {name: arrays[f"params/{name}"][:-1] for name in by_skill}
+    return sum((listed[name] * (scale - 1)).sum() for name, scale in (shared | by_skill).items())
+
+
 def assert_opens(folder, columns, definition=None):
     expected = json.loads((folder / "expected.json").read_text())
     found = make_saved.observed(*make_saved.opened(folder, definition), columns)
+    expected["parameters"] += change_of_units(folder)
     assert found.keys() == expected.keys()
     for key, values in expected.items():
         np.testing.assert_allclose(found[key], values, atol=1e-4, rtol=1e-4, err_msg=key)

@@ -14,6 +14,7 @@ from jaxkt.analysis.parameters.given_model import imported
 from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.fitted_parametric import FittedParametric
 from jaxkt.api.model import FitSummary, Model
+from jaxkt.api.storage.earlier_units import has_earlier_units, in_current_units
 from jaxkt.api.storage.fingerprints import data_fingerprint, model_fingerprint
 from jaxkt.api.storage.training_students import TrainingStudents
 from jaxkt.batching.coding import Coding
@@ -146,8 +147,15 @@ class FilterModel(Model):
         return self._fitted_class(self, coding, params, counts, errors, item_covariance, nobody, summary)
 
     def restore(self, saved: Saved) -> FittedParametric:
-        details, arrays = saved
         coding = _saved_coding(self.filter, saved)
+        if not has_earlier_units(saved, coding.layout):
+            return self._restored(coding, saved)
+        fitted = self._restored(coding, in_current_units(saved, coding.layout))
+        assert isinstance(fitted, FittedFilter)
+        return fitted.known_as_in(saved)
+
+    def _restored(self, coding: Coding, saved: Saved) -> FittedParametric:
+        details, arrays = saved
         fitted = self._fitted_class(
             self,
             coding,
@@ -158,6 +166,7 @@ class FilterModel(Model):
             TrainingStudents(arrays["students"].copy, details.get("students_seal")),
             FitSummary(**details["summary"]),
             Priors(_arrays_under("prior_centre/", saved), _arrays_under("prior_precision/", saved)),
+            details.get("earlier_fingerprints", {}),
         )
         if "posterior" not in details:
             return fitted

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from jaxkt.api.student import Student
 from jaxkt.data.leaks import require_shared_students
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.tables.results import answer_table
-from jaxkt.documents import digest
+from jaxkt.documents import Saved, digest
 from jaxkt.live.cohort.states import CohortStates
 from jaxkt.live.cohort.students import LiveCohort
 from jaxkt.live.model import LiveModel
@@ -40,7 +41,24 @@ class FittedFilter(FittedParametric):
     @cached_property
     def fingerprint(self) -> str:
         """Differs between any two models that could give a student different states."""
-        details, arrays = self.export_model()
+        current = self._fingerprint_of(self.export_model())
+        return self.earlier_fingerprints.get(current, current)
+
+    def known_as_in(self, earlier: Saved) -> Self:
+        """This model, under the fingerprint of the file that it was converted from, which students carry."""
+        fingerprints = {}
+        for model in (self, self.point):
+            current = model.export_model()
+            arrays = {
+                name: array
+                for name, array in earlier.arrays.items()
+                if name in current.arrays or name.startswith("params/")
+            }
+            fingerprints[self._fingerprint_of(current)] = self._fingerprint_of(Saved(current.details, arrays))
+        return replace(self, earlier_fingerprints=fingerprints)
+
+    def _fingerprint_of(self, saved: Saved) -> str:
+        details, arrays = saved
         values = {
             name: array
             for name, array in arrays.items()

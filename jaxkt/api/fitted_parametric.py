@@ -42,6 +42,7 @@ class FittedParametric(FittedModel):
         counts: for each table of parameters, `[rows, 2]` wrong and right answers in training.
         errors: standard errors by parameter, where the fit gave them.
         item_covariance: `[items, size, size]` of the parameters that have one row an item; or empty.
+        earlier_fingerprints: for a model that loading converted, what each of its fingerprints was before.
     """
 
     model: Model
@@ -53,6 +54,7 @@ class FittedParametric(FittedModel):
     training_students: TrainingStudents
     summary: FitSummary = dataclasses.field()
     priors: Priors = dataclasses.field(default_factory=lambda: Priors({}, {}))
+    earlier_fingerprints: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<{self.filter!r} fitted on {self.summary.answers:,} answers>"
@@ -183,6 +185,8 @@ class FittedParametric(FittedModel):
             **in_group("prior_precision", self.priors.precision),
             "item_covariance": self.item_covariance,
         }
+        if self.earlier_fingerprints:
+            details["earlier_fingerprints"] = dict(self.earlier_fingerprints)
         if features := self.coding.bank.item_features:
             details["features"] = {"items": features.items.ids.tolist(), "names": features.names}
             arrays["features"] = features.values

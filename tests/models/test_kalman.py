@@ -1,3 +1,5 @@
+import json
+import zipfile
 from dataclasses import replace
 
 import numpy as np
@@ -5,7 +7,9 @@ import pytest
 from scipy.stats import norm
 
 import jaxkt
+from jaxkt import testing
 from jaxkt.simulation import GrowthStudents, IRTStudents
+from tests import make_saved
 from tests.helpers import answers_of, fit, learners, raw_parameters, sigmoid, with_parameters
 
 DAY = 86_400
@@ -50,7 +54,7 @@ def reference(fitted, data):
                     kept = np.exp(-rates - v["level_fading_by_time"] * away(now - row["time"]))
                     row["mean"], row["variance"] = kept * row["mean"], 1 + kept**2 * (row["variance"] - 1)
                 n = len(row["past"])
-                signs = [n == 0, n == 1, n == 2, np.log1p(n) / 2, gap > 1, 0.3 * np.log(max(gap, 1))]
+                signs = [n == 0, n == 1, n == 2, np.log1p(n), gap > 1, np.log(max(gap, 1))]
                 situation += (v["situation"] + v["skill_situation"][skills].mean(axis=0)) @ signs
                 situation += v["recent_outcomes"][int("".join(map(str, [1, *row["past"][-4:]])), 2)]
                 situation += v["retry"][row["past"][-1]] if row["item"] == item else 0
@@ -75,11 +79,11 @@ def reference(fitted, data):
             gain = p @ h / spread
             x, p = x + gain * moved, p - np.outer(gain, gain) * narrowed
             novelty = np.array([1 / (1 + len(rows[skill]["past"])) for skill in skills])
-            mean, covariance = x[:size] + 0.3 * of_skills["transfer"] * novelty.mean(), p[:size, :size]
+            mean, covariance = x[:size] + of_skills["transfer"] * novelty.mean(), p[:size, :size]
             for place, skill in enumerate(skills):
                 own = slice(size + 2 * place, size + 2 * place + 2)
-                gain = v["gain"] + v["early_gain"] * novelty[place] + 0.3 * v["skill_gain"][skill]
-                rows[skill] |= {"mean": x[own] + gain / 2, "variance": np.diag(p)[own], "item": item}
+                gain = v["gain"] + v["early_gain"] * novelty[place] + v["skill_gain"][skill]
+                rows[skill] |= {"mean": x[own] + gain, "variance": np.diag(p)[own], "item": item}
                 rows[skill] |= {"clock": clock, "time": now, "past": [*rows[skill]["past"], correct]}
             last_step, last_time = step, now
 
@@ -92,7 +96,7 @@ def test_matches_the_kalman_equations_in_float64(fitted):
         name: rng.normal(0, 0.5, moved[name].shape)
         for name in ("retry", "recent_outcomes", "transfer", "skill_gain")
     }
-    model = with_parameters(fitted, **moved | {"_trained_items": 12})
+    model = with_parameters(fitted, **moved)
     mean, variance = np.array(list(reference(model, test))).T
     trace = model.trace(test)
     np.testing.assert_allclose(
@@ -153,6 +157,48 @@ def test_a_table_of_its_parameters_is_the_model(fitted):
     test = timed_learners(4, seed=1)
     copy = jaxkt.from_parameters("kalman", fitted.parameters())
     np.testing.assert_allclose(copy.predict(test), fitted.predict(test), atol=1e-5)
+
+
+def test_its_tables_list_the_values_that_the_equations_apply(fitted):
+    """The test of the equations shows that these are the stored ones."""
+    stored, table = raw_parameters(fitted), fitted.parameters("skill")
+    np.testing.assert_allclose(table["transfer[0]"], stored["transfer"][:-1, 0])
+    np.testing.assert_allclose(fitted.params["gain"], stored["gain"])
+    assert not any(name.startswith("_") for name in fitted.params)
+
+
+@pytest.fixture(scope="module")
+def earlier(tmp_path_factory):
+    """A posterior, its students and its fit's table, from a release that listed gains over their scales."""
+    folder = tmp_path_factory.mktemp("earlier")
+    with zipfile.ZipFile(make_saved.FOLDER / "kalman-earlier-units.zip") as archive:
+        archive.extractall(folder)
+    return folder
+
+
+@pytest.mark.slow
+def test_a_posterior_in_earlier_units_keeps_its_students_also_once_saved_again(earlier, tmp_path):
+    columns, expected = testing.Case.of("bkt").columns, json.loads((earlier / "expected.json").read_text())
+    jaxkt.load(earlier / "model").save(tmp_path / "again")
+    for model in jaxkt.load(earlier / "model"), jaxkt.load(tmp_path / "again"):
+        found = make_saved.observed(
+            model, [model.restore(earlier / name) for name in ("student", "cohort")], columns
+        )
+        for name in "predictions", "cohort", "student":
+            np.testing.assert_allclose(found[name], expected[name], atol=1e-5, err_msg=name)
+        model.point.restore(earlier / "point-student")
+    changed = model.point.with_params(model.point.params | {"gain": np.ones(2)})
+    with pytest.raises(jaxkt.InputError, match="saved under another model"):
+        changed.restore(earlier / "point-student")
+
+
+@pytest.mark.slow
+def test_a_whole_table_in_earlier_units_is_converted(earlier):
+    with pytest.warns(jaxkt.DataWarning, match="earlier release"):
+        imported = jaxkt.from_parameters(jaxkt.KalmanTracer(factors=2), earlier / "parameters.csv")
+    saved = raw_parameters(jaxkt.load(earlier / "model").point)
+    for name in "gain", "early_gain", "skill_gain", "transfer", "situation", "skill_situation", "retry":
+        np.testing.assert_allclose(raw_parameters(imported)[name], saved[name], atol=1e-6, err_msg=name)
 
 
 @pytest.mark.parametrize(

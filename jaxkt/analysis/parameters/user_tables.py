@@ -10,14 +10,18 @@ from jaxkt.analysis.parameters.pybkt import CLASS, from_pybkt
 from jaxkt.analysis.parameters.tables import BOOKKEEPING, ITEM_SKILLS
 from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.declaration import ITEM, SKILL
+from jaxkt.core.parts import optional
 from jaxkt.data.readers import names
 from jaxkt.data.readers.options import ReadOptions
 from jaxkt.data.readers.side_tables.tables import open_side_table
 from jaxkt.data.readers.sources.cells import Cells
 from jaxkt.data.readers.sources.open import ROW_LABELS
 from jaxkt.data.readers.sources.table import Table
+from jaxkt.data.report import warn
 from jaxkt.errors import InputError
 from jaxkt.fitting.given_values import Given
+from jaxkt.models.kalman.equations import KalmanTracer
+from jaxkt.models.kalman.scales import scale_of
 
 _NOT_A_NUMBER = (
     "Correct or empty the cell. If the column holds no parameter, remove it, or call it 'item' or 'skill'."
@@ -54,9 +58,26 @@ def read_parameters(source: Any, model: Parametric) -> list[Given]:
             f"{table.name} holds no parameter values. Lay it out as the model's own parameters are."
         )
     _require_discriminations(given, table.name)
+    if _has_earlier_units(table, model):
+        warn(
+            f"{table.name} has no column 'parameterisation', so it is taken for an earlier release's: "
+            "its gains, transfer and situation weights are converted. If it is a new table, keep that column."
+        )
+        given = [Given(ids, _in_current_units(values)) for ids, values in given]
     # Later entries win, and an item's value must outlast its skill's.
     given.sort(key=lambda entry: ITEM in entry.ids)
     return from_pybkt(given, model) if is_pybkt else given
+
+
+def _has_earlier_units(table: Table, model: Parametric) -> bool:
+    """Whether it is a whole table of a Kalman tracer, from a release that listed values over their scales."""
+    is_kalman = optional(model).parameterisation == KalmanTracer.parameterisation
+    is_whole = table.find("answers") and table.find("flag")
+    return bool(is_kalman and is_whole and not table.find("parameterisation"))
+
+
+def _in_current_units(values: Mapping[str, float]) -> dict[str, float]:
+    return {label: value * scale_of(label) for label, value in values.items()}
 
 
 def _roles(table: Table, classes: Sequence[str]) -> _Roles:

@@ -18,7 +18,7 @@ from jaxkt.core.parametric import computed
 from jaxkt.core.params.declaration import SKILL, Param
 from jaxkt.core.parts import Anchor, ParameterColumns, StateColumns, Training
 from jaxkt.data.bank import ItemBank
-from jaxkt.models.bkt.settings import Settings
+from jaxkt.models.bkt.settings import BKTSettings
 from jaxkt.models.shared.flags import guess_slip_flags
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 class MasteryChain(Filter, Training, ParameterColumns, StateColumns):
     """One skill. The state is the log-odds of mastery, as a float32 probability would stick at 1."""
 
-    settings: Settings
+    settings: BKTSettings
 
     def init_params(self, key: Array, bank: ItemBank) -> dict[str, Param]:
         return self.settings.chain_params()

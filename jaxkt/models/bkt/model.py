@@ -8,11 +8,11 @@ from jaxkt.core.combinators.per_skill import per_skill
 from jaxkt.core.interface import Filter
 from jaxkt.models.bkt.conjunctive import Conjunctive
 from jaxkt.models.bkt.equations import MasteryChain
-from jaxkt.models.bkt.settings import Settings
+from jaxkt.models.bkt.settings import BKTSettings
 
 
 @dataclass(frozen=True)
-class BKT(Settings, Delegate):
+class BKT(BKTSettings, Delegate):
     """A two-state hidden Markov model for each skill (Corbett and Anderson 1995). All settings combine.
 
         p = mastered * (1 - slip) + (1 - mastered) * guess

@@ -21,7 +21,7 @@ NARROWEST_RANGE = 1e-3  # that bounds must leave to a parameter
 
 
 @dataclass(frozen=True)
-class Settings:
+class BKTSettings:
     """See `BKT`."""
 
     forgets: bool = False

@@ -16,7 +16,7 @@ from jaxkt.core.interface import Beliefs, Filter, Logit, Params, Query, Scalar, 
 from jaxkt.core.parts import ParameterColumns
 from jaxkt.models.irt.item_curves import with_guess_and_slip
 from jaxkt.models.lens.forecasts import FORECASTS, Memory, Network, bounded, fixed_noise
-from jaxkt.models.lens.settings import DEFAULT_BETA, Settings
+from jaxkt.models.lens.settings import DEFAULT_BETA, LENSSettings
 from jaxkt.models.shared.difficulty import content_offset, difficulty, without_difficulty
 from jaxkt.models.shared.pauses import pause, steps_missed
 
@@ -43,7 +43,7 @@ FIRST_LIMIT = -5.0  # guesses and slips start near 0, or they would cut interval
 
 
 @dataclass(frozen=True)
-class LENS(Settings, Filter, ParameterColumns):
+class LENS(LENSSettings, Filter, ParameterColumns):
     """A diagonal Gaussian belief over a learned latent space, which starts as N(0, I).
 
     With `e` the item's embedding, which the encoder and decoder share:

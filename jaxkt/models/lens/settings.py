@@ -78,7 +78,7 @@ PRESETS = {
 
 
 @dataclass(frozen=True)
-class Settings(Parametric, Training):
+class LENSSettings(Parametric, Training):
     """See `LENS`."""
 
     preset: str = "default"
@@ -211,7 +211,7 @@ class Settings(Parametric, Training):
 
     def init_params(self, key: Array, bank: ItemBank) -> dict[str, Param]:
         form = self.form
-        networks = lazily_initialised(Settings.networks, self, key)
+        networks = lazily_initialised(LENSSettings.networks, self, key)
         params = {name: Param(network, prior_sd=WEIGHT_SD) for name, network in networks.items()}
         params |= self._embedding_params(bank.n_features)
         params["loadings"] = Param(np.zeros((self.embedding_width, self.latent_width)), jitter=LOADING_JITTER)
