@@ -11,6 +11,7 @@ from jaxkt.api.factory import build
 from jaxkt.api.filter_model import FilterModel
 from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.model import FittedModel
+from jaxkt.batching.bound import BoundModel
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.core_batch import batch_of
 from jaxkt.batching.nested import parent_skills, with_ids_met
@@ -21,7 +22,7 @@ from jaxkt.core.params.declaration import is_nested
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.params.space import Space
 from jaxkt.core.parts import optional
-from jaxkt.core.precision import float_dtype
+from jaxkt.core.precision import as_floats, float_dtype
 from jaxkt.data.bank import ItemBank
 from jaxkt.data.responses import Responses
 from jaxkt.data.tables.results import warn_of_fewer_answers
@@ -40,22 +41,8 @@ def encode(model: Any, data: Any) -> Batch:
     coding, answers = coding_and_answers(model, data)
     warn_of_fewer_answers(answers)
     events, coding = coding.encode(answers)
-    fixed = _fixed_values(model.flat_params) if isinstance(model, FittedFilter) else ()
-    return batch_of(coding, events, answers.source_order, _Declared(coding, fixed))
-
-
-def _fixed_values(params: FlatParams) -> tuple[bytes, ...]:
-    """Each parameter's entries that are declared fixed, as hashable bytes. A fit may have derived them."""
-    pairs = zip(params.layout.specs, params.values, strict=True)
-    fixed = [np.asarray(value, np.float64)[np.full(value.shape, spec.fixed, bool)] for spec, value in pairs]
-    return tuple(values.tobytes() for values in fixed)
-
-
-def _with_fixed_values(space: Space, fixed: tuple[bytes, ...]) -> Space:
-    starts = [start.copy() for start in space.start.values]
-    for spec, start, values in zip(space.specs, starts, fixed, strict=True):
-        start[np.full(start.shape, spec.fixed, bool)] = np.frombuffer(values)
-    return replace(space, start=space.start.with_values(starts))
+    fitted = model.point.bound if isinstance(model, FittedFilter) else None
+    return batch_of(coding, events, answers.source_order, _Declared(coding, fitted))
 
 
 def student_ids(data: Any) -> list[Any]:
@@ -88,10 +75,10 @@ def coding_and_answers(model: Any, data: Any) -> tuple[Coding, Responses]:
 
 @dataclass(frozen=True)
 class _Declared(Declared):
-    """Batches with the same coding are equal in this, so they share compiled code."""
+    """Batches of one model, without new ids, are equal in this, so they share compiled code."""
 
     coding: Coding
-    fixed: tuple[bytes, ...]  # of a fitted model; see `_fixed_values`
+    fitted: BoundModel | None
     _spaces: dict[tuple[Filter, np.dtype], Space] = field(default_factory=dict, compare=False, repr=False)
 
     @property
@@ -108,8 +95,8 @@ class _Declared(Declared):
             # This may be asked while the user's function is traced, and must still give plain arrays.
             with jax.core.eval_context():
                 space = anchored_space(self._coding_for(tracer))
-            if self.fixed and tracer == self.coding.model:
-                space = _with_fixed_values(space, self.fixed)
+            if self.fitted is not None and tracer == self.coding.model:
+                space = _with_fixed_values_of(self.fitted.params, space)
             self._spaces[key] = space
         return self._spaces[key]
 
@@ -146,3 +133,10 @@ def anchored_space(coding: Coding) -> Space:
         return coding.space()
     values, _ = placed(anchors, coding)
     return with_values(coding.space(), values, [True] * len(values))
+
+
+def _with_fixed_values_of(fitted: FlatParams, space: Space) -> Space:
+    """A fit may have counted or derived the values that are fixed, such as the reach of IRT's grid."""
+    triples = zip(space.fixed, fitted.values, space.start.values, strict=True)
+    start = as_floats(np.where(fixed, value, declared) for fixed, value, declared in triples)
+    return replace(space, start=space.start.with_values(start))

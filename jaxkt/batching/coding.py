@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
+from jaxkt.batching.columns import class_column, class_ids, control_columns, previous_items, split_time
 from jaxkt.batching.lanes import round_up
 from jaxkt.batching.numbered_combinations import renumbered
 from jaxkt.core.lookup import Events, Lookup
@@ -15,13 +16,14 @@ from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM, SHARED, SKILL, is_nested, parts_of
 from jaxkt.core.params.layout import Layout
 from jaxkt.core.params.space import Space
+from jaxkt.core.precision import float_dtype
 from jaxkt.data.bank import NO_ITEM, ItemBank
 from jaxkt.data.responses import BLANK, Answers, Responses, times_of
-from jaxkt.data.sort import stable_order
-from jaxkt.data.vocabulary import UNSEEN, Categories, Vocabulary
+from jaxkt.data.vocabulary import UNSEEN, Vocabulary
 from jaxkt.errors import InputError
 
 AFTER_THE_ANSWER = {"correct", "answer", "duration"}
+FEWEST_ROWS = 32  # in the arrays of a lookup
 
 
 class Coded(NamedTuple):
@@ -66,7 +68,7 @@ class Coding:
             SKILL: bank.skills.take(np.unique(members[members >= 0])),
         }
         for name in model.classes:
-            axes[name] = axes[ITEM] if name == PREVIOUS_ITEM else _classes_in(train, name)
+            axes[name] = axes[ITEM] if name == PREVIOUS_ITEM else class_ids(train, name)
         return cls(model, bank, axes, seed=seed, trained_on_times=first.time is not None)
 
     @property
@@ -115,6 +117,7 @@ class Coding:
             name: nested_ids.get(name, np.zeros((0, len(parts_of(name))), np.int32)) for name in nested
         }
         changed = replace(self, nested_ids=complete) if nested else self
+        # These do not depend on the nested ids, and take time to work out again.
         changed.__dict__.update(layout=self.layout, item_rows=self.item_rows, trained_bank=self.trained_bank)
         return changed
 
@@ -143,9 +146,9 @@ class Coding:
 
     @cached_property
     def lookup(self) -> Lookup:
-        members, rows = self.bank.combination_skills, self.rows(SKILL, self.bank.skills)
-        slots = np.pad(members, ((0, round_up(len(members), 32) - len(members)), (0, 0)), mode="edge")
-        rows = np.pad(rows, (0, round_up(len(rows), 32) - len(rows)), mode="edge")
+        slots = np.pad(self.bank.combination_skills, (_padding(self.bank.combination_skills), (0, 0)), "edge")
+        rows = self.rows(SKILL, self.bank.skills)
+        rows = np.pad(rows, _padding(rows), "edge")
         trained_items = np.int32(self.sizes[ITEM] if self.bank.has_items else 0)
         return Lookup(slots, rows, dict(self.nested_ids), self._feature_rows(), trained_items)
 
@@ -155,13 +158,14 @@ class Coding:
             return None
         values = np.pad(features.standardised(self.axes[ITEM]), ((0, 1), (0, 0)))
         rows = np.concatenate([features.items.codes(self.axes[ITEM]), [-1], np.arange(len(features.items))])
-        return values[np.pad(rows, (0, round_up(len(rows), 32) - len(rows)), constant_values=-1)]
+        return values[np.pad(rows, _padding(rows), constant_values=-1)]
 
     @cached_property
     def device_lookup(self) -> Lookup:
         return jax.device_put(self.lookup)
 
     def row(self, axis: str, value: Any) -> np.int32:
+        """The parameter row of one id."""
         code = self.axes[axis].code(value)
         if code == UNSEEN and axis == ITEM and (features := self.bank.item_features):
             return np.int32(self.sizes[ITEM] + 1 + features.items.code(value))
@@ -173,8 +177,9 @@ class Coding:
 
     def blank_event(self) -> Events:
         """One event of the right form, with nothing known of it."""
-        zero, time = np.int32(0), np.zeros(2 * self.timed, np.float32)
-        controls = np.zeros(len(self.model.controls), np.float32)
+        zero = np.int32(0)
+        time = np.zeros(2 if self.timed else 0, np.float32)
+        controls = np.zeros(len(self.model.controls), float_dtype())
         classes = {name: np.int32(len(self.axes[name])) for name in self.model.classes}
         return Events(np.False_, zero, zero, zero, np.int8(BLANK), time, controls, classes)
 
@@ -194,6 +199,7 @@ class Coding:
         return self if same else replace(self, bank=bank), items, combinations
 
     def encode(self, data: Responses) -> Coded:
+        """The answers as numbers, in the order of `data`."""
         times = times_of(data) if self.timed else None
         if self.timed and times is None:
             remedy = ", or set uses_time=False" if self.model.uses_time is None else ""
@@ -201,10 +207,8 @@ class Coding:
                 f"This model uses elapsed time, but the data has no times. Name the time column{remedy}."
             )
         coding, items, combinations = self.covering(data.bank)
-        item, combination = (
-            _recoded(data.item, coding.item_rows[items]),
-            _recoded(data.combination, combinations),
-        )
+        item = _recoded(data.item, coding.item_rows[items])
+        combination = _recoded(data.combination, combinations)
         if self.bank.has_skills and not data.bank.has_skills:
             combination = coding.bank.item_combination[items][data.item]
         # Where one side has no items, skill ids stand in for them, and must not be taken for real ones.
@@ -216,7 +220,7 @@ class Coding:
         first[data.starts] = True
         classes = {}
         for name in (name for name in self.model.classes if name != PREVIOUS_ITEM):
-            column = _class_column(data, name)
+            column = class_column(data, name)
             classes[name] = self.rows(name, column.vocabulary)[column.codes]
         events = Events(
             first=first,
@@ -225,7 +229,7 @@ class Coding:
             step=data.step,
             correct=data.correct,
             time=split_time(times, len(data)),
-            controls=_controls(data, self.model.controls),
+            controls=control_columns(data, self.model.controls),
             classes=classes,
         )
         if PREVIOUS_ITEM in self.model.classes:
@@ -234,78 +238,17 @@ class Coding:
 
 
 def model_bank(model: Parametric, bank: ItemBank) -> ItemBank:
+    """The bank as the model sees it."""
     if bank.item_features and not model.uses_features:
         bank = replace(bank, item_features=None)
     return bank.with_combinations_as_skills() if model.combines_skills else bank
 
 
-def split_time(seconds: np.ndarray | None, count: int) -> np.ndarray:
-    """Seconds as pairs of float32s that add up to them; without times, as no columns at all."""
-    if seconds is None:
-        return np.zeros((count, 0), np.float32)
-    coarse = seconds.astype(np.float32)
-    return np.stack([coarse, (seconds - coarse).astype(np.float32)], axis=-1)
-
-
-def _classes_in(train: Answers, name: str) -> Vocabulary:
-    first = train.parts[0]
-    known = _class_column(first, name).vocabulary
-    if name not in first.groups and isinstance(first.columns[name], np.ndarray):
-        values = np.unique(
-            np.concatenate(list(train.each(lambda part: np.unique(np.asarray(part.columns[name])))))
-        )
-        return Vocabulary.of(values[~np.isnan(values)])
-    return known.take(train.used(lambda part: _class_column(part, name).codes, len(known)))
-
-
 def _recoded(codes: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """Most data has the model's own codes, and is then not copied."""
     return codes if np.array_equal(new, np.arange(len(new))) else new.take(codes)
 
 
-def previous_items(student: np.ndarray, events: Events, none: Any) -> np.ndarray:
-    """For each answer, the student's last absorbed item of the same combination, or else its `none`."""
-    item, combination = events.item, events.combination
-    order = stable_order([student, combination])
-    place = np.arange(len(order))
-    opens = (np.diff(student[order], prepend=-1) != 0) | (np.diff(combination[order], prepend=-1) != 0)
-    latest = np.roll(np.maximum.accumulate(np.where(events.correct[order] != BLANK, place, -1)), 1)
-    known = ~opens & (latest >= np.maximum.accumulate(np.where(opens, place, 0)))
-    previous = np.empty_like(item)
-    previous[order] = np.where(known, item[order[latest]], np.broadcast_to(none, item.shape)[order])
-    return previous
-
-
-def _missing_column(name: str) -> InputError:
-    return InputError(
-        f"The model needs the column {name!r}, which the data lacks. Read the data with columns=[{name!r}]."
-    )
-
-
-def _class_column(data: Responses, name: str) -> Categories:
-    if name in data.groups:
-        return data.groups[name][data.student]
-    if name not in data.columns:
-        raise _missing_column(name)
-    column = data.columns[name]
-    if isinstance(column, Categories):
-        return column
-    values, codes = np.unique(column, return_inverse=True)
-    return Categories(np.where(np.isnan(column), -1, codes), Vocabulary.of(values))
-
-
-def _controls(data: Responses, names: tuple[str, ...]) -> np.ndarray:
-    controls = np.empty((len(data), len(names)), np.float32)
-    for index, name in enumerate(names):
-        if name not in data.columns:
-            raise _missing_column(name)
-        column = data.columns[name]
-        if isinstance(column, Categories):
-            raise InputError(f"The control column {name!r} holds text. Give it as numbers.")
-        unusable = np.flatnonzero(~np.isfinite(column))
-        if len(unusable):
-            raise InputError(
-                f"The control column {name!r} has no number in source row {data.source_row[unusable[0]]}. "
-                "Fill it in, for instance with 0."
-            )
-        controls[:, index] = column
-    return controls
+def _padding(array: np.ndarray) -> tuple[int, int]:
+    """Rows to add after those of `array`, so that a few new ids need no new compilation."""
+    return 0, round_up(len(array), FEWEST_ROWS) - len(array)

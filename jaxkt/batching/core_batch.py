@@ -1,9 +1,12 @@
 """Flat events as the `Batch` that the core's functions take."""
 
+import math
+
 import jax
 import numpy as np
 
-from jaxkt.batching.coding import Coding, previous_items
+from jaxkt.batching.coding import Coding
+from jaxkt.batching.columns import previous_items
 from jaxkt.batching.devices import Devices
 from jaxkt.batching.lanes import WIDE_ENOUGH, gather, laid_out, lane_places, runs
 from jaxkt.core.batch import Batch, Declared
@@ -33,7 +36,7 @@ def batch_of(coding: Coding, events: Events, order: np.ndarray, declared: Declar
     questions = gather(events, order)
     batch = Batch(
         correct=np.where(questions.correct == BLANK, np.nan, questions.correct).astype(float_dtype()),
-        controls=questions.controls.astype(float_dtype()),
+        controls=questions.controls,
         student=student[order],
         questions=questions._replace(correct=None, controls=None, time=questions.time.astype(float_dtype())),
         earlier_in_skill=earlier,
@@ -59,7 +62,7 @@ def _lanes(first: np.ndarray) -> np.ndarray:
     wanted = len(first) // (WIDE_ENOUGH * Devices.local().width)
     steps = int(lengths[0]) * max(wanted // int(lengths[0]), 1)
     lane, offset = lane_places(lengths, steps)
-    windows = -(-steps // WINDOW)
-    steps = windows * -(-steps // windows)
+    windows = math.ceil(steps / WINDOW)
+    steps = windows * math.ceil(steps / windows)
     rows = laid_out(runs(starts, lengths), runs(lane * steps + offset, lengths), steps, int(lane.max()) + 1)
     return rows.reshape(windows, -1, rows.shape[1])

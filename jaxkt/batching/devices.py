@@ -43,7 +43,7 @@ class Devices:
     def __str__(self) -> str:
         kind, count = self.members[0].device_kind, len(self.members)
         hosts = f" in {self.processes} processes" if self.processes > 1 else ""
-        return f"{count} {kind.replace('cpu', 'CPU')} device{'s' * (count > 1)}{hosts}"
+        return f"{count} {kind.replace('cpu', 'CPU')} device{'s' if count > 1 else ''}{hosts}"
 
     @cached_property
     def processes(self) -> int:
@@ -61,7 +61,7 @@ class Devices:
         """The first `lanes` of each array, and as many more as `padded` adds to a batch."""
         wanted = range(lanes + -lanes % len(self.members))
         return self._put(
-            jax.tree.map(lambda own: own.take(wanted, axis=0, mode="clip"), tree), PartitionSpec(AXIS)
+            jax.tree.map(lambda array: array.take(wanted, axis=0, mode="clip"), tree), PartitionSpec(AXIS)
         )
 
     def padded(self, events: Events) -> Events:
@@ -91,13 +91,13 @@ class Devices:
                 yield jax.tree.map(lambda *columns: np.concatenate(columns, axis=1), *group)
 
     def added_up(self, sums: np.ndarray) -> np.ndarray:
-        """The total over the processes of flat float64 `sums`, which travel as words to keep their digits."""
+        """The total over the processes of flat float64 `sums`, which travel as integers to keep digits."""
         if self.processes == 1:
             return sums
         return np.ascontiguousarray(_of_each_process(sums.view(np.uint32))).view(np.float64).sum(axis=0)
 
     def agreed(self, value: float) -> float:
-        """The first process's `value`, so that all take the same turn."""
+        """The first process's `value`, so that all processes take the same decision."""
         return value if self.processes == 1 else float(_of_each_process(np.float32(value))[0])
 
     def require_same(self, token: str, remedy: str) -> None:
@@ -131,10 +131,8 @@ def on_each_device(function: Callable[..., Any], common: Any, events: Events, by
     """
     if (mesh := jax.typeof(events.item).sharding.mesh).size <= 1:
         return function(common, events, by_lane)
-    inputs, axes = (
-        (common, events, by_lane),
-        (PartitionSpec(), PartitionSpec(None, AXIS), PartitionSpec(AXIS)),
-    )
+    inputs = common, events, by_lane
+    axes = PartitionSpec(), PartitionSpec(None, AXIS), PartitionSpec(AXIS)
     forms: Any = None
 
     # JAX 0.11's compiler crashes on empty arrays that cross a `shard_map`, so each side makes its own.
@@ -142,8 +140,8 @@ def on_each_device(function: Callable[..., Any], common: Any, events: Events, by
         nonlocal forms
         results = function(
             *(
-                _with_empty(tree, share, NamedSharding(mesh, own).shard_shape)
-                for tree, share, own in zip(inputs, shares, axes, strict=True)
+                _with_empty(tree, share, NamedSharding(mesh, spec).shard_shape)
+                for tree, share, spec in zip(inputs, shares, axes, strict=True)
             )
         )
         forms = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), results)

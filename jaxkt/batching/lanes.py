@@ -1,6 +1,10 @@
-"""Histories laid end to end in lanes, so that memory follows the number of answers."""
+"""Histories laid end to end in lanes, so that memory follows the number of answers.
+
+A cell is one step of one lane. It holds an answer or padding.
+"""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,14 +17,24 @@ from jaxkt.data.responses import BLANK
 CELLS_A_BATCH = 1 << 17
 SMALL_BATCH = 512  # cells
 WIDE_ENOUGH = 128  # lanes; more of them stop paying on a CPU
+POWERS_OF_TWO_UP_TO = 64
+TIER_RATIO = 8  # of the longest history of a tier to its shortest
 SHORT_LANE = 2048  # histories up to this long always share one shape
 
 
 def round_up(size: int, least: int = 1) -> int:
     """The next of a few sizes, so that new data reuses compiled code: at most a quarter more, once large."""
     size = max(size, least)
-    unit = 1 << max((size - 1).bit_length() - (3 if size > 64 else 0), 0)
-    return -(-size // unit) * unit
+    power = 1 << (size - 1).bit_length()
+    if size <= POWERS_OF_TWO_UP_TO:
+        return power
+    unit = power // 8
+    return math.ceil(size / unit) * unit
+
+
+def power_of_two_below(size: int) -> int:
+    """The largest power of two that is at most `size`, and at least 1."""
+    return 1 << (max(size, 1).bit_length() - 1)
 
 
 def padded(codes: np.ndarray) -> np.ndarray:
@@ -33,7 +47,7 @@ def tiers(lengths: np.ndarray) -> Iterator[np.ndarray]:
     remaining = np.arange(len(lengths))
     while len(remaining):
         longest = lengths[remaining].max()
-        chosen = lengths[remaining] > (longest // 8 if longest > SHORT_LANE else 0)
+        chosen = lengths[remaining] > (longest // TIER_RATIO if longest > SHORT_LANE else 0)
         yield remaining[chosen]
         remaining = remaining[~chosen]
 
@@ -55,9 +69,8 @@ def pack(
     for tier in tiers(lengths):
         tier = tier[np.argsort(-lengths[tier], kind="stable")]
         longest = int(lengths[tier[0]])
-        steps = round_up(
-            max(longest, min(int(lengths[tier].sum()), cells) // (WIDE_ENOUGH * width)), least=fewest_steps
-        )
+        answers_a_batch = min(int(lengths[tier].sum()), cells)
+        steps = round_up(max(longest, answers_a_batch // (WIDE_ENOUGH * width)), least=fewest_steps)
         size = cells if most_lanes is None else min(cells, most_lanes * steps)
         for rows in batches_of_rows(starts[tier], lengths[tier], steps, size):
             yield Packed(gather(events, rows), rows)
@@ -120,12 +133,13 @@ def laid_out(rows: np.ndarray, cells: np.ndarray, steps: int, lanes: int) -> np.
 
 
 def batches_of_rows(starts: np.ndarray, lengths: np.ndarray, steps: int, cells: int) -> Iterator[np.ndarray]:
+    """`[steps, lanes]` rows of about `cells` cells each, for histories that are given longest first."""
     lane, offset = lane_places(lengths, steps)
     used = int(lane.max()) + 1
-    batches = -(-used // max(cells // steps, 1))
+    batches = math.ceil(used / max(cells // steps, 1))
     # Small tables all get one shape, as compiling costs far more than a few empty lanes.
-    lanes = round_up(-(-used // batches), least=max(min(SMALL_BATCH, cells) // steps, 1))
-    batches = -(-used // lanes)
+    lanes = round_up(math.ceil(used / batches), least=max(min(SMALL_BATCH, cells) // steps, 1))
+    batches = math.ceil(used / lanes)
     # Lanes are dealt out in turn, which gives every batch the same mix of long and short histories.
     batch = lane % batches
     order = np.argsort(batch, kind="stable")

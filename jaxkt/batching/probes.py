@@ -11,6 +11,7 @@ from scipy.special import ndtr
 
 from jaxkt.batching.devices import Devices
 from jaxkt.batching.jit import compiled
+from jaxkt.batching.lanes import power_of_two_below
 from jaxkt.core.checks import Checked
 from jaxkt.core.combinators.ensemble import state_copies
 from jaxkt.core.driver import FIXED_SEED, Carry, Emit, Moment, advance, emit_probability, probability
@@ -71,17 +72,19 @@ def probe(
 
     `items` and `combinations` are the same for all lanes, or have a row for each.
     """
-    own, common = ((items, combinations), ()) if items.ndim == 2 else ((), (items, combinations))
-    return over_lanes(
-        model,
-        lambda lane: ask(model, emit, params, lookup, *lane, *common),
-        (carries, contexts, *own),
-        items.shape[-1],
-    )
+
+    def of_lane(lane: tuple[Carry, Events, Array | None, Array | None]) -> Any:
+        carry, context, lane_items, lane_combinations = lane
+        if lane_items is None:
+            return ask(model, emit, params, lookup, carry, context, items, combinations)
+        return ask(model, emit, params, lookup, carry, context, lane_items, lane_combinations)
+
+    by_lane = (items, combinations) if items.ndim == 2 else (None, None)
+    return over_lanes(model, of_lane, (carries, contexts, *by_lane), items.shape[-1])
 
 
 def _at_once(probes_each: int) -> int:
-    return 1 << max(PROBES_AT_ONCE * Devices.local().width // probes_each, 1).bit_length() - 1
+    return power_of_two_below(PROBES_AT_ONCE * Devices.local().width // probes_each)
 
 
 def quantiles(model: Filter, moment: Moment, levels: np.ndarray) -> Array | None:

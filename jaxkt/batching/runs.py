@@ -1,5 +1,6 @@
 """A fitted model run over many answers."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from jaxkt.batching.devices import Devices
 from jaxkt.batching.jit import compiled
-from jaxkt.batching.lanes import CELLS_A_BATCH, gather, pack, round_up
+from jaxkt.batching.lanes import CELLS_A_BATCH, gather, pack, power_of_two_below, round_up
 from jaxkt.batching.threads import map_batches
 from jaxkt.core.combinators.ensemble import state_copies
 from jaxkt.core.driver import (
@@ -17,6 +18,7 @@ from jaxkt.core.driver import (
     Emit,
     Moment,
     blank_lanes,
+    carry_shapes,
     emit_probability,
     lane_size,
     probability,
@@ -28,7 +30,8 @@ from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.sequences import SequenceModel, lane_logits
 from jaxkt.data.responses import Responses
 
-STRIDE = 64
+STRIDE = 64  # the steps of one compiled call, where only each student's last state is wanted
+STUDENTS_AT_ONCE = 64
 STATE_VALUES_A_BATCH = 1 << 23
 COPIES_AT_ONCE = 1 << 12  # of an ensemble's state, over all lanes
 
@@ -39,12 +42,13 @@ def _emitted(model: Filter, emit: Emit, params: FlatParams, lookup: Lookup, even
 
 
 @compiled()
-def _looked_back(model: SequenceModel, params: FlatParams, lookup: Lookup, events: Events) -> Any:
+def _sequence_probabilities(model: SequenceModel, params: FlatParams, lookup: Lookup, events: Events) -> Any:
     return probability(lane_logits(model, params, lookup, events))
 
 
 @compiled()
 def carried(model: Filter, params: FlatParams, lookup: Lookup, events: Events, carry: Carry) -> Carry:
+    """The lanes after `[steps, lanes]` events."""
     return scan_lanes(model, _nothing, params, lookup, events, carry)[0]
 
 
@@ -53,16 +57,15 @@ def _nothing(model: Filter, moment: Moment) -> tuple[()]:
 
 
 def cells_a_batch(model: Filter, params: FlatParams, lookup: Lookup, events: Events) -> int:
-    """Fewer for a large state, of which a gradient keeps one copy for each cell."""
-    shared = blank_lanes(model, params, lookup, gather(events, np.zeros((1, 1), int))).shared
-    return min(
-        CELLS_A_BATCH, STATE_VALUES_A_BATCH // (1 + sum(leaf.size for leaf in jax.tree.leaves(shared)))
-    )
+    """How many answers a batch may hold. A gradient keeps a copy of the shared state for each."""
+    shared = carry_shapes(model, params, lookup, events).shared
+    values = 1 + sum(leaf.size for leaf in jax.tree.leaves(shared))
+    return min(CELLS_A_BATCH, STATE_VALUES_A_BATCH // values)
 
 
 def students_at_once(students: int) -> int:
-    """Where each has a lane of their own."""
-    return min(students, 64 * Devices.local().width)
+    """How many students to run together where each has a lane of their own."""
+    return min(students, STUDENTS_AT_ONCE * Devices.local().width)
 
 
 def lanes_that_fit(
@@ -70,19 +73,18 @@ def lanes_that_fit(
 ) -> int:
     """At most `wanted`, and so few that `kept` carries of each take little memory. A power of two."""
     room = 4 * STATE_VALUES_A_BATCH // (kept * lane_size(model, params, lookup, events))
-    return 1 << max(min(round_up(wanted), room), 1).bit_length() - 1
+    return power_of_two_below(min(round_up(wanted), room))
 
 
 def run(model: Filter, emit: Emit, params: FlatParams, lookup: Lookup, events: Events) -> Any:
     """What `emit` makes of each of the flat `events`, of which there is at least one."""
-
-    width = 1 if lookup.features is None else lookup.features.shape[1]
-    devices, count = Devices.local(), len(events.first)
+    devices = Devices.local()
+    features = 1 if lookup.features is None else lookup.features.shape[1]
     wanted = CELLS_A_BATCH if state_copies(model) == 1 else COPIES_AT_ONCE // state_copies(model)
     lanes = lanes_that_fit(model, params, lookup, events, wanted * devices.width) * len(devices.members)
-    cells = min(CELLS_A_BATCH, STATE_VALUES_A_BATCH // (width * devices.width))
+    cells = min(CELLS_A_BATCH, STATE_VALUES_A_BATCH // (features * devices.width))
     batches = pack(events, cells, lanes, width=devices.width * len(devices.members))
-    return by_answer(partial(_emitted, model, emit), params, lookup, batches, count)
+    return by_answer(partial(_emitted, model, emit), params, lookup, batches, len(events.first))
 
 
 def probabilities(
@@ -92,14 +94,20 @@ def probabilities(
     if isinstance(model, Filter):
         return run(model, emit_probability, params, lookup, events)
     return by_answer(
-        partial(_looked_back, model), params, lookup, model.batches(data, events, lookup), len(data)
+        partial(_sequence_probabilities, model),
+        params,
+        lookup,
+        model.batches(data, events, lookup),
+        len(data),
     )
 
 
 def by_answer(
     function: Callable[..., Any], params: FlatParams, lookup: Lookup, batches: Iterable[Packed], count: int
 ) -> Any:
-    devices, results = Devices.local(), None
+    """What `function` gives for each cell of the `batches`, in the order of the `count` flat events."""
+    devices = Devices.local()
+    results = None
     constants = devices.copied((params, lookup))
 
     def numbered(batch: Packed) -> Any:
@@ -123,13 +131,19 @@ def states_after(
     empty = blank_lanes(model, params, lookup, gather(events, np.zeros((1, lanes), int)))
     for group in side_by_side(events, lanes, STRIDE if only_ends else 1):
         carry = empty
-        for piece, rows in enumerate(group, 1):
+        for rows in group:
             carry = carried(model, params, lookup, gather(events, rows), carry)
-            # Padding leaves a state as it is, so a group's final states are all there at its end.
-            latest = group.max(axis=(0, 1)) if only_ends and piece == len(group) else rows.max(axis=0)
-            latest[~wanted[latest]] = -1
-            if latest.max() >= 0 and (piece == len(group) or not only_ends):
-                yield latest, carry
+            if not only_ends:
+                yield from _if_wanted(rows[0], wanted, carry)
+        if only_ends:
+            # Padding leaves a state as it is, so a group's last states are all there at its end.
+            yield from _if_wanted(group.max(axis=(0, 1)), wanted, carry)
+
+
+def _if_wanted(rows: np.ndarray, wanted: np.ndarray, carry: Carry) -> Iterator[tuple[np.ndarray, Carry]]:
+    rows = np.where(wanted[rows], rows, -1)
+    if rows.max() >= 0:
+        yield rows, carry
 
 
 def side_by_side(events: Events, lanes: int, stride: int) -> Iterator[np.ndarray]:
@@ -139,5 +153,6 @@ def side_by_side(events: Events, lanes: int, stride: int) -> Iterator[np.ndarray
     order = np.argsort(stops - starts, kind="stable")
     for group in np.split(order, range(lanes, len(order), lanes)):
         start, stop = (np.pad(ends[group], (0, lanes - len(group))) for ends in (starts, stops))
-        rows = start + np.arange(-(-(stop - start).max() // stride) * stride)[:, None]
+        steps = math.ceil((stop - start).max() / stride) * stride
+        rows = start + np.arange(steps)[:, None]
         yield np.where(rows < stop, rows, -1).reshape(-1, stride, lanes)

@@ -48,37 +48,43 @@ class Sight(NamedTuple):
 
 def overlapping_windows(events: Events, length: int) -> Iterator[Packed]:
     """Windows of `length` answers, half that apart. Each answer is scored where it has the most before it."""
-    known, stride = events.correct != BLANK, length // 2
-    absorbed = np.cumsum(known) - known
-    origin = absorbed[latest(events.first)]
-    position = absorbed - origin
-    begin = np.maximum((position - length) // stride + 1, 0) * stride
+    known = events.correct != BLANK
+    stride = length // 2
+    known_before = np.cumsum(known) - known
+    student_origin = known_before[latest(events.first)]
+    position = known_before - student_origin
+    begin = np.maximum((position - length) // stride + 1, 0) * stride  # the position where its window begins
 
-    # Blank answers follow a window's known ones, and too many of them share out over copies of it.
-    scorer, copy = np.cumsum(run_starts([np.cumsum(events.first), begin])), np.zeros(len(known), int)
-    copy[~known] = occurrence([scorer[~known]]) // length
-    scored = np.lexsort([~known, copy, scorer])
-    heads = np.flatnonzero(run_starts([scorer[scored], copy[scored]]))
-    window_of, head = np.repeat(np.arange(len(heads)), np.diff(heads, append=len(scored))), scored[heads]
+    # A window scores its known answers and then its blanks. Too many blanks spill into copies of it.
+    window = np.cumsum(run_starts([np.cumsum(events.first), begin]))
+    copy = np.zeros(len(known), int)
+    copy[~known] = occurrence([window[~known]]) // length
+    scored = np.lexsort([~known, copy, window])
+    starts = np.flatnonzero(run_starts([window[scored], copy[scored]]))
+    window_of_scored = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(scored)))
+    first_scored = scored[starts]
 
-    # Before the answers that it scores, a window has the known ones that they look back on.
-    own = np.add.reduceat(known[scored], heads, dtype=int)
-    context = np.maximum.reduceat((position + known)[scored], heads) - begin[head] - own
-    rows = np.concatenate([np.flatnonzero(known)[runs(origin[head] + begin[head], context)], scored])
-    windows = np.concatenate([np.repeat(np.arange(len(heads)), context), window_of])
+    # Before the answers that it scores, a window has as context the known ones that they look back on.
+    known_scored = np.add.reduceat(known[scored], starts, dtype=int)
+    context = np.maximum.reduceat((position + known)[scored], starts) - begin[first_scored] - known_scored
+    context_rows = np.flatnonzero(known)[runs(student_origin[first_scored] + begin[first_scored], context)]
+    windows = np.concatenate([np.repeat(np.arange(len(starts)), context), window_of_scored])
     order = np.argsort(windows, kind="stable")
-    rows, windows, counts = rows[order], windows[order], order >= context.sum()
+    rows = np.concatenate([context_rows, scored])[order]
+    windows = windows[order]
+    is_scored = order >= context.sum()
     cells = gather(events, rows)._replace(
-        first=run_starts([windows]), step=(position[rows] - begin[head][windows]).astype(np.int32)
+        first=run_starts([windows]), step=(position[rows] - begin[first_scored][windows]).astype(np.int32)
     )
     steps = length if known.all() else 2 * length
     for places in _packed(cells, steps, max(PAIRS_A_BATCH // steps**2, 1)):
-        yield Packed(gather(cells, places), np.where((places >= 0) & counts[places], rows[places], -1))
+        yield Packed(gather(cells, places), np.where((places >= 0) & is_scored[places], rows[places], -1))
 
 
 def shuffled_pieces(events: Events, lanes: int, length: int, seed: int) -> Iterator[Packed]:
     """Endless batches for training. Pieces of histories do not overlap, and are cut anew in each epoch."""
-    rng, student = np.random.default_rng(seed), np.cumsum(events.first) - 1
+    rng = np.random.default_rng(seed)
+    student = np.cumsum(events.first) - 1
     position = np.arange(len(student)) - latest(events.first)
     is_long = np.bincount(student) > length
 

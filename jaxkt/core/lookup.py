@@ -89,21 +89,28 @@ def rows_of(name: str, lookup: Lookup, events: Events) -> Any:
     xp = fallback.__array_namespace__()
     if parts_of(name) == (ITEM,):
         return xp.where(keys[0] < len(nested_ids), keys[0], fallback)
-    # Bisect for the last cell that is not after the keys.
-    row = xp.zeros_like(fallback)
-    for power in reversed(range((len(nested_ids) - 1).bit_length())):
-        trial, not_after = xp.minimum(row + (1 << power), len(nested_ids) - 1), True
-        for part, key in reversed(list(enumerate(keys))):
-            ids = nested_ids[:, part][trial]
-            not_after = (ids < key) | ((ids == key) & not_after)
-        row = xp.where(not_after, trial, row)
+    row = _last_row_up_to(nested_ids, keys, xp.zeros_like(fallback))
     found = True
     for part, key in enumerate(keys):
         found = found & (nested_ids[:, part][row] == key)
     return xp.where(found, row, fallback)
 
 
+def _last_row_up_to(sorted_ids: Any, keys: list[Any], row: Any) -> Any:
+    """By bisection from row 0. `searchsorted` takes one key only, and joined keys would overflow int32."""
+    xp = row.__array_namespace__()
+    for power in reversed(range((len(sorted_ids) - 1).bit_length())):
+        trial = xp.minimum(row + 2**power, len(sorted_ids) - 1)
+        not_after = True
+        for part in reversed(range(len(keys))):
+            ids = sorted_ids[:, part][trial]
+            not_after = (ids < keys[part]) | ((ids == keys[part]) & not_after)
+        row = xp.where(not_after, trial, row)
+    return row
+
+
 def skill_weights(slots: Any) -> Any:
+    """Equal weights on an item's skills, which add up to 1, and 0 on padding."""
     real = (slots >= 0).astype(float)
     return real / real.sum(axis=-1, keepdims=True)
 
@@ -136,9 +143,8 @@ def look_up(params: FlatParams, lookup: Lookup, events: Events) -> Inputs:
         else:
             weights = jnp.expand_dims(skill_weights(slots), range(slots.ndim, slots.ndim + value.ndim - 1))
             values.append((weights * value[rows[spec.table]]).sum(axis=slots.ndim - 1))
-    return Inputs(
-        events, slots, lookup.rows[slots], tuple(values), features, events.item < lookup.trained_items
-    )
+    seen = events.item < lookup.trained_items
+    return Inputs(events, slots, lookup.rows[slots], tuple(values), features, seen)
 
 
 def _rows_in(params: FlatParams, table: str) -> int:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxkt.batching.coding import Coding, split_time
+from jaxkt.batching.coding import Coding
+from jaxkt.batching.columns import split_time
 from jaxkt.core.lookup import Events
 from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM
 from jaxkt.data.vocabulary import id_text

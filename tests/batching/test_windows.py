@@ -1,5 +1,6 @@
 import itertools
 
+import jax
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,8 +21,7 @@ def events_of(histories):
 
 def lanes_of(batch):
     for lane in range(batch.rows.shape[1]):
-        columns = (column[:, lane] for column in batch.events[:-1])
-        yield Events(*columns, {}), batch.rows[:, lane]
+        yield jax.tree.map(lambda column, lane=lane: column[:, lane], batch.events), batch.rows[:, lane]
 
 
 @given(st.lists(outcomes | st.just([1] + [-1] * 20), min_size=1, max_size=4), st.sampled_from([2, 5, 6]))

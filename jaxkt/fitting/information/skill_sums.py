@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxkt.batching.chains import BLOCK
+from jaxkt.batching.chains import SEGMENT
 from jaxkt.batching.devices import on_each_device
 from jaxkt.batching.jit import compiled
 from jaxkt.core.driver import emit_logit, scan_lanes
@@ -91,5 +91,5 @@ def _logits_and_jacobian(
 
 
 def _in_blocks(values: Array) -> Array:
-    """`[blocks, BLOCK, ...]`, from `[steps, ...]`."""
-    return values.reshape(-1, BLOCK, *values.shape[1:])
+    """`[segments, SEGMENT, ...]`, from `[steps, ...]`."""
+    return values.reshape(-1, SEGMENT, *values.shape[1:])

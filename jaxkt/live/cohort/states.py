@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxkt.batching.coding import previous_items
+from jaxkt.batching.columns import previous_items
 from jaxkt.core.driver import Carry
 from jaxkt.core.lookup import Events
 from jaxkt.data.responses import BLANK
