@@ -10,6 +10,9 @@ import jax
 QUICK_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 1}
 if jax.__version_info__ < (0, 11):  # later releases refuse the option
     QUICK_COMPILE["xla_cpu_use_fusion_emitters"] = False
+    # YNNPACK may take the products only. Its fused sums are wrong where an operand is broadcast along a
+    # leading axis, as when several sets of parameters share the weights of an item's skills.
+    QUICK_COMPILE["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 
 
 def compiled(static: int = 1, **options: Any) -> Callable[[Callable[..., Any]], Any]:
