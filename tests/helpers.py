@@ -4,6 +4,8 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxkt
@@ -73,3 +75,22 @@ def answers_of(fitted, data):
 
 def sigmoid(x):
     return 1 / (1 + np.exp(-x))
+
+
+def irt_hessian(model, data):
+    """Of an IRT fit's negative marginal log-likelihood, in float64: by slopes, intercepts and any guesses."""
+    items = model.parameters("item")
+    names = [name for name in ("discrimination", "intercept", "guess") if name in items.columns]
+    counts = np.zeros((2, data.n_students, len(items)))
+    np.add.at(counts, (data.correct, np.unique(data.student, return_inverse=True)[1], data.item), 1)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(61)
+
+    def loss(values):
+        slope, intercept, *guess = values.reshape(len(names), -1, 1)
+        wrong = (1 - sum(guess)) * jax.nn.sigmoid(-slope * nodes[None] - intercept)
+        right = sum(guess) + (1 - sum(guess)) * jax.nn.sigmoid(slope * nodes[None] + intercept)
+        joint = counts[0] @ jnp.log(wrong) + counts[1] @ jnp.log(right) + np.log(weights)[None]
+        return -jax.nn.logsumexp(joint, axis=1).sum()
+
+    with jax.enable_x64():
+        return np.asarray(jax.jit(jax.hessian(loss))(np.concatenate([items[name] for name in names])))

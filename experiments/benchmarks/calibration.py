@@ -1,4 +1,4 @@
-"""BKT beside pyBKT's C++ core, and the 2PL beside `mirt`: seconds and likelihood, without any penalty.
+"""BKT beside pyBKT's C++ core, and the 2PL beside `mirt` and `theta-irt`: seconds and unpenalised fit.
 
 JAXKT_DATA=... python experiments/benchmarks/calibration.py [plain forgetting items million 2pl]
 """
@@ -15,19 +15,19 @@ from jaxkt.simulation import BKTStudents, IRTStudents
 UNPENALISED = {"shrink": False}
 
 
-def report(name, work, theirs, own, quality):
+def report(name, work, theirs, figures, quality):
     cells = [
-        f"{theirs[work][call]:.2f} s, {own[work][call]:.3f} s: {theirs[work][call] / own[work][call]:.1f}x"
+        f"{theirs[work][call]:.2f} s, {figures[work][call]:.3f} s: {theirs[work][call] / figures[work][call]:.1f}x"
         for call in ("first", "later")
     ]
-    print_row(name, *cells, f"{theirs[quality]:.5f}, {own[quality]:.5f}")
+    print_row(name, *cells, f"{theirs[quality]:.5f}, {figures[quality]:.5f}")
 
 
 def bkt(name, train, their_settings, settings, works=("fit",)):
     theirs = peer("pybkt", train=train, settings=their_settings)
-    own = ours(model="bkt", train=train, settings=UNPENALISED | settings)
+    figures = ours(model="bkt", train=train, settings=UNPENALISED | settings)
     for work in works:
-        report(f"BKT {work}, {name}", work, theirs, own, "train_log_loss")
+        report(f"BKT {work}, {name}", work, theirs, figures, "train_log_loss")
 
 
 def two_million(folder):
@@ -42,9 +42,12 @@ def two_million(folder):
 def two_parameter(folder):
     correct = IRTStudents(students=20_000, items=100).simulate(seed=11).data.correct
     pl.DataFrame(correct.reshape(-1, 100), [f"item{n}" for n in range(100)]).write_csv(folder / "irt.csv")
-    theirs = peer("mirt", train=folder / "irt.csv")
-    own = ours(model="irt", train=folder / "irt.csv", settings=UNPENALISED)
-    report("2PL with standard errors, 20,000 x 100", "fit", theirs, own, "log_likelihood")
+    figures = ours(model="irt", train=folder / "irt.csv", settings=UNPENALISED)
+    for name, package in ("mirt", "mirt"), ("theta", "theta-irt"):
+        theirs = peer(name, train=folder / "irt.csv")
+        report(
+            f"2PL with standard errors, 20,000 x 100, `{package}`", "fit", theirs, figures, "log_likelihood"
+        )
 
 
 def assist(name, their_settings, settings):

@@ -21,6 +21,7 @@ INSTALLS = {
     "pykt": [["torch==2.13.0"], ["pykt-toolkit==0.0.38"]],
     "catsim": [["catsim==0.21.0"]],
     "mirt": [["mirt==1.2.0"]],
+    "theta": [["theta-irt==0.1.1"]],
 }
 
 

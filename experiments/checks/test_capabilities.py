@@ -143,5 +143,5 @@ def test_language_models(name, small_model, tmp_path, monkeypatch):
 if __name__ == "__main__":
     one = jaxkt.load(sys.argv[1])
     several = fit(one.model, testing.table_of(TRAIN))
-    assert several.summary.device in ("3 CPU devices", "the host's CPU")
+    assert several.summary.device == "3 CPU devices"
     np.save(Path(sys.argv[1]) / "p.npy", several.predict(testing.table_of(TRAIN)))

@@ -3,27 +3,35 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy.special import chdtrc, expit
 
+from jaxkt.batching.answer_matrix import AnswerMatrix
 from jaxkt.batching.bound import BoundModel
+from jaxkt.batching.jit import compiled
 from jaxkt.batching.runs import probabilities
-from jaxkt.core.lookup import Events
+from jaxkt.core.interface import Filter
+from jaxkt.core.lookup import Events, Lookup
+from jaxkt.core.marginal import Curves, question_logits, response_curves
 from jaxkt.core.params.declaration import ITEM
+from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.parts import optional
+from jaxkt.core.precision import float_dtype
 from jaxkt.data.responses import Responses
 from jaxkt.data.tables.results import number_series
 from jaxkt.errors import InputError
-from jaxkt.fitting.em.marginal import Matrix, population_of
-from jaxkt.fitting.information.jacobians import emission, with_jacobian
 from jaxkt.live.inputs import as_list
 
 if TYPE_CHECKING:
     import polars as pl
 
 ABILITIES = np.linspace(-4, 4, 33)
-NUDGE = 0.01
-MOST_GROUPS, ANSWERS_A_GROUP, LEAST_VARIANCE = 10, 40, 3.0
+MOST_GROUPS = 10
+ANSWERS_A_GROUP = 40
+LEAST_VARIANCE = 3.0  # of a group's number of right answers, for it to be nearly normal
 WEIGHTS_AT_ONCE = 1 << 22
 
 
@@ -34,24 +42,23 @@ def information_table(
 
     from jaxkt.data.tables.write import id_series
 
-    coding, trained = bound.coding, bound.coding.axes[ITEM]
     if not optional(bound.model).has_one_ability:
         raise InputError(
             "Information is defined along one scale of ability, which this model lacks. Use irt."
         )
-    rows = (
-        np.arange(len(trained))
-        if items is None
-        else np.array([trained.code(item) for item in as_list(items)], int)
-    )
-    if items is not None and (rows < 0).any():
-        raise InputError(f"The model has no parameters for the item {as_list(items)[rows.argmin()]!r}.")
+    coding = bound.coding
+    trained = coding.axes[ITEM]
+    rows = np.arange(len(trained))
+    if items is not None:
+        rows = np.array([trained.code(item) for item in as_list(items)], int)
+        if (rows < 0).any():
+            raise InputError(f"The model has no parameters for the item {as_list(items)[rows.argmin()]!r}.")
     at = ABILITIES if abilities is None else np.array(as_list(abilities), float)
-    points = np.concatenate([at - NUDGE, at, at + NUDGE])[:, None].astype(np.float32)
     questions = coding.asking(rows, coding.trained_bank.item_combination[rows])
-    below, logits, above = np.split(_logits(bound, coding, questions, points).astype(np.float64), 3, axis=1)
+    found = _logits_and_slopes(bound.model, bound.params, coding.lookup, questions, at.astype(float_dtype()))
+    logits, slopes = np.asarray(found, np.float64)
     p = expit(logits)
-    information = p * (1 - p) * ((above - below) / (2 * NUDGE)) ** 2
+    information = p * (1 - p) * slopes**2
     if not by_item:
         total = information.sum(axis=0)
         return pl.DataFrame(
@@ -74,21 +81,16 @@ def item_fit_table(bound: BoundModel, data: Responses, was_fitted_here: bool) ->
         raise InputError("Item fit needs answers with outcomes.")
     p = _given_the_rest(bound, data) if optional(bound.model).is_static else _given_the_past(bound, data)
     items, item, answers = np.unique(data.item, return_inverse=True, return_counts=True)
-    residual, variance = data.correct - p, p * (1 - p)
+    residual = data.correct - p
+    variance = p * (1 - p)
 
-    # Each item's answers are cut into groups by prediction, and each group's total is held against it.
-    # Equal predictions share a rank: a cut among them would follow the file, perhaps sorted by outcome.
-    level = 2 * item + p.round(3)
-    rank = np.searchsorted(np.sort(level), level) - (np.cumsum(answers) - answers)[item]
-    groups = np.clip(answers // ANSWERS_A_GROUP, 1, MOST_GROUPS)
-    cell = item * MOST_GROUPS + rank * groups[item] // answers[item]
-    gaps, spreads = (
-        np.bincount(cell, values, len(items) * MOST_GROUPS).reshape(len(items), -1)
-        for values in (residual, variance)
-    )
-    usable = spreads >= LEAST_VARIANCE
-    statistic = np.where(usable, gaps**2 / np.maximum(spreads, LEAST_VARIANCE), 0).sum(axis=1)
-    df = usable.sum(axis=1) - bound.values_an_item * was_fitted_here
+    # Each group's total is held against its predictions.
+    group = item * MOST_GROUPS + _prediction_groups(item, answers, p)
+    gaps = np.bincount(group, residual, len(items) * MOST_GROUPS).reshape(len(items), MOST_GROUPS)
+    variances = np.bincount(group, variance, len(items) * MOST_GROUPS).reshape(len(items), MOST_GROUPS)
+    usable = variances >= LEAST_VARIANCE
+    statistic = np.where(usable, gaps**2 / np.maximum(variances, LEAST_VARIANCE), 0).sum(axis=1)
+    df = usable.sum(axis=1) - (bound.values_an_item if was_fitted_here else 0)
     columns = {
         "answers": answers,
         "infit": np.bincount(item, residual**2) / np.bincount(item, variance),
@@ -102,7 +104,7 @@ def item_fit_table(bound: BoundModel, data: Responses, was_fitted_here: bool) ->
     )
 
 
-def reliability(abilities: "pl.DataFrame") -> Any:
+def reliability(abilities: "pl.DataFrame") -> float | dict[str, float]:
     import polars as pl
 
     abilities = abilities.lazy().collect()
@@ -115,29 +117,47 @@ def reliability(abilities: "pl.DataFrame") -> Any:
     return dict(abilities.group_by("dimension", maintain_order=True).agg(share).rows())
 
 
-def _logits(bound: BoundModel, coding: Any, questions: Events, points: np.ndarray) -> np.ndarray:
-    return np.asarray(
-        with_jacobian(bound.model, emission, (), bound.params, coding.lookup, questions, points)[0]
-    )
+@compiled()
+def _logits_and_slopes(
+    model: Filter, params: FlatParams, lookup: Lookup, questions: Events, abilities: Array
+) -> tuple[Array, Array]:
+    """The `[questions, abilities]` logits, and their derivatives by the ability."""
+
+    def logits(abilities: Array) -> Array:
+        return question_logits(model, params, lookup, questions, abilities[:, None])
+
+    # A logit depends on one of the abilities, so moving them all gives each its own derivative.
+    return jax.jvp(logits, (abilities,), (jnp.ones_like(abilities),))
+
+
+def _prediction_groups(item: np.ndarray, answers: np.ndarray, p: np.ndarray) -> np.ndarray:
+    """Each answer's group among those of its `item`, from low predictions to high ones."""
+    # Equal predictions share a rank. A cut among them would follow the file, which may be sorted by outcome.
+    key = 2 * item + p.round(3)
+    earlier_items = np.cumsum(answers) - answers
+    rank = np.searchsorted(np.sort(key), key) - earlier_items[item]
+    groups = np.clip(answers // ANSWERS_A_GROUP, 1, MOST_GROUPS)
+    return rank * groups[item] // answers[item]
+
+
+@compiled()
+def _fine_curves(model: Filter, params: FlatParams, lookup: Lookup, questions: Events) -> Curves:
+    return response_curves(model, params, lookup, questions, coarse=False)[1]
 
 
 def _given_the_rest(bound: BoundModel, data: Responses) -> np.ndarray:
     """Each answer's chance given all of the student's other answers."""
     events, coding = bound.coding.encode(data)
-    points, log_prior = population_of(bound.model, bound.params, coarse=False)
-    matrix = Matrix.of(coding, [events], len(points))
-    column = matrix.columns(events)
-    logits = _logits(bound, coding, matrix.questions, points)
-    chance, student, p = expit(logits).clip(1e-7, 1 - 1e-7), np.cumsum(events.first) - 1, np.empty(len(data))
-    for sheet, weights, _ in matrix.posteriors(logits, log_prior):
-        span = np.arange(sheet.rows.start, sheet.rows.stop)
-        for rows in np.array_split(span, len(span) * len(points) // WEIGHTS_AT_ONCE + 1):
-            right = chance[column[rows]]
-            rest = weights.T[student[rows] - student[span[0]]] / np.where(
-                data.correct[rows, None], right, 1 - right
-            )
-            p[rows] = (rest * right).sum(axis=1) / rest.sum(axis=1)
-    return p
+    matrix = AnswerMatrix.of(coding, [events])
+    curves = _fine_curves(bound.model, bound.params, coding.lookup, matrix.questions)
+    logits = np.asarray(curves.logits)
+    chances = []
+    for run, posteriors in matrix.posteriors(curves):
+        pieces = len(run.question) * logits.shape[1] // WEIGHTS_AT_ONCE + 1
+        for rows in np.array_split(np.arange(len(run.question)), pieces):
+            weights = run.without_answer(rows, posteriors, logits)
+            chances.append((weights * expit(logits[run.question[rows]])).sum(axis=1))
+    return np.concatenate(chances).astype(np.float64).clip(1e-7, 1 - 1e-7)
 
 
 def _given_the_past(bound: BoundModel, data: Responses) -> np.ndarray:

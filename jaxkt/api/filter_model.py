@@ -225,7 +225,7 @@ def _summary(problem: Problem, fit: Fit, train: Answers, devices: Devices) -> Fi
         notes=notes,
         log_likelihood=result.log_likelihood,
         prior_sds=dict(result.prior_sds),
-        device="the host's CPU" if result.on_host else str(devices),
+        device=str(devices),
         miskeyed=miskeyed,
     )
 

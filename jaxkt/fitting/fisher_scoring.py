@@ -19,6 +19,7 @@ from jaxkt.core.params.space import Space
 from jaxkt.core.parts import optional
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.information.blocks import RIDGE, Block
+from jaxkt.fitting.information.matrix import inverse
 from jaxkt.fitting.information.skill_sums import SkillSums, skill_sums
 from jaxkt.fitting.result import FitResult, require_finite
 
@@ -142,7 +143,7 @@ def fit_by_scoring(
         best = _chosen(better, other.best, best)
         done = np.where(better, other.done, done)
 
-    covariance = block.covariance(space, best.point, np.linalg.inv(best.information))
+    covariance = block.covariance(space, best.point, inverse(best.information))
     return FitResult(
         raw=block.into(space.centre, best.point),
         method="Fisher scoring",

@@ -67,7 +67,7 @@ def _objection_to_em(problem: Problem) -> str | None:
 def _fit_by_em(context: Context, problem: Problem) -> tuple[FitResult, Space]:
     from jaxkt.fitting.em.fit import fit_by_em
 
-    return fit_by_em(context, problem.coding, problem.space, problem.events, problem.answers[ITEM][:-1])
+    return fit_by_em(context, problem.coding, problem.space, problem.events, problem.counts[ITEM][:-1])
 
 
 def _objection_to_scoring(problem: Problem) -> str | None:

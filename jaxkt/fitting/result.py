@@ -25,7 +25,6 @@ class FitResult(NamedTuple):
         log_likelihood: of the training answers, without the prior.
         covariances: for some blocks, `[rows, size, size]` in natural units.
         prior_sds: the widths of the learned priors, by parameter.
-        on_host: the passes over the data ran in NumPy, and on no device.
         miskeyed: see `miskeyed_items`.
     """
 
@@ -37,7 +36,6 @@ class FitResult(NamedTuple):
     log_likelihood: float | None = None
     covariances: Sequence[tuple[Block, np.ndarray]] = ()
     prior_sds: Mapping[str, float] = MappingProxyType({})
-    on_host: bool = False
     miskeyed: Mapping[int, float] = MappingProxyType({})
 
 

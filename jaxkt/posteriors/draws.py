@@ -4,25 +4,41 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from jaxkt.batching.coding import Coding
+from jaxkt.batching.jit import compiled
 from jaxkt.core.lookup import Events
 from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.precision import float_dtype
 from jaxkt.errors import InputError
 from jaxkt.fitting.priors import Priors
 from jaxkt.fitting.result import Progress
-from jaxkt.posteriors.laplace import laplace
+from jaxkt.posteriors.laplace import Laplace, laplace
 from jaxkt.posteriors.likelihood import Likelihood
-from jaxkt.posteriors.target import Target, points_at
-from jaxkt.posteriors.unknowns import Unknowns
+from jaxkt.posteriors.target import Target
+from jaxkt.posteriors.unknowns import Point, Unknowns
 from jaxkt.settings import require_choice, require_count, require_positive, require_seed
 
 DRAWS = {"laplace": 200, "svi": 200, "nuts": 1000}
 MOST_VALUES = 250_000_000  # over all draws
 FEWEST_A_CHAIN = 10
-# Beyond these, chains are refused; beyond the second of each, they get a warning.
-R_HAT, DIVERGENT_SHARE, EFFECTIVE_DRAWS = (1.1, 1.05), (0.01, 0.0), (20, 100)
+ELBO_GAIN_A_VALUE = 0.02  # nats that are not worth more steps
+
+
+class Limits(NamedTuple):
+    """What a sampler's chains must stay within."""
+
+    r_hat: float
+    divergent_share: float
+    effective_draws: int
+
+
+REFUSED_BEYOND = Limits(r_hat=1.1, divergent_share=0.01, effective_draws=20)
+WARNED_BEYOND = Limits(r_hat=1.05, divergent_share=0.0, effective_draws=100)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +59,8 @@ class Sampling:
         require_choice(self, "method", tuple(DRAWS))
         require_count(self, 1, "chains", "warmup")
         require_count(self, 50, "steps")
-        require_count(self, 2, *["draws"] * (self.draws is not None))
+        if self.draws is not None:
+            require_count(self, 2, "draws")
         require_positive(self, "acceptance")
         require_seed(self.seed)
         if self.acceptance >= 1:
@@ -74,10 +91,11 @@ def draw(
     coding: Coding, fit: FlatParams, priors: Priors, events: Events, how: Sampling, progress: Progress
 ) -> Drawn:
     unknowns = Unknowns.of(fit, priors, how.parameters, how.priors)
-    centre, free = unknowns.fitted_point(), len(unknowns.free)
-    if len(centre) * how.count > MOST_VALUES:
+    centre = unknowns.fitted_point()
+    length = sum(table.size for table in centre)
+    if length * how.count > MOST_VALUES:
         raise InputError(
-            f"{how.count:,} draws of {len(centre):,} values pass the limit of {MOST_VALUES:,} in all. "
+            f"{how.count:,} draws of {length:,} values pass the limit of {MOST_VALUES:,} in all. "
             "Lower draws, or name fewer parameters."
         )
     gaussian = laplace(coding, events, unknowns, centre, how.seed)
@@ -85,39 +103,82 @@ def draw(
         likelihood = Likelihood.of(coding, fit, events)
         target = Target.of(unknowns, gaussian, likelihood)
     if how.priors:  # the fit is no longer the mode
-        centre = points_at(unknowns, gaussian, target.mode()).astype(np.float64)
-        gaussian = laplace(coding, events, unknowns, centre, how.seed)
+        mode = _point_at(unknowns, gaussian, target.mode().astype(float_dtype()))
+        gaussian = laplace(coding, events, unknowns, mode, how.seed)
         target = Target.of(unknowns, gaussian, likelihood)
 
-    statistics: dict[str, np.ndarray] = {}
-    found: dict[str, Any] = {"joint": gaussian.roots[0].shape[1] == len(centre)}
+    free = len(unknowns.free)
+    statistics: Mapping[str, np.ndarray] = {}
     if how.method == "laplace":
-        half = np.random.default_rng(how.seed).standard_normal((1, -(-how.count // 2), free), np.float32)
-        # In mirrored pairs, so that the draws' mean is the centre itself.
-        noise = np.stack([half, -half], axis=2).reshape(1, -1, free)[:, : how.count]
+        noise = _mirrored_noise(how.count, free, how.seed)
+        found: dict[str, Any] = {"joint": gaussian.is_joint}
     elif how.method == "svi":
-        from jaxkt.posteriors.samplers import svi
-
-        noise, losses = svi(target, how.steps, how.count, how.seed, progress)
-        found |= _svi_diagnostics(losses, free)
+        noise, found = _by_svi(target, how, progress)
     else:
-        from jaxkt.posteriors.samplers import nuts
-
-        length = -(-how.count // how.chains)
-        noise, statistics = nuts(target, how.chains, how.warmup, length, how.acceptance, how.seed, progress)
-    points = points_at(unknowns, gaussian, noise)
-    if how.method == "nuts":
-        r_hat, effective = mixing(points[..., unknowns.free])
-        found = {
-            "divergences": int(statistics["diverging"].sum()),
-            "r_hat": float(np.nan_to_num(r_hat, nan=1e9).max()),
-            "effective_draws": float(np.nan_to_num(effective).min()),
-        }
-    values = {
-        fit.layout.names[index]: own.astype(np.float32) for index, own in unknowns.values(points).items()
-    }
+        noise, statistics, found = _by_nuts(target, how, progress)
+    by_index = _values_at(unknowns, gaussian, noise)
+    values = {fit.layout.names[index]: np.asarray(by_index[index]) for index in unknowns.members}
     size = {"chains": len(noise), "draws": noise.shape[0] * noise.shape[1], "values": free}
     return Drawn(values, statistics, {"method": how.method, **size, **found})
+
+
+def _mirrored_noise(count: int, free: int, seed: int) -> np.ndarray:
+    """`[1, count, free]`, in pairs of opposite sign, so that the draws' mean is the centre itself."""
+    half = np.random.default_rng(seed).standard_normal((-(-count // 2), free), float_dtype())
+    return np.stack([half, -half], axis=1).reshape(1, -1, free)[:, :count]
+
+
+def _by_svi(target: Target, how: Sampling, progress: Progress) -> tuple[np.ndarray, dict[str, Any]]:
+    """The noise and the diagnostics."""
+    from jaxkt.posteriors.samplers import svi  # NumPyro's samplers are slow to import
+
+    noise, losses = svi(target, how.steps, how.count, how.seed, progress)
+    # The ELBO has settled if its last quarter gained little on the third, beside its noise.
+    third, last = np.array_split(losses.astype(np.float64), 4)[2:]
+    gain = third.mean() - last.mean()
+    error = np.sqrt((third.var() + last.var()) / len(last))
+    converged = gain < 3 * error + ELBO_GAIN_A_VALUE * len(target.unknowns.free)
+    return noise, {
+        "joint": target.laplace.is_joint,
+        "last_elbo_gain": float(gain),
+        "converged": bool(converged),
+    }
+
+
+def _by_nuts(
+    target: Target, how: Sampling, progress: Progress
+) -> tuple[np.ndarray, Mapping[str, np.ndarray], dict[str, Any]]:
+    """The noise, the sampler's statistics and the diagnostics."""
+    from jaxkt.posteriors.samplers import nuts  # NumPyro's samplers are slow to import
+
+    length = -(-how.count // how.chains)
+    noise, statistics = nuts(target, how.chains, how.warmup, length, how.acceptance, how.seed, progress)
+    r_hat, effective = mixing(np.asarray(_free_values_at(target.unknowns, target.laplace, noise)))
+    diagnostics = {
+        "divergences": int(statistics["diverging"].sum()),
+        "r_hat": float(np.nan_to_num(r_hat, nan=1e9).max()),
+        "effective_draws": float(np.nan_to_num(effective).min()),
+    }
+    return noise, statistics, diagnostics
+
+
+@compiled(static=0)
+def _point_at(unknowns: Unknowns, gaussian: Laplace, noise: Array) -> Point:
+    return gaussian.at(noise, unknowns.free)
+
+
+@compiled(static=0)
+def _values_at(unknowns: Unknowns, gaussian: Laplace, noise: Array) -> dict[int, Array]:
+    """The drawn parameters in natural units, for `[chains, draws, free]` noise."""
+    return jax.vmap(jax.vmap(lambda one: unknowns.values(gaussian.at(one, unknowns.free))))(noise)
+
+
+@compiled(static=0)
+def _free_values_at(unknowns: Unknowns, gaussian: Laplace, noise: Array) -> Array:
+    """`[chains, draws, free]` on the unconstrained scale."""
+    return jax.vmap(jax.vmap(lambda one: ravel_pytree(gaussian.at(one, unknowns.free))[0][unknowns.free]))(
+        noise
+    )
 
 
 def mixing(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -133,25 +194,20 @@ def mixing(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def faults(diagnostics: Mapping[str, Any], severe: bool) -> list[str]:
     """What is wrong with the draws, each with its remedy."""
-    found, level = [], 0 if severe else 1
-    if diagnostics.get("divergences", 0) > DIVERGENT_SHARE[level] * diagnostics["draws"]:
+    limits = REFUSED_BEYOND if severe else WARNED_BEYOND
+    found = []
+    if diagnostics.get("divergences", 0) > limits.divergent_share * diagnostics["draws"]:
         found.append(
             f"{diagnostics['divergences']:,} of {diagnostics['draws']:,} transitions diverged. "
             "Raise acceptance, or narrow the priors."
         )
-    if diagnostics.get("r_hat", 1) > R_HAT[level]:
+    if diagnostics.get("r_hat", 1) > limits.r_hat:
         found.append(
             f"The chains disagree: R-hat reaches {min(diagnostics['r_hat'], 99):.2f}. "
             "Raise warmup and draws, or name fewer parameters."
         )
-    if diagnostics.get("effective_draws", np.inf) < EFFECTIVE_DRAWS[level]:
+    if diagnostics.get("effective_draws", np.inf) < limits.effective_draws:
         found.append(f"One value has only {diagnostics['effective_draws']:.0f} effective draws. Raise draws.")
     if not severe and not diagnostics.get("converged", True):
         found.append("The ELBO was still rising at the end. Raise steps.")
     return found
-
-
-def _svi_diagnostics(losses: np.ndarray, free: int) -> dict[str, Any]:
-    before, last = np.array_split(losses.astype(np.float64), 4)[2:]
-    gain, error = before.mean() - last.mean(), np.sqrt((before.var() + last.var()) / len(last))
-    return {"last_elbo_gain": float(gain), "converged": bool(gain < 3 * error + 0.02 * free)}

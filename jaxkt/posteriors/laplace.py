@@ -1,98 +1,133 @@
-"""A Gaussian around a point, whose precision is the Fisher information plus the prior's."""
+"""A Gaussian around a point, whose precision is the data's information plus the prior's."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
 from scipy import sparse
 
+from jaxkt.batching.answer_matrix import AnswerMatrix
 from jaxkt.batching.coding import Coding
+from jaxkt.batching.jit import compiled
 from jaxkt.batching.runs import STATE_VALUES_A_BATCH
 from jaxkt.core.lookup import Events
-from jaxkt.core.precision import as_floats
-from jaxkt.fitting.information.standard_errors import answer_gradients, history_scores
+from jaxkt.core.params.constraints import AnyArray
+from jaxkt.core.parts import optional
+from jaxkt.core.precision import as_floats, float_dtype
+from jaxkt.fitting.information.history_scores import history_scores
+from jaxkt.fitting.information.matrix import Information, Scores, fits_jointly, one_group
+from jaxkt.fitting.information.static_information import static_information
+from jaxkt.fitting.information.static_model import StaticModel, has_marginal_form
 from jaxkt.fitting.result import require_finite
 from jaxkt.posteriors.likelihood import histories
-from jaxkt.posteriors.unknowns import MOST_IN_A_ROW, Unknowns
+from jaxkt.posteriors.unknowns import MOST_IN_A_ROW, Point, Unknowns
 
-MOST_JOINT = 1500  # values; beyond it, each row of each table is independent of the others
-# The information is a mean over random signs. It takes enough to invert it, and more if they are cheap.
-SCORES_A_VALUE, SIGNS_IN_ALL, PROBES = 20, 1_000_000, (4, 32, 256)
-DENSE_ABOVE = 0.05
+# A filter's information is a mean over rounds of random signs. It takes enough rounds to be inverted, and
+# more while they are cheap.
+SCORES_A_VALUE = 20
+CHEAP_SIGNS = 1_000_000
+FEWEST_ROUNDS = 4
+MOST_CHEAP_ROUNDS = 32
+MOST_ROUNDS = 256
 
 
 class Laplace(NamedTuple):
-    """`roots` are `[blocks, size, size]` square roots of the covariance, along the point."""
+    """`roots` are square roots of the covariance, as `[blocks, size, size]` arrays along its diagonal."""
 
-    centre: Any
-    roots: tuple[Any, ...]
+    centre: Point
+    roots: tuple[AnyArray, ...]
 
-    def at(self, noise: Any) -> Any:
-        """The points for `[..., length]` standard normal noise, which is 0 for the values that are held."""
-        xp, parts, start = noise.__array_namespace__(), [], 0
-        rows = noise.reshape(-1, noise.shape[-1]).T
-        for root in self.roots:
-            stop = start + root.shape[0] * root.shape[1]
-            parts.append((root @ rows[start:stop].reshape(*root.shape[:2], -1)).reshape(stop - start, -1))
-            start = stop
-        return (self.centre[None] + xp.concatenate(parts).T).reshape(noise.shape)
+    @property
+    def is_joint(self) -> bool:
+        """Whether it keeps the correlations between all values."""
+        return len(self.roots) == len(self.roots[0]) == 1
+
+    def at(self, noise: Array, free: AnyArray) -> Point:
+        """The point for standard normal noise, which has an entry for each of the `free` places."""
+        centre, unravel = ravel_pytree(self.centre)
+        spread = jnp.zeros_like(centre).at[free].set(noise)
+        edges = np.cumsum([len(root) * root.shape[1] for root in self.roots])
+        offsets = [
+            jnp.einsum("bij,bj->bi", root, part.reshape(root.shape[:2])).ravel()
+            for root, part in zip(self.roots, jnp.split(spread, edges[:-1]), strict=True)
+        ]
+        return unravel(centre + jnp.concatenate(offsets))
 
 
-def laplace(coding: Coding, events: Events, unknowns: Unknowns, centre: np.ndarray, seed: int) -> Laplace:
-    space, blocks, points = unknowns.space, unknowns.blocks, unknowns.tables(centre)
-    params = space.start.with_values(as_floats(unknowns.params(centre).values))
-    tables = [coding.layout.specs[block.members[0]].table for block in blocks]
-    rules = [block.jacobian(space, point) for block, point in zip(blocks, points, strict=True)]
-    shared = blocks[tables.index("")].members if "" in tables else ()
-    cells = 2 * STATE_VALUES_A_BATCH // sum(block.size for block in blocks)
+def laplace(coding: Coding, events: Events, unknowns: Unknowns, centre: Point, seed: int) -> Laplace:
+    space = unknowns.space
+    local = [block.host_expansion(space, table) for block, table in zip(unknowns.blocks, centre, strict=True)]
+    priors = [np.asarray(part.curvature) for part in local]
+    raw = space.centre
+    for block, table in zip(unknowns.blocks, centre, strict=True):
+        raw = block.into(raw, table)
+
+    if _only_curves_are_unknown(coding, unknowns):
+        matrix = AnswerMatrix.of(coding, [events])
+        static = StaticModel.of(coding, matrix, unknowns.blocks)
+        points, curves = _curves(static, space.host_params(raw))
+        information = static_information(static, space, raw, points, curves, matrix)
+    else:
+        jacobians = [np.asarray(part.jacobian) for part in local]
+        information = _fisher_information(coding, events, unknowns, raw, jacobians, seed)
+        for place, (_, size) in enumerate(information.shapes):
+            if size < unknowns.blocks[place].size:
+                priors[place] = np.diagonal(priors[place], axis1=1, axis2=2).reshape(-1, 1, 1)
+    for table in information.rows:
+        require_finite(table, "the information", "at the fit")
+    return Laplace(as_floats(centre), as_floats(information.covariance_roots(priors)))
+
+
+_curves = compiled(static=0)(StaticModel.curves)
+
+
+def _only_curves_are_unknown(coding: Coding, unknowns: Unknowns) -> bool:
+    """Whether the model is static, and none of its population's parameters are drawn."""
+    drawn = {coding.layout.names[index] for index in unknowns.members}
+    of_population = optional(coding.model).population_params
+    return has_marginal_form(coding, unknowns.space.start) and drawn.isdisjoint(of_population)
+
+
+def _fisher_information(
+    coding: Coding,
+    events: Events,
+    unknowns: Unknowns,
+    raw: Sequence[np.ndarray],
+    jacobians: Sequence[np.ndarray],
+    seed: int,
+) -> Information:
+    """Of a filter's predictions. Unless all is joint, each value of a very long row is a row of its own."""
+    shapes = [jacobian.shape[:2] for jacobian in jacobians]
+    if fits_jointly(shapes):
+        inverted_together = sum(rows * size for rows, size in shapes)
+    else:
+        shapes = [(rows, size) if size <= MOST_IN_A_ROW else (rows * size, 1) for rows, size in shapes]
+        inverted_together = max(size for _, size in shapes)
+
+    params = unknowns.space.host_params(raw)
+    cells = 2 * STATE_VALUES_A_BATCH // sum(block.size for block in unknowns.blocks)
     model, batches = histories(coding, params, events, cells)
+    needed = SCORES_A_VALUE * inverted_together // sum(int(batch.first.sum()) for batch in batches)
+    cheap = min(CHEAP_SIGNS // len(events.item), MOST_CHEAP_ROUNDS)
+    rounds = min(max(needed, cheap, FEWEST_ROUNDS), MOST_ROUNDS)
 
-    joint = len(centre) <= MOST_JOINT
-    sizes = [block.size if block.size <= MOST_IN_A_ROW else 1 for block in blocks]
-    count = sum(int(batch.events.first.sum()) for batch in batches)
-    needed = SCORES_A_VALUE * (len(centre) if joint else max(sizes)) // count
-    probes = int(np.clip(max(needed, min(SIGNS_IN_ALL // len(events.item), PROBES[1])), PROBES[0], PROBES[2]))
-    rng, totals = np.random.default_rng([seed, 2]), [0.0] * (1 if joint else len(blocks))
-    for batch, _ in batches:
-        for _ in range(probes):
-            signs = rng.choice(np.array([-1, 1], np.float32), batch.item.shape)
-            slopes = jax.device_get(answer_gradients(model, shared, params, coding.lookup, batch, signs))
-            scores = [
-                history_scores(*own, slopes, coding.lookup, batch)
-                for own in zip(tables, blocks, rules, strict=True)
-            ]
-            found = [_joint_products(scores)] if joint else map(_block_products, scores, sizes)
-            totals = [total + part / probes for total, part in zip(totals, found, strict=True)]
+    def scores() -> Iterator[Scores]:
+        rng = np.random.default_rng([seed, 2])
+        # Signs of this size make the sum over the rounds their mean.
+        choices = (np.array([-1, 1]) / np.sqrt(rounds)).astype(float_dtype())
+        for batch in batches:
+            for _ in range(rounds):
+                signs = rng.choice(choices, batch.item.shape)
+                tables = history_scores(
+                    model, unknowns.blocks, jacobians, params, coding.lookup, batch, signs
+                )
+                yield [_in_blocks_of(size, table) for table, (_, size) in zip(tables, shapes, strict=True)]
 
-    precision = unknowns.flat(space.precision)
-    priors = [precision] if joint else unknowns.tables(precision)
-    return Laplace(centre.astype(np.float32), tuple(map(_root, totals, priors)))
+    return Information.of_scores(scores(), shapes, one_group(shapes))
 
 
-def _joint_products(scores: Sequence[Any]) -> np.ndarray:
-    whole = sparse.hstack([part.tocsr() for part in scores], format="csr")
-    if whole.nnz < DENSE_ABOVE * np.prod(whole.shape):
-        return (whole.T @ whole).toarray()[None]
-    dense = whole.toarray()
-    return (dense.T @ dense)[None]
-
-
-def _block_products(scores: Any, size: int) -> np.ndarray:
-    values, rows = scores.data[:, 0], scores.shape[1] // scores.blocksize[1]
-    if rows == 1 and size > 1:
-        return (values.T @ values)[None]
-    adder = sparse.csr_array(
-        (np.ones(len(values)), (scores.indices, np.arange(len(values)))), (rows, len(values))
-    )
-    products = values**2 if size == 1 else (values[:, :, None] * values[:, None]).reshape(len(values), -1)
-    return (adder @ products).reshape(-1, size, size)
-
-
-def _root(information: Any, prior: np.ndarray) -> np.ndarray:
-    """A value that is held has no prior and no information, and gets a row of the identity."""
-    require_finite(information, "the information", "at the fit")
-    prior = prior.reshape(information.shape[:2])
-    free, identity = prior > 0, np.eye(prior.shape[1])
-    precision = information * free[:, None] * free[..., None] + np.where(free, prior, 1)[..., None] * identity
-    return np.linalg.inv(np.linalg.cholesky(precision)).mT.astype(np.float32)
+def _in_blocks_of(size: int, scores: sparse.bsr_array) -> sparse.bsr_array:
+    return scores if scores.blocksize[1] == size else scores.tocsr().tobsr((1, size))

@@ -1,7 +1,7 @@
 """The posterior's density, in coordinates in which the Laplace approximation is a standard normal."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,55 +13,44 @@ from jaxkt.fitting.lbfgs.minimize import minimize
 from jaxkt.fitting.result import require_finite
 from jaxkt.posteriors.laplace import Laplace
 from jaxkt.posteriors.likelihood import Likelihood
-from jaxkt.posteriors.unknowns import Unknowns
+from jaxkt.posteriors.unknowns import Point, Unknowns
 
 
 class Target(NamedTuple):
-    """`baseline` is the likelihood's parts at the centre. Differences from it keep their precision."""
+    """`baseline` has the terms of the loss at the centre. Differences from them keep their precision."""
 
     unknowns: Unknowns
     laplace: Laplace
     likelihood: Likelihood
-    prior_centre: Any
-    prior_precision: Any
-    baseline: Any
+    baseline: Array
 
     @classmethod
-    def of(cls, unknowns: Unknowns, laplace: Laplace, likelihood: Likelihood) -> "Target":
-        prior = (
-            unknowns.flat(part).astype(np.float32)
-            for part in (unknowns.space.centre, unknowns.space.precision)
-        )
-        baseline = _surprises(likelihood, unknowns, laplace.centre)
+    def of(cls, unknowns: Unknowns, laplace: Laplace, likelihood: Likelihood) -> Self:
+        baseline = _compiled_loss_terms(unknowns, likelihood, laplace.centre)
         require_finite(baseline, "the likelihood", "at the fit")
-        return jax.device_put(cls(unknowns, laplace, likelihood, *prior, baseline))  # type: ignore[call-arg]
+        return jax.device_put(cls(unknowns, laplace, likelihood, baseline))
 
     def loss(self, noise: Array) -> Array:
         """The negative log density, up to a constant. `noise` has an entry for each free value."""
-        centre = self.laplace.centre
-        point = self.laplace.at(jnp.zeros_like(centre).at[self.unknowns.free].set(noise))
-        penalty = 0.5 * self.prior_precision * (point - centre) * (point + centre - 2 * self.prior_centre)
-        return (self.likelihood.surprises(self.unknowns.params(point)) - self.baseline).sum() + penalty.sum()
+        point = self.laplace.at(noise, self.unknowns.free)
+        return (_loss_terms(self.unknowns, self.likelihood, point) - self.baseline).sum()
 
     def mode(self) -> np.ndarray:
         """The `noise` at which the density is highest."""
         start = np.zeros(len(self.unknowns.free))
-        found = minimize(partial(_loss_and_slope, self), start, gradient_tolerance=0.01, most_evaluations=200)
-        return found.best.point
+        objective = partial(_loss_and_gradient, self)
+        return minimize(objective, start, gradient_tolerance=0.01, most_evaluations=200).best.point
 
 
-def points_at(unknowns: Unknowns, laplace: Laplace, noise: np.ndarray) -> np.ndarray:
-    """`[..., length]`, from `[..., free values]`."""
-    whole = np.zeros((*noise.shape[:-1], len(laplace.centre)), np.float32)
-    whole[..., unknowns.free] = noise
-    return laplace.at(whole)
+def _loss_terms(unknowns: Unknowns, likelihood: Likelihood, point: Point) -> Array:
+    """The negative log-likelihood and the terms of `space.penalty`."""
+    penalties = [unknowns.space.row_penalties(index, raw) for index, raw in unknowns.raw(point).items()]
+    return jnp.concatenate([-likelihood.log_terms(unknowns.params(point)), *penalties])
 
 
-@compiled(static=0)
-def _surprises(likelihood: Likelihood, unknowns: Unknowns, point: Array) -> Array:
-    return likelihood.surprises(unknowns.params(point))
+_compiled_loss_terms = compiled(static=0)(_loss_terms)
 
 
 @compiled(static=0)
-def _loss_and_slope(target: Target, noise: Array) -> tuple[Array, Array]:
+def _loss_and_gradient(target: Target, noise: Array) -> tuple[Array, Array]:
     return jax.value_and_grad(target.loss)(noise)

@@ -13,7 +13,7 @@ import jaxkt
 from jaxkt.api import filter_model
 from jaxkt.core.parts import Minibatches
 from jaxkt.fitting import checkpoints, context
-from jaxkt.fitting.em import marginal
+from jaxkt.fitting.em import steps
 from jaxkt.fitting.minibatch import train
 from tests.helpers import fit, learners, raw_parameters
 
@@ -44,7 +44,7 @@ def interrupted(monkeypatch, after):
     ("model", "data", "work", "stops"),
     [
         (jaxkt.BKT(restarts=1), DATA, (context, "map_batches"), [3, 6]),
-        ("irt", DATA, (marginal.Matrix, "expected_counts"), [4]),
+        ("irt", DATA, (steps, "sheet_counts"), [4]),
         ("elo", DATA, (context, "map_batches"), [4]),
         (Stochastic(), DATA, (train, "train_step"), [3, 6]),
         (

@@ -8,10 +8,10 @@ from scipy.special import logit
 
 import jaxkt
 from jaxkt.errors import FitError, InputError
-from jaxkt.posteriors import laplace
+from jaxkt.fitting.information import matrix
 from jaxkt.posteriors.likelihood import Likelihood
 from jaxkt.simulation import BKTStudents, IRTStudents
-from tests.helpers import fit, sigmoid
+from tests.helpers import fit, irt_hessian, sigmoid
 
 pytestmark = pytest.mark.slow
 PRIORS = {"learn": (0.2, 1.0), "prior": (0.4, 1.0)}
@@ -66,9 +66,9 @@ def test_nuts_agrees_with_a_grid_and_exports_its_chains(model, data, grid):
 
 
 def test_chains_that_diverge_give_no_figures(model, data, monkeypatch):
-    root = laplace._root
+    root = matrix.inverse_root
     # Steps that are far too long, for all that the warm-up can do.
-    monkeypatch.setattr(laplace, "_root", lambda *parts: 1e30 * root(*parts))
+    monkeypatch.setattr(matrix, "inverse_root", lambda *parts: 1e30 * root(*parts))
     monkeypatch.setattr("jaxkt.posteriors.target.Target.mode", lambda _: np.zeros(2))
     with pytest.raises(FitError, match="transitions diverged") as caught:
         jaxkt.posterior(model, data, "nuts", draws=200, **TWO)
@@ -110,16 +110,30 @@ def test_what_was_held_stays_and_a_posterior_is_saved_whole(posterior, model, da
     assert posterior.thinned(8).draws["learn"][1] == pytest.approx(posterior.draws["learn"][8])
 
 
-def test_irt_has_the_likelihood_and_errors_of_its_own_fit():
-    data = IRTStudents(students=400, items=6).simulate(0).data
+def test_irt_has_the_likelihood_of_its_own_fit_and_the_gaussian_of_its_hessian():
+    data = IRTStudents(students=200, items=6).simulate(0).data
     model = fit("irt", data)
-    surprises = Likelihood.of(model.coding, model.flat_params, model.coding.encode(data).events).surprises(
-        model.flat_params
-    )
-    assert -float(surprises.sum()) == pytest.approx(model.summary.log_likelihood, abs=0.05)
-    drawn = jaxkt.posterior(model, data, draws=600).parameters(by="item")
+    likelihood = Likelihood.of(model.coding, model.flat_params, model.coding.encode(data).events)
+    terms = likelihood.log_terms(model.flat_params)
+    assert float(terms.sum()) == pytest.approx(model.summary.log_likelihood, abs=0.005)
+
+    # A slope is drawn as its logarithm.
+    jacobian = np.append(model.parameters(by="item")["discrimination"], np.ones(6))
+    prior = np.concatenate([model.priors.precision[name][:6] for name in ("discrimination", "intercept")])
+    expected = np.linalg.inv(irt_hessian(model, data) * np.outer(jacobian, jacobian) + np.diag(prior))
+    draws = jaxkt.posterior(model, data, draws=200_000).draws
+    found = np.hstack([np.log(draws["discrimination"][:, :6]), draws["intercept"][:, :6]])
+    assert found.std(axis=0) == pytest.approx(np.sqrt(expected.diagonal()), rel=0.01)
+    assert np.cov(found.T) == pytest.approx(expected, abs=0.02 * expected.max())
+
+
+def test_laplace_under_a_flat_prior_has_the_standard_errors_of_the_fit():
+    data = IRTStudents(students=4000, items=6).simulate(0).data
+    model = fit(jaxkt.IRT(shrink=False), data)
+    flat = {"discrimination": (1, 100), "intercept": (0, 100)}
+    drawn = jaxkt.posterior(model, data, priors=flat, draws=50_000).parameters(by="item")
     for name in ("intercept_se", "discrimination_se", "difficulty_se"):
-        assert drawn[name].to_numpy() == pytest.approx(model.parameters(by="item")[name].to_numpy(), rel=0.3)
+        assert drawn[name].to_numpy() == pytest.approx(model.parameters(by="item")[name].to_numpy(), rel=0.03)
 
 
 @dataclass(frozen=True)
@@ -143,7 +157,7 @@ class ItemRates(jaxkt.Filter):
 
 @pytest.mark.parametrize("most_joint", [0, 100])
 def test_a_filter_of_ones_own_gets_the_textbook_laplace(data, monkeypatch, most_joint):
-    monkeypatch.setattr(laplace, "MOST_JOINT", most_joint)
+    monkeypatch.setattr(matrix, "MOST_JOINT", most_joint)
     posterior = jaxkt.posterior(fit(ItemRates(), data), data, draws=2000)
     table = posterior.parameters().filter(pl.col("parameter") == "ease")
     p = sigmoid(table["value"].to_numpy())

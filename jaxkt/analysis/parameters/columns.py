@@ -11,7 +11,7 @@ from jaxkt.core.params.declaration import ITEM, SHARED, parts_of
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.params.ranges import Range
 from jaxkt.fitting.information.blocks import Block
-from jaxkt.fitting.information.jacobians import item_values, with_jacobian
+from jaxkt.fitting.information.jacobians import item_values_and_jacobians
 
 
 class Column(NamedTuple):
@@ -71,7 +71,7 @@ def _with_item_values(estimates: Estimates, table: str, declared: dict[str, Colu
     items = coding.sizes[ITEM]
     questions = coding.asking(np.arange(items), coding.trained_bank.item_combination)
     derived, jacobians = jax.device_get(
-        with_jacobian(coding.model, item_values, members, params, coding.lookup, questions)
+        item_values_and_jacobians(coding.model, members, params, coding.lookup, questions)
     )
 
     rows = len(estimates.counts[table]) - 1

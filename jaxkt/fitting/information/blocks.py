@@ -155,8 +155,3 @@ def _without_negative_directions(hessians: Array) -> Array:
     # Rounding must not give a curvature to entries that the prior does not depend on.
     used = (hessians != 0).any(axis=-1)
     return jnp.where(used[..., None] & used[..., None, :], positive, 0)
-
-
-def with_prior(information: np.ndarray, precision: np.ndarray, ridge: np.ndarray | float = 1.0) -> np.ndarray:
-    """Adds a trace of a ridge too, so that what nothing informs can be solved for."""
-    return information + (precision + RIDGE * ridge)[..., None] * np.eye(precision.shape[-1])

@@ -1,55 +1,34 @@
-"""Functions of an item's parameters, with their derivatives."""
-
-from collections.abc import Callable
-from typing import Any
+"""The values that a model derives from an item's parameters, with their Jacobians."""
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+from jax import Array
 
 from jaxkt.batching.jit import compiled
 from jaxkt.core.driver import first_query
-from jaxkt.core.interface import Filter, Query
+from jaxkt.core.interface import Filter
 from jaxkt.core.lookup import Events, Inputs, Lookup, answer_params, look_up
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.parts import optional
 from jaxkt.fitting.information.blocks import Block
 
 
-@compiled(static=3)
-def with_jacobian(
-    model: Filter,
-    function: Callable[[Filter, Any, Query, Any], Any],
-    members: tuple[int, ...],
-    params: FlatParams,
-    lookup: Lookup,
-    questions: Events,
-    argument: Any = None,
-) -> Any:
-    """`function` of each question, and its `[questions, size, ...]` derivatives by the `members`."""
+@compiled(static=2)
+def item_values_and_jacobians(
+    model: Filter, members: tuple[int, ...], params: FlatParams, lookup: Lookup, questions: Events
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The model's `item_values` of each question, and their `[questions, size]` derivatives by `members`."""
     block = Block(params.layout, members)
 
-    def one(inputs: Inputs) -> Any:
-        def shifted(shift: Any) -> Any:
-            shifts, pairs = block.split(shift), enumerate(zip(params.values, inputs.values, strict=True))
-            values = tuple(
-                (whole if own is None else own) + shifts.get(index, 0) for index, (whole, own) in pairs
-            )
-            return function(
-                model, answer_params(params, inputs._replace(values=values)), first_query(inputs), argument
-            )
+    def of_question(inputs: Inputs) -> tuple[dict[str, Array], dict[str, Array]]:
+        def shifted(shift: Array) -> dict[str, Array]:
+            values = list(inputs.values)
+            for index, part in block.split(shift).items():
+                values[index] = part + (params.values[index] if values[index] is None else values[index])
+            moved = answer_params(params, inputs._replace(values=tuple(values)))
+            return optional(model).item_values(moved, first_query(inputs))
 
-        def along(direction: Any) -> Any:
-            return jax.jvp(shifted, (jnp.zeros(block.size, jnp.float32),), (direction,))
+        no_shift = jnp.zeros(block.size)
+        return shifted(no_shift), jax.jacfwd(shifted)(no_shift)
 
-        return jax.vmap(along, out_axes=(None, 0))(np.eye(block.size, dtype=np.float32))
-
-    return jax.vmap(one)(look_up(params, lookup, questions))
-
-
-def emission(model: Filter, params: Any, query: Query, points: Any) -> Any:
-    return optional(model).emission(params, points, query)
-
-
-def item_values(model: Filter, params: Any, query: Query, _: None) -> Any:
-    return optional(model).item_values(params, query)
+    return jax.vmap(of_question)(look_up(params, lookup, questions))
