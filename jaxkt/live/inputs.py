@@ -56,7 +56,7 @@ def outcome(correct: Any) -> np.int8:
     """1, 0 or `BLANK`."""
     if type(correct) in (bool, int) and 0 <= correct <= 1:  # NumPy would take a tenth of a whole update
         return _WRONG_OR_RIGHT[correct]
-    value = _spelled_outcome(correct) if isinstance(correct, str) else correct
+    value: Any = _spelled_outcome(correct) if isinstance(correct, str) else correct
     if is_blank(value):
         return np.int8(BLANK)
     if np.ndim(value) or value not in (0, 1):

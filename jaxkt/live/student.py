@@ -140,12 +140,14 @@ class LiveStudent(NamedTuple):
         require_inputs(model, given)
         answer = self._checked(given, row, combination, correct)
 
-        event = completed(model, answer, last, previous.get(combination, NO_PREVIOUS_ITEM))
+        previous_item = NO_PREVIOUS_ITEM
+        if model.uses_previous_item:
+            previous_item = previous.get(int(combination), NO_PREVIOUS_ITEM)
+            previous = {**previous, int(combination): int(row)}
+        event = completed(model, answer, last, previous_item)
         last = LastAnswer(event, answer.label or NO_LABEL, last.time if answer.time is None else answer.time)
         if code != UNSEEN:
             answered |= 1 << code
-        if model.uses_previous_item:
-            previous = {**previous, int(combination): int(row)}
         return LiveStudent(model, model.step(packed, event), last, answered, previous, revisions)
 
     def predict(self, items: list[Any], arguments: dict[str, Any]) -> np.ndarray:

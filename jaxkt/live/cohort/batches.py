@@ -76,7 +76,7 @@ class ColumnReader:
             if given.get(name) is None:
                 raise InputError(f"The batch has no {name!r}. Give student, item and correct.")
         columns = _of_equal_length(given)
-        items = columns.get("item", columns.get("skills"))
+        items = columns["item"] if "item" in columns else columns["skills"]
         correct = outcomes(columns["correct"])
         if "time" in columns:
             columns["time"] = numbers("time", columns["time"])
@@ -89,7 +89,7 @@ class ColumnReader:
     def _coded(self, coding: Coding, items: Column, skills: Column | None) -> tuple[Coding, np.ndarray]:
         """A coding that covers the questions, and each one's row as in `_questions`."""
         old_combinations = len(coding.bank.combinations)
-        new_questions = []
+        new_questions: list[tuple[int, np.int32, np.int32]] = []
         lasting = {}
 
         def resolve(key: Any) -> int:

@@ -10,8 +10,7 @@ from jaxkt.data.sort import run_starts, stable_order
 from jaxkt.data.vocabulary import id_text
 from jaxkt.errors import InputError
 from jaxkt.live.cohort.batches import CohortBatch
-
-_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over it, the usual multiplier for mixing bits
+from jaxkt.live.cohort.pairs import GOLDEN_RATIO
 
 
 class LatestAnswers(NamedTuple):
@@ -144,6 +143,6 @@ def _digests(*columns: np.ndarray) -> np.ndarray:
     mixed = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
         positive = (column.astype(np.int64) + 2).view(np.uint64)
-        mixed = (mixed + positive) * _GOLDEN_RATIO
+        mixed = (mixed + positive) * GOLDEN_RATIO
         mixed ^= mixed >> np.uint64(29)
     return mixed.view(np.int64)

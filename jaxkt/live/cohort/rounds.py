@@ -9,6 +9,7 @@ answers of the batch have left, or else from its own, which hold what was stored
 anywhere but writes one slice, which XLA does far faster than scattered writes.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -93,13 +94,19 @@ class _Call(NamedTuple):
 
 
 def run_rounds(
-    model: LiveModel, events: Events, carries: PackedCarry, sources: PackedCarry, round_numbers: np.ndarray
+    model: LiveModel,
+    events: Events,
+    carries: PackedCarry,
+    sources: PackedCarry,
+    round_numbers: np.ndarray,
+    meanwhile: Callable[[], None] | None = None,
 ) -> np.ndarray:
     """P(correct) before each answer. Each answer's row of `carries` is replaced by its state after it.
 
     Args:
         carries: `[answers, words]` and `[answers, skills of an item, words]`, as they were stored.
         sources: for each of those rows, the flat place of the row that it starts from.
+        meanwhile: work for the host while the device runs the last answers.
     """
     count = len(round_numbers)
     size = _answers_a_call(carries)
@@ -120,12 +127,16 @@ def run_rounds(
             events=jax.tree.map(padded, jax.tree.map(lambda column, part=part: column[part], events)),
             carries=PackedCarry(padded(student_rows), padded(skill_rows)),
             sources=PackedCarry(padded(student_sources), padded(skill_sources)),
-            turn_starts=_padded(turn_starts, size + 2, fill=len(student_rows)),
+            turn_starts=np.append(
+                turn_starts, np.full(size + 2 - len(turn_starts), len(student_rows), np.int32)
+            ),
             turns=len(turn_starts),
         )
         results = _run_turns(
             bound.model, model.packing, lanes, bound.device_params, model.coding.device_lookup, call
         )
+        if meanwhile is not None and part.stop == count:
+            meanwhile()
         for whole, result in zip(jax.tree.leaves((carries, p)), jax.tree.leaves(results), strict=True):
             whole[part] = np.asarray(result)[: len(student_rows)]
     return p
@@ -159,8 +170,8 @@ def _turn_starts(round_numbers: np.ndarray, lanes: int) -> np.ndarray:
     return (np.repeat(round_starts, turns) + turn_in_round * lanes).astype(np.int32)
 
 
-def _padded(column: np.ndarray, length: int, fill: int = 0) -> np.ndarray:
-    whole = np.full((length, *column.shape[1:]), fill, column.dtype)
+def _padded(column: np.ndarray, length: int) -> np.ndarray:
+    whole = np.zeros((length, *column.shape[1:]), column.dtype)
     whole[: len(column)] = column
     return whole
 

@@ -1,6 +1,7 @@
 """The states of many live students, kept on the host. A batch reads and writes only its own rows."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,7 +12,7 @@ from jaxkt.core.lookup import Events
 from jaxkt.data.responses import BLANK
 from jaxkt.live.answers import NO_PREVIOUS_ITEM, GivenAnswers, LastAnswer, completed, require_in_order
 from jaxkt.live.cohort.batches import CohortBatch
-from jaxkt.live.cohort.pairs import PairRows, pair_keys, put_rows, with_room
+from jaxkt.live.cohort.pairs import PairRows, pair_keys, put_rows
 from jaxkt.live.cohort.replays import LatestAnswers, checked_for_replay
 from jaxkt.live.cohort.roster import Roster
 from jaxkt.live.cohort.rounds import earlier_places, in_rounds, one_round, run_rounds
@@ -29,10 +30,10 @@ class StudentColumns(NamedTuple):
         controls, classes, label: those of the last answer.
     """
 
-    state: np.ndarray
+    state: Any
     controls: np.ndarray
     classes: dict[str, np.ndarray]
-    label: np.ndarray
+    label: Any
     latest: LatestAnswers
 
     @classmethod
@@ -94,32 +95,39 @@ class CohortStates:
         places = self.skills.add(_skill_keys(model, student, events))
         carries = PackedCarry(state, self.skills.rows.take(places, axis=0))
         sources = PackedCarry(rounds.student_source, earlier_places(places))
-        p = np.empty(len(student))
-        p[rounds.rows] = run_rounds(model, events, carries, sources, rounds.number)
 
         # The states change only from here on, where nothing can be refused.
+        remember = partial(self._remember, student, items, events, answers.label)
+        p = np.empty(len(student))
+        p[rounds.rows] = run_rounds(model, events, carries, sources, rounds.number, meanwhile=remember)
         self.model = model
         self.roster.join(newcomers)
         put_rows(self.students.state, student, carries.student)
         put_rows(self.skills.rows, places, carries.skills)
-        self._remember(student, items, events, answers.label)
         for column, summary in zip(self.students.latest, summaries, strict=True):
             column[summarised] = summary
         return p
 
     def make_room(self, students: int) -> None:
-        if students >= len(self.students.label):
-            self.students = jax.tree.map(lambda rows: with_room(rows, students + 1), self.students)
+        """When it is full, the room at least doubles. New rows copy that of `NOBODY`."""
+        room = len(self.students.label)
+        if students >= room:
+            more = max(students + 1 - room, room)
+            self.students = jax.tree.map(
+                lambda rows: np.concatenate([rows, rows[:1].repeat(more, axis=0)]), self.students
+            )
 
     def student(self, code: int) -> LiveStudent:
         """A copy of one student."""
-        carries, lasts = self.lanes(np.array([code]), self.model)
+        student = np.array([code])
+        carries, lasts = self.lanes(student, self.model)
         carry, event = jax.tree.map(lambda leaf: leaf[0], (carries, lasts.event))
         last = LastAnswer(event, lasts.label[0], float(lasts.time[0]))
-        items, _ = self.answered.of_student(code)
-        combinations, rows = self.previous.of_student(code)
-        previous = dict(zip(combinations.tolist(), (rows[:, 0] - 1).tolist(), strict=True))
-        return LiveStudent.from_carry(self.model, carry, last, items[items >= 0].tolist(), previous)
+        bank = self.model.coding.bank
+        items = np.flatnonzero(self.answered.holds(pair_keys(student, np.arange(len(bank.items)))))
+        rows = self._previous_items(student, np.arange(len(bank.combinations))).tolist()
+        previous = {combination: row for combination, row in enumerate(rows) if row != NO_PREVIOUS_ITEM}
+        return LiveStudent.from_carry(self.model, carry, last, items.tolist(), previous)
 
     def lanes(self, student: np.ndarray, model: LiveModel) -> tuple[Carry, LastAnswer]:
         """Those students' carries, with a row for each skill of the `model`, and their last answers."""
@@ -152,11 +160,15 @@ class CohortStates:
         last = self._last_answers(student, state)
         if not self.model.uses_previous_item:
             return completed(self.model, answers, last)
-        stored = self.previous.get(pair_keys(student, answers.combination))[:, 0] + NO_PREVIOUS_ITEM
+        stored = self._previous_items(student, answers.combination)
         asked = last.event._replace(
             item=answers.item, combination=answers.combination, correct=answers.correct
         )
         return completed(self.model, answers, last, previous_items(student, asked, stored))
+
+    def _previous_items(self, student: np.ndarray, combination: np.ndarray) -> np.ndarray:
+        """A pair that has not met has a stored 0, which gives `NO_PREVIOUS_ITEM`."""
+        return self.previous.get(pair_keys(student, combination))[:, 0] - 1
 
     def _remember(
         self, student: np.ndarray, items: np.ndarray, events: Events, label: np.ndarray | None
