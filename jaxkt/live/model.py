@@ -19,7 +19,7 @@ from jaxkt.core.lookup import Events, Lookup, look_up
 from jaxkt.core.params.declaration import PREVIOUS_ITEM
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.states import filter_state
-from jaxkt.live.packing import CarryPacking, PackedCarry
+from jaxkt.live.packing import CarryPacking, PackedCarry, Words
 
 
 class LiveModel:
@@ -78,22 +78,27 @@ class LiveModel:
             self.bound.model, skills, self.bound.device_params, self.coding.device_lookup, carry, context
         )
 
-    def pack(self, carry: Carry) -> PackedCarry:
-        """One student's carry as `step` takes it."""
-        return jax.device_put(self.packing.pack(carry))
+    def pack(self, carry: Carry) -> Array:
+        """One student's carry as `step` takes it: the student's words, and then each skill's."""
+        student, skills = self.packing.pack(carry)
+        return jax.device_put(np.append(student, skills))
 
-    def step(self, carry: PackedCarry, event: Events) -> PackedCarry:
-        """One student's carry after one more answer."""
+    def unpack(self, words: Array) -> Carry:
+        """The inverse of `pack`, in NumPy's arrays."""
+        return self.packing.unpack(_split(self.packing, np.asarray(words)))
+
+    def step(self, words: Array, event: Events) -> Array:
+        """One student's packed carry after one more answer."""
         # Each array costs a transfer to the device, so the event goes as one, or as two if it has floats.
         codes = [event.item, event.combination, event.step, event.correct]
         for name in self.blank_event.classes:
             codes.append(event.classes[name])
         floats = np.concatenate([event.time, event.controls]) if self.timed or self.controls else None
         program, constants = self._compiled_step
-        return program(constants, carry, np.array(codes, np.int32), floats)
+        return program(constants, words, np.array(codes, np.int32), floats)
 
     @cached_property
-    def _compiled_step(self) -> tuple[Callable[..., PackedCarry], list[Array]]:
+    def _compiled_step(self) -> tuple[Callable[..., Array], list[Array]]:
         # Flattening the parameters at each call would cost a tenth of an update.
         constants, tree = jax.tree.flatten((self.bound.device_params, self.coding.device_lookup))
         classes = tuple(self.blank_event.classes)
@@ -125,13 +130,18 @@ def advance_packed(
     return packed._replace(skills=packed.skills[: len(carry.skills)]), moment
 
 
+def _split(packing: CarryPacking, words: Words) -> PackedCarry:
+    start = packing.student.words
+    return PackedCarry(words[:start], words[start:].reshape(-1, packing.skill.words))
+
+
 @lru_cache(maxsize=64)
 def _step_program(
     model: Filter, packing: CarryPacking, constants_tree: jax.tree_util.PyTreeDef, classes: tuple[str, ...]
 ) -> Any:
     """A program for each filter, as static arguments would be hashed and compared at every call."""
 
-    def step(constants: list[Array], carry: PackedCarry, codes: Array, floats: Array | None) -> PackedCarry:
+    def step(constants: list[Array], words: Array, codes: Array, floats: Array | None) -> Array:
         params, lookup = jax.tree.unflatten(constants_tree, constants)
         item, combination, step_number, correct, *class_rows = codes
         floats = jnp.zeros(0, jnp.float32) if floats is None else floats
@@ -146,13 +156,16 @@ def _step_program(
             controls=floats[time_size:],
             classes=dict(zip(classes, class_rows, strict=True)),
         )
+        carry = _split(packing, words)
+        skill_rows = len(carry.skills)
         # A slot of padding is -1, and so reads and writes the last row, which is spare.
-        slots = lookup.slots[combination] if len(carry.skills) else np.zeros(0, np.int32)
+        slots = lookup.slots[combination] % skill_rows if skill_rows else np.zeros(0, np.int32)
         touched = carry._replace(skills=carry.skills[slots])
         after, _ = advance_packed(model, packing, params, lookup, touched, event)
-        skills = carry.skills
+        words = jax.lax.dynamic_update_slice_in_dim(words, after.student, 0, axis=0)
         for slot, row in zip(slots, after.skills, strict=True):
-            skills = jax.lax.dynamic_update_index_in_dim(skills, row, slot, axis=0)
-        return PackedCarry(after.student, skills)
+            start = packing.student.words + slot * packing.skill.words
+            words = jax.lax.dynamic_update_slice_in_dim(words, row, start, axis=0)
+        return words
 
     return jitted(step)

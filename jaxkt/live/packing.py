@@ -1,4 +1,4 @@
-"""A carry as two arrays of 32-bit words.
+"""A carry as rows of 32-bit words.
 
 A compiled call costs microseconds for each array that it returns, whatever the size, and a cohort misses the
 processor's cache once for each array of a student. Live use is made of little else, so it packs the leaves.

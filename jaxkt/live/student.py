@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.lanes import padded
@@ -31,7 +32,6 @@ from jaxkt.live.answers import (
 from jaxkt.live.arguments import by_role
 from jaxkt.live.inputs import NO_LABEL, is_column, outcome
 from jaxkt.live.model import LiveModel
-from jaxkt.live.packing import PackedCarry
 from jaxkt.live.questions import coded_question
 
 
@@ -39,13 +39,14 @@ class LiveStudent(NamedTuple):
     """All that is kept of one student. It never changes: `update` returns the next one.
 
     Attributes:
+        packed: the carry, as the model packs it.
         answered: a bit for each item of the bank that has been answered.
         previous: by combination, the row of the last item, if the model has `PREVIOUS_ITEM` as a class.
         revisions: of the files that this student was restored from or saved to, shared with the next ones.
     """
 
     model: LiveModel
-    packed: PackedCarry
+    packed: Array
     last: LastAnswer
     answered: int
     previous: Mapping[int, int]
@@ -98,7 +99,7 @@ class LiveStudent(NamedTuple):
     @property
     def carry(self) -> Carry:
         """In NumPy's arrays."""
-        return self.model.packing.unpack(jax.tree.map(np.asarray, self.packed))
+        return self.model.unpack(self.packed)
 
     @property
     def state(self) -> State:
