@@ -71,18 +71,21 @@ def with_values(space: Space, given: Sequence[np.ndarray], fix: Sequence[np.ndar
 
     They stay where `fix` is true. What was fixed still is, and changes only to a value that is fixed too.
     """
-    starts, masks = [], []
+    touched = [not np.isnan(values).all() for values in given]
+    if not any(touched):
+        return space
+    starts = []
+    masks = []
     for index, spec in enumerate(space.specs):
         is_given = ~np.isnan(given[index])
         newly_fixed = is_given & fix[index]
         taken = newly_fixed | (is_given & ~space.fixed[index])
         wanted = np.where(taken, given[index], space.start.values[index])
         masks.append(np.asarray(space.fixed[index] | newly_fixed))
-        if is_given.any():
+        if touched[index]:
             _require_in_range(space.start.layout, index, wanted, masks[index])
         starts.append(np.where(taken, spec.constraint.usable(wanted), wanted))
     space = replace(space, start=space.start.with_values(as_floats(starts)), fixed=tuple(masks))
-    touched = [not np.isnan(values).all() for values in given]
     return replace(space, start=_able_to_move(space, touched))
 
 

@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Hashable, Mapping
 from types import FunctionType, MethodType
+from typing import cast
 
 import jax
 import numpy as np
@@ -24,5 +25,5 @@ def contents(value: object) -> Hashable:
     if isinstance(value, weakref.ref):
         return None  # a transform's cache of its inverse
     if hasattr(value, "__dict__") and not isinstance(value, type | FunctionType | MethodType):
-        return type(value), contents(vars(value))
+        return cast(Hashable, type(value)), contents(vars(value))
     return value if isinstance(value, Hashable) else id(value)

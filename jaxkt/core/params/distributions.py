@@ -81,8 +81,8 @@ def is_traced(value: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
-def _any_over_last(mask: AnyArray, axes: int) -> AnyArray:
-    return mask.any(axis=tuple(range(-axes, 0)))
+def _any_over_last(mask: AnyArray, axes: int) -> Array:
+    return jnp.any(mask, axis=tuple(range(-axes, 0)))
 
 
 def _unchecked(prior: "Distribution") -> "Distribution":
