@@ -19,11 +19,17 @@ def small_program(function: Callable[..., Any]) -> Callable[..., Any]:
     It runs at once even while a user's function is being traced, which may declare a space.
     """
 
+    @wraps(function)
+    def inlined(*arguments: Any) -> Any:
+        # Each function of jax.numpy is jitted itself. Tracing through them takes a third less time.
+        with jax.disable_jit():
+            return function(*arguments)
+
     # Asking for the back end starts it, which must wait for any `jax.distributed.initialize`.
     @cache
     def program() -> Callable[..., Any]:
         options = _UNOPTIMISED if jax.default_backend() == "cpu" else None
-        return jax.jit(function, static_argnums=0, compiler_options=options)
+        return jax.jit(inlined, static_argnums=0, compiler_options=options)
 
     @wraps(function)
     def run(*arguments: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxkt.batching.chains import SEGMENT
@@ -15,6 +16,7 @@ from jaxkt.core.interface import Filter
 from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.params.constraints import AnyArray
 from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.precision import float_dtype
 from jaxkt.fitting.information.blocks import Block
 
 
@@ -63,13 +65,12 @@ def _sums_on_one_device(
 
     # A block of steps in a lane holds one skill, so adding it up first leaves fewer sums to scatter.
     skills = _in_blocks(jnp.where(answered, lookup.rows[events.combination], -1)).max(axis=1)
-
-    def by_skill(values: Array) -> Array:
-        of_blocks = jnp.moveaxis(_in_blocks(values).sum(axis=1), -1, 1)
-        flat = of_blocks.reshape(skills.size, *of_blocks.shape[2:])
-        return jax.ops.segment_sum(flat, skills.ravel(), num_segments=len(params.values[0]))[None]
-
-    return SkillSums(by_skill(log_loss), by_skill(products))
+    block_losses = _in_blocks(log_loss).sum(axis=1).reshape(skills.size, 1)
+    block_products = _in_blocks(products).sum(axis=1).transpose(0, 3, 1, 2).reshape(skills.size, -1)
+    # One scatter for both compiles faster than two.
+    of_blocks = jnp.concatenate([block_losses, block_products], axis=1)
+    sums = jax.ops.segment_sum(of_blocks, skills.ravel(), num_segments=len(params.values[0]))
+    return SkillSums(sums[None, :, 0], sums[:, 1:].reshape(1, -1, *products.shape[1:3]))
 
 
 def _logits_and_jacobian(
@@ -84,10 +85,10 @@ def _logits_and_jacobian(
         return scan_lanes(chain, emit_logit, params, lookup, events, shift=shifts)[1]
 
     def along(direction: Array) -> tuple[Array, Array]:
-        return jax.jvp(logits_at, (jnp.zeros(block.size),), (direction,))
+        return jax.jvp(logits_at, (np.zeros(block.size, float_dtype()),), (direction,))
 
-    # This is `jacfwd`, but with the lanes on the last axis, where the products vectorise.
-    return jax.vmap(along, out_axes=(None, 1))(jnp.eye(block.size))
+    # Unlike `jacfwd`, this keeps the lanes on the last axis, and gives XLA directions that it can fold.
+    return jax.vmap(along, out_axes=(None, 1))(np.eye(block.size, dtype=float_dtype()))
 
 
 def _in_blocks(values: Array) -> Array:
