@@ -42,6 +42,7 @@ INTERNAL |= {
     "present",
     "values_an_item",
     "fit_counts",
+    "known_as_in",
     "with_skill_names",
 }
 

@@ -115,7 +115,7 @@ def named_case(request):
 @pytest.mark.parametrize("capability", CAPABILITIES)
 def test_the_table_is_true(named_case, capability):
     name, case = named_case
-    if (cell := table()[name][capability.__name__]) in ("yes", "predictions"):
+    if (cell := table()[name][capability.__name__]) == "yes":
         capability(case)
     else:
         with pytest.raises(jaxkt.InputError, match=REASONS[cell]):

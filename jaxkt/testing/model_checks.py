@@ -10,8 +10,10 @@ import jax
 import numpy as np
 from numpy.testing import assert_array_equal
 
+from jaxkt.api.cohort import Cohort
 from jaxkt.api.fitted_filter import FittedFilter
 from jaxkt.api.storage.models import load
+from jaxkt.api.student import Student
 from jaxkt.batching.jit import compiled
 from jaxkt.batching.lanes import pack
 from jaxkt.core.losses import batch_loss
@@ -96,7 +98,9 @@ def live_equals_batch(case: Case) -> None:
             _, item, skills, correct = (answer.pop(name) for name in ("student", "item", "skill", "correct"))
             if row == 10:
                 student.save(Path(folder) / "state")
-                student = fitted.restore(Path(folder) / "state")
+                restored = fitted.restore(Path(folder) / "state")
+                assert isinstance(restored, Student)
+                student = restored
             if row >= 20 and of_student["step"][row] != of_student["step"][row - 1]:
                 student = fitted.start(table_of({name: column[:row] for name, column in of_student.items()}))
             live.append(student.predict([item], skills=skills, **answer)[0])
@@ -113,7 +117,9 @@ def cohort_equals_batch(case: Case) -> None:
             live.append(cohort.update(case.rows(rows)))
             if len(live) == 2:
                 cohort.save(folder)
-                cohort = fitted.restore(folder)
+                restored = fitted.restore(folder)
+                assert isinstance(restored, Cohort)
+                cohort = restored
     assert_same(np.concatenate(live), case.predict(case.columns)[order], "In a cohort, a student")
 
 

@@ -65,6 +65,7 @@ def test_every_documented_method_of_a_filter_has_its_message():
         name: member for name, member in vars(FittedFilter).items() if not hasattr(FittedParametric, name)
     }
     methods = {name for name, member in added.items() if callable(member) and member.__doc__}
+    methods.remove("known_as_in")  # Only loading calls it.
     assert {name for name in methods if not name.startswith("_")} == set(NEED_A_STATE)
     assert all(hasattr(FittedParametric, name) for name in NEED_PARAMETERS)
 
