@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxkt.core.params.constraints import AnyArray
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.errors import FitError
 from jaxkt.fitting.information.blocks import Block
@@ -28,7 +27,7 @@ class FitResult(NamedTuple):
         miskeyed: see `miskeyed_items`.
     """
 
-    raw: tuple[AnyArray, ...]
+    raw: tuple[np.ndarray, ...]
     method: str
     passes: int
     converged: bool

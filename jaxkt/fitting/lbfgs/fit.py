@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxkt.batching.devices import fetched, on_each_device
 from jaxkt.batching.jit import compiled
+from jaxkt.batching.threads import in_background
 from jaxkt.core.combinators.base import implements
 from jaxkt.core.combinators.per_skill import chain_of
 from jaxkt.core.interface import Filter
@@ -31,7 +32,7 @@ from jaxkt.fitting.setup.problem import Problem
 MAX_PASSES = 500
 # The fit has converged once a few iterations together gain less than these, in nats. A parameter with no
 # prior may creep towards a bound for ever; the second is its gain from a twentieth of its standard error.
-TOLERANCE_AN_ANSWER, TOLERANCE_A_PARAMETER = 2e-5, 1e-3
+TOLERANCE_AN_ANSWER, TOLERANCE_A_PARAMETER = 1.5e-5, 1e-3
 # These guess at a parameter's precision, which sets the units of the search and not where it ends.
 INFORMATION_AN_ANSWER, LEAST_PRIOR_PRECISION = 0.1, 0.25
 
@@ -89,9 +90,10 @@ def _fit_from(
     prior_at = partial(_prior_and_gradient, *jax.device_put((space, coordinates)))
 
     def value_and_gradient(offsets: np.ndarray) -> tuple[float, np.ndarray]:
+        prior = in_background(prior_at, offsets)
         of_batch = partial(loss_and_gradient, model, *on_devices, context.devices.copied(offsets))
         loss, gradient = context.total(of_batch, batches)
-        (penalty, _), prior_gradient = fetched(prior_at(offsets))
+        (penalty, _), prior_gradient = fetched(prior.result())
         return float(loss + penalty), gradient + prior_gradient
 
     without_prior = sum(

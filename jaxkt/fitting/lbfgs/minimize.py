@@ -14,7 +14,8 @@ import optax
 from jax import Array
 
 from jaxkt.batching.jit import compiled
-from jaxkt.core.precision import float_dtype
+from jaxkt.batching.threads import in_background
+from jaxkt.core.precision import as_floats, float_dtype
 from jaxkt.fitting.checkpoints import Checkpointer
 
 MEMORY = 40  # past steps from which the curvature is estimated
@@ -87,7 +88,10 @@ def minimize(
         search = checkpoints.resume(search)
     while not search.finished:
         if search.evaluations == 0:
+            # The preconditioner is compiled on another thread meanwhile.
+            compiling = in_background(_downhill, _no_memory(start), search.here)
             first = evaluate(start)
+            compiling.result()
             search = search._replace(here=first, evaluations=1, finished=not first.is_finite)
         else:
             search = _iterate(search, evaluate)
@@ -102,10 +106,8 @@ def minimize(
 
 def _iterate(search: _Search, evaluate: Callable[[np.ndarray], Evaluation]) -> _Search:
     here = search.here
-    # In its first step Optax divides 0 by 0 and discards the result, which is no fault of the user's.
-    with jax.debug_nans(False):
-        uphill, memory = _precondition(search.memory, here.point, here.gradient.astype(float_dtype()))
-    there, trials = _line_search(evaluate, here, -np.asarray(uphill, np.float64))
+    direction, memory = _downhill(search.memory, here)
+    there, trials = _line_search(evaluate, here, direction)
     search = search._replace(evaluations=search.evaluations + trials)
     if there is not None:
         return search._replace(here=there, memory=memory)
@@ -114,6 +116,15 @@ def _iterate(search: _Search, evaluate: Callable[[np.ndarray], Evaluation]) -> _
         return search._replace(memory=_no_memory(here.point))
     # Even that fails at the optimum, where rounding hides what is left to gain.
     return search._replace(finished=True, converged=bool(np.abs(here.gradient).max() <= 1))
+
+
+def _downhill(memory: optax.OptState, here: Evaluation) -> tuple[np.ndarray, optax.ScaleByLBFGSState]:
+    """The step that L-BFGS proposes, and its memory with `here` added."""
+    point, gradient = as_floats([here.point, here.gradient])
+    # In its first step optax divides 0 by 0 and discards the result, which is no fault of the user's.
+    with jax.debug_nans(False), jax.debug_infs(False):
+        uphill, memory = _precondition(memory, point, gradient)
+    return -np.asarray(uphill, np.float64), memory
 
 
 def _judged(search: _Search, tolerance: float, gradient_tolerance: float, most_evaluations: int) -> _Search:

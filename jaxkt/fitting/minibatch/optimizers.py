@@ -33,7 +33,7 @@ def is_rate(given: OptimizerOrRate) -> bool:
 def as_optimizer(given: OptimizerOrRate) -> Optimizer:
     if isinstance(given, optax.MultiSteps):
         return optax.GradientTransformationExtraArgs(given.init, given.update)
-    if isinstance(given, Optimizer):
+    if isinstance(given, optax.GradientTransformation):
         return given
     if _is_learning_rate(given):
         return default_optimizer(float(given))

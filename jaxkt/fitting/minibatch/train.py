@@ -17,7 +17,7 @@ from jaxkt.fitting.context import Context
 from jaxkt.fitting.minibatch import learned_priors
 from jaxkt.fitting.minibatch.feed import Feed
 from jaxkt.fitting.minibatch.optimizers import Optimizer
-from jaxkt.fitting.minibatch.step import Constants, Raw, Trainer, first_optimizer_state, train_step
+from jaxkt.fitting.minibatch.step import Constants, Trainer, first_optimizer_state, train_step
 from jaxkt.fitting.result import NotFinite, require_finite
 from jaxkt.fitting.setup.problem import Problem
 
@@ -54,7 +54,7 @@ class Check(NamedTuple):
     """The parameters after some `update`, with the variances of their learned priors, and their loss."""
 
     update: int
-    raw: Raw
+    raw: tuple[np.ndarray, ...]
     variances: dict[int, AnyArray]
     loss: float
 
