@@ -15,27 +15,17 @@ from jaxkt.simulation import BKTStudents
 def test_the_last_model_always_loads_and_the_resumed_fit_matches(model, students, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "compiled"))
-    data, rng = BKTStudents(students).simulate().data, np.random.default_rng(0)
+    rng = np.random.default_rng(0)
+    data = BKTStudents(students).simulate().data
     data.write("log.parquet")
-    (earlier := jaxkt.fit("bkt", data)).save("run")
-    command = [
-        sys.executable,
-        "-m",
-        "jaxkt",
-        "fit",
-        "log.parquet",
-        "--stream",
-        "--part-rows",
-        "25000",
-        "--model",
-        model,
-    ]
+    earlier = jaxkt.fit("bkt", data)
+    earlier.save("run")
+    arguments = f"-m jaxkt fit log.parquet --stream --part-rows 25000 --model {model}"
+    command = [sys.executable, *arguments.split()]
     subprocess.run([*command, "--out", "whole"], check=True)
-    expected, progress, kills = (
-        jaxkt.load("whole").fingerprint,
-        tmp_path / "run.checkpoint/checkpoint.json",
-        0,
-    )
+    expected = jaxkt.load("whole").fingerprint
+    progress = tmp_path / "run.checkpoint/checkpoint.json"
+    kills = 0
 
     def written():
         return progress.exists() and progress.stat().st_mtime_ns

@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from typer.testing import CliRunner
 
 import jaxkt
+from jaxkt.cli.app import app
 from tests.helpers import fit, learners, raw_parameters, table
 
 pytestmark = pytest.mark.slow
@@ -36,6 +38,13 @@ def test_another_fitter_finds_much_the_same_model(model, usual):
 def test_a_fitter_that_does_not_suit_says_why(model, fitter, reason):
     with pytest.raises(jaxkt.InputError, match=reason):
         fit(model, learners(), fitter=fitter)
+
+
+def test_the_command_line_takes_a_fitter(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    learners().write("log.csv")
+    CliRunner().invoke(app, "fit log.csv --model bkt --fitter lbfgs --out run", catch_exceptions=False)
+    assert jaxkt.load("run").summary.method == "L-BFGS"
 
 
 @dataclass(frozen=True)
