@@ -3,26 +3,29 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
+from jax import Array
 
-from jaxkt.core.interface import Filter, Logit, Query, Scalar, SkillState
+from jaxkt.core.interface import Filter, Logit, Params, Query, Scalar, SkillState
 from jaxkt.core.params.constraints import Positive
 from jaxkt.core.params.declaration import Param
+from jaxkt.core.parts import ParameterColumns, Training
 from jaxkt.data.bank import ItemBank
 from jaxkt.models.shared.difficulty import difficulty, difficulty_params, without_difficulty
 from jaxkt.settings import require_positive
 
 
 class Rating(NamedTuple):
-    value: Any
-    count: Any
+    value: Array
+    count: Array  # type: ignore[assignment]  # It hides a tuple's method, but saved students have this name.
 
 
 @dataclass(frozen=True)
-class Elo(Filter):
-    """An overall rating and one for each skill, each moved by the surprise of an answer (Pelánek 2016).
+class Elo(Filter, Training, ParameterColumns):
+    """An overall rating and one for each skill, each moved by the error of its prediction (Pelánek 2016).
 
         p = sigmoid(overall + mean of the item's skill ratings - difficulty)
         rating += (floor + step / (1 + decay * count)) * (correct - p)
@@ -41,36 +44,36 @@ class Elo(Filter):
     def __post_init__(self) -> None:
         require_positive(self, "item_sd")
 
-    def init_params(self, key: Any, bank: ItemBank) -> dict[str, Param]:
-        def schedule(level: str, *start: float) -> Param:
-            labels = tuple(f"{level}_{name}" for name in ("step", "decay", "floor"))
-            return Param(start, Positive(), prior_sd=1.5, labels=labels)
+    def init_params(self, key: Array, bank: ItemBank) -> dict[str, Param]:
+        def schedule(level: str, step: float, decay: float, floor: float) -> Param:
+            labels = (f"{level}_step", f"{level}_decay", f"{level}_floor")
+            return Param((step, decay, floor), Positive(), prior_sd=1.5, labels=labels)
 
         return {
-            "overall": schedule("overall", 0.4, 0.1, 0.02),
-            "skill": schedule("skill", 0.4, 0.1, 0.05),
+            "overall": schedule("overall", step=0.4, decay=0.1, floor=0.02),
+            "skill": schedule("skill", step=0.4, decay=0.1, floor=0.05),
             **difficulty_params(self.item_sd),
         }
 
-    def prior(self, params: Any, student: Any) -> SkillState:
-        return SkillState(Rating(0.0, 0.0), Rating(0.0, 0.0))
+    def prior(self, params: Params, student: Mapping[str, Array]) -> SkillState:
+        unrated = Rating(value=jnp.zeros(()), count=jnp.zeros(()))
+        return SkillState(unrated, unrated)
 
-    def predict(self, params: Any, state: SkillState, query: Query) -> Logit:
+    def predict(self, params: Params, state: SkillState, query: Query) -> Logit:
         return state.shared.value + query.mean(state.skills.value) - difficulty(params)
 
-    def update(self, params: Any, state: SkillState, query: Query, correct: Scalar) -> SkillState:
-        surprise = correct - jax.nn.sigmoid(self.predict(params, state, query))
+    def update(self, params: Params, state: SkillState, query: Query, correct: Scalar) -> SkillState:
+        error = correct - jax.nn.sigmoid(self.predict(params, state, query))
 
-        def moved(rating: Rating, schedule: Any) -> Rating:
+        def moved(rating: Rating, schedule: Array) -> Rating:
             step, decay, floor = schedule
-            return Rating(
-                rating.value + (floor + step / (1 + decay * rating.count)) * surprise, rating.count + 1
-            )
+            rate = floor + step / (1 + decay * rating.count)
+            return Rating(rating.value + rate * error, rating.count + 1)
 
         return SkillState(moved(state.shared, params["overall"]), moved(state.skills, params["skill"]))
 
     def declared_values(self, values: Mapping[str, float]) -> Mapping[str, float]:
         return without_difficulty(values)
 
-    def item_values(self, params: Any, query: Query) -> dict[str, Scalar]:
+    def item_values(self, params: Params, query: Query) -> dict[str, Scalar]:
         return {"difficulty": difficulty(params)}

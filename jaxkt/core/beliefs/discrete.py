@@ -1,15 +1,16 @@
 """An exact belief over finitely many states, and its updates."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxkt.core.beliefs.gaussian import mean_logit
+from jaxkt.core.beliefs.gaussian import LEAST_PROBABILITY, mean_logit, safe_log
 from jaxkt.core.interface import log_loss
 
-_LEAST = 1e-30
+if TYPE_CHECKING:
+    import distrax
 
 
 class Binary(NamedTuple):
@@ -17,12 +18,13 @@ class Binary(NamedTuple):
 
     log_odds: Array
 
-    def smoothed(self, slope: "Binary") -> "Binary":
+    def smoothed(self, gradient: "Binary") -> "Binary":
         """See `Discrete.smoothed`."""
-        holds, fails = (jax.nn.sigmoid(sign * self.log_odds) + sign * slope.log_odds for sign in (1, -1))
-        return Binary(jnp.log(jnp.maximum(holds, _LEAST)) - jnp.log(jnp.maximum(fails, _LEAST)))
+        holds = jax.nn.sigmoid(self.log_odds) + gradient.log_odds
+        fails = jax.nn.sigmoid(-self.log_odds) - gradient.log_odds
+        return Binary(_log_of_rounded(holds) - _log_of_rounded(fails))
 
-    def distribution(self) -> Any:
+    def distribution(self) -> "distrax.Distribution":
         import distrax
 
         return distrax.Bernoulli(logits=self.log_odds)
@@ -54,20 +56,26 @@ class Discrete(NamedTuple):
 
     def moved(self, transition: Array) -> "Discrete":
         """After one step of a Markov chain. `transition[i, j]` is the chance of going from `i` to `j`."""
-        return Discrete(jnp.log(self.probabilities @ transition + 1e-30))
+        return Discrete(safe_log(self.probabilities @ transition))
 
     def faded(self, kept: Array, prior: "Discrete") -> "Discrete":
         """With the chance `1 - kept`, the state is drawn afresh from `prior`."""
-        return Discrete(jnp.log(kept * self.probabilities + (1 - kept) * prior.probabilities + 1e-30))
+        return Discrete(safe_log(kept * self.probabilities + (1 - kept) * prior.probabilities))
 
-    def smoothed(self, slope: "Discrete") -> "Discrete":
-        """Given later answers too. `slope` is the gradient of their log-likelihood by this belief."""
-        return Discrete(jnp.log(jnp.maximum(jax.nn.softmax(self.log_weights) + slope.log_weights, _LEAST)))
+    def smoothed(self, gradient: "Discrete") -> "Discrete":
+        """Given later answers too. `gradient` is that of their log-likelihood by this belief."""
+        return Discrete(_log_of_rounded(self.probabilities + gradient.log_weights))
 
-    def distribution(self) -> Any:
+    def distribution(self) -> "distrax.Distribution":
         import distrax
 
         return distrax.Categorical(logits=self.log_weights)
 
     def _levelled(self) -> "Discrete":
+        """With its highest log weight at 0, so that the weights neither overflow nor all vanish."""
         return Discrete(self.log_weights - jax.lax.stop_gradient(self.log_weights.max()))
+
+
+def _log_of_rounded(probability: Array) -> Array:
+    """The logarithm of a sum that rounding may have taken to 0 or below."""
+    return jnp.log(jnp.maximum(probability, LEAST_PROBABILITY))

@@ -1,7 +1,7 @@
 """Gaussian beliefs and their updates."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,21 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtri
 
+if TYPE_CHECKING:
+    import distrax
+
 NODES, _UNSCALED_WEIGHTS = np.polynomial.hermite_e.hermegauss(11)
 WEIGHTS = _UNSCALED_WEIGHTS / _UNSCALED_WEIGHTS.sum()
-# A filter's updates are approximate, and so is the variance that its gradients imply. This bounds the harm.
+# Smoothing keeps at least this share of a variance. A filter's updates are approximate, and so is the
+# narrowing that their gradients imply.
 NARROWEST = 0.25
 ROUNDINGS_AN_UPDATE = 2
+
+# These keep a logarithm, a quotient, a square root and a Cholesky factor finite where float32 rounds to 0.
+LEAST_PROBABILITY = 1e-30
+VARIANCE_MARGIN = 1e-12
+LEAST_VARIANCE = 1e-10
+DIAGONAL_MARGIN = 1e-7
 
 
 class Evidence(NamedTuple):
@@ -73,7 +83,7 @@ class Gaussian(NamedTuple):
     def evidence(self, correct: Array) -> Evidence:
         """For a belief about log-odds, what the answer says: the posterior's moments, by quadrature."""
         shift, spread = self._standard_moments(lambda logit: answer_likelihood(logit, correct))
-        precision = 1 / (self.variance + 1e-12)
+        precision = 1 / (self.variance + VARIANCE_MARGIN)
         return Evidence(shift * jnp.sqrt(precision), (1 - spread) * precision)
 
     def given(self, evidence: Evidence, loadings: Array | float = 1.0) -> "Gaussian":
@@ -86,21 +96,21 @@ class Gaussian(NamedTuple):
         mean = prior.mean + kept * (self.mean - prior.mean)
         return Gaussian(mean, kept**2 * self.variance + (1 - kept**2) * prior.variance)
 
-    def smoothed(self, slope: "Gaussian") -> "Gaussian":
-        """Given later answers too. `slope` is the gradient of their log-likelihood by this belief."""
-        narrowing = self.variance * (slope.mean**2 - 2 * slope.variance)
+    def smoothed(self, gradient: "Gaussian") -> "Gaussian":
+        """Given later answers too. `gradient` is that of their log-likelihood by this belief."""
+        narrowing = self.variance * (gradient.mean**2 - 2 * gradient.variance)
         return Gaussian(
-            self.mean + self.variance * slope.mean, self.variance * jnp.clip(1 - narrowing, NARROWEST, 1)
+            self.mean + self.variance * gradient.mean, self.variance * jnp.clip(1 - narrowing, NARROWEST, 1)
         )
 
-    def distribution(self) -> Any:
+    def distribution(self) -> "distrax.Distribution":
         import distrax
 
         return distrax.Normal(self.mean, jnp.sqrt(self.variance))
 
     def _standard_moments(self, likelihood: Callable[[Array], Array]) -> tuple[Array, Array]:
-        """The posterior's mean and variance in this belief's units, where float32 does not cancel them."""
-        weights = WEIGHTS * (likelihood(self.nodes()) + 1e-30)
+        """The posterior's mean and variance in this belief's sds, in which they keep their digits."""
+        weights = WEIGHTS * (likelihood(self.nodes()) + LEAST_PROBABILITY)
         weights = weights / weights.sum()
         shift = (weights * NODES).sum()
         return shift, (weights * (NODES - shift) ** 2).sum()
@@ -118,11 +128,11 @@ class JointGaussian(NamedTuple):
 
     def along(self, loadings: Array) -> Gaussian:
         variance = (loadings * self.covariance_with(loadings)).sum()
-        least = jax.lax.stop_gradient((self._rounding() * loadings**2).sum() + 1e-10)
+        least = jax.lax.stop_gradient((self._rounding() * loadings**2).sum() + LEAST_VARIANCE)
         return Gaussian((loadings * self.mean).sum(), jnp.maximum(variance, least))
 
     def given(self, evidence: Evidence, loadings: Array) -> "JointGaussian":
-        """Each variance keeps a margin, without which rounding would take some direction's below zero."""
+        """The Kalman update. Each variance keeps a margin, or rounding could take one below zero."""
         gain = self.covariance_with(loadings)
         narrowing = jnp.outer(gain, gain) * evidence.curvature
         margin = jax.lax.stop_gradient(jnp.minimum(self._rounding(), gain**2 * jnp.abs(evidence.curvature)))
@@ -131,23 +141,24 @@ class JointGaussian(NamedTuple):
 
     def faded(self, kept: Array, prior: "JointGaussian") -> "JointGaussian":
         kept = jnp.broadcast_to(kept, self.mean.shape)
-        both, mean = jnp.outer(kept, kept), prior.mean + kept * (self.mean - prior.mean)
-        return JointGaussian(mean, both * self.covariance + (1 - both) * prior.covariance)
+        mean = prior.mean + kept * (self.mean - prior.mean)
+        both_kept = jnp.outer(kept, kept)
+        return JointGaussian(mean, both_kept * self.covariance + (1 - both_kept) * prior.covariance)
 
-    def smoothed(self, slope: "JointGaussian") -> "JointGaussian":
-        curvature = jnp.outer(slope.mean, slope.mean) - slope.covariance - slope.covariance.T
-        root = jnp.linalg.cholesky(self.covariance + 1e-7 * jnp.eye(len(self.mean)))
+    def smoothed(self, gradient: "JointGaussian") -> "JointGaussian":
+        curvature = jnp.outer(gradient.mean, gradient.mean) - gradient.covariance - gradient.covariance.T
+        root = jnp.linalg.cholesky(self.covariance + DIAGONAL_MARGIN * jnp.eye(len(self.mean)))
         narrowing, directions = jnp.linalg.eigh(root.T @ curvature @ root)
         narrowed = root @ directions * jnp.sqrt(jnp.clip(1 - narrowing, NARROWEST, 1))[None]
-        return JointGaussian(self.mean + self.covariance_with(slope.mean), narrowed @ narrowed.T)
+        return JointGaussian(self.mean + self.covariance_with(gradient.mean), narrowed @ narrowed.T)
 
-    def distribution(self) -> Any:
+    def distribution(self) -> "distrax.Distribution":
         import distrax
 
         return distrax.MultivariateNormalFullCovariance(self.mean, self.covariance)
 
     def _rounding(self) -> Array:
-        """What rounding can do to each variance."""
+        """The most that rounding can change each variance by in one update."""
         return ROUNDINGS_AN_UPDATE * jnp.finfo(self.covariance.dtype).eps * jnp.diagonal(self.covariance)
 
 
@@ -160,5 +171,11 @@ def answer_likelihood(logit: Array, correct: Array) -> Array:
 
 def mean_logit(logits: Array, weights: Array | np.ndarray) -> Array:
     """The log-odds of the weighted mean of probabilities, which are given as log-odds."""
-    right, wrong = (weights * jax.nn.sigmoid(logits)).sum(), (weights * jax.nn.sigmoid(-logits)).sum()
-    return jnp.log(right + 1e-30) - jnp.log(wrong + 1e-30)
+    right = (weights * jax.nn.sigmoid(logits)).sum()
+    wrong = (weights * jax.nn.sigmoid(-logits)).sum()
+    return safe_log(right) - safe_log(wrong)
+
+
+def safe_log(probability: Array) -> Array:
+    """The logarithm, which stays finite at 0."""
+    return jnp.log(probability + LEAST_PROBABILITY)

@@ -155,7 +155,8 @@ def with_module_weights(declaration: Any) -> Any:
         spec = as_param(node)
         weights, trained = as_weights(spec.value)
         values, tree = jax.tree.flatten(weights)
-        return tree.unflatten(_weight(spec, *pair) for pair in zip(values, trained, strict=True))
+        specs = [_weight(spec, value, is_trained) for value, is_trained in zip(values, trained, strict=True)]
+        return jax.tree.unflatten(tree, specs)
 
     return jax.tree.map(expanded, declaration, is_leaf=is_module)
 

@@ -80,7 +80,8 @@ class StatefulModule:
 
         module = nnx.clone(module)
         module.eval()
-        graph, streams, state = nnx.split(module, nnx.RngState, ...)
+        graph, whole_state = nnx.split(module)
+        streams, state = nnx.split_state(whole_state, nnx.RngState, ...)
         values, structure = jax.tree.flatten(state)
         stream_values, stream_structure = jax.tree.flatten(streams)
         blueprint = _Blueprint(

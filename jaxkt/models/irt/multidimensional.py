@@ -1,9 +1,11 @@
 """Multidimensional item response theory."""
 
-from collections.abc import Set
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -11,23 +13,33 @@ import numpy as np
 from jax import Array
 
 from jaxkt.core.beliefs.gaussian import JointGaussian
-from jaxkt.core.interface import Query
+from jaxkt.core.interface import Params, Query
 from jaxkt.core.parametric import computed
 from jaxkt.core.params.constraints import Interval, Positive
 from jaxkt.core.params.declaration import ITEM, SKILL, Param
+from jaxkt.core.parts import Anchor, ParameterColumns, Training
 from jaxkt.core.precision import float_dtype
 from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
 from jaxkt.models.irt.gaussian_abilities import GaussianAbilities, drift_params
-from jaxkt.models.irt.item_curves import KINDS, curve_params, equation, item_param
+from jaxkt.models.irt.item_curves import KINDS, curve_params, equation
+from jaxkt.models.shared.item_params import item_param
 from jaxkt.settings import require_choice, require_count
 
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
 MOST_ABILITIES = 32
+SLOPE_SD = 0.4  # the prior sd of an item's slope around its skills'
+LEAST_VARIANCE = 1e-6  # of a population in any direction
+
 GRID_POINTS = {1: 41, 2: 21, 3: 15}  # a side, by the number of dimensions
+GRID_END = 4.5
+GRID_RADIUS = 4.8  # Points in the corners beyond this have next to no weight, and are left out.
 
 
 @dataclass(frozen=True)
-class MIRT(GaussianAbilities):
+class MIRT(GaussianAbilities, Training, ParameterColumns):
     """A Gaussian belief over several abilities, which make up for one another.
 
         p = guess + (1 - guess - slip) * sigmoid(discriminations . abilities + intercept)
@@ -66,47 +78,62 @@ class MIRT(GaussianAbilities):
     def dimensions(self, bank: ItemBank) -> list[str]:
         return bank.skills.texts if self.by_skill else [str(factor + 1) for factor in range(self.factors)]
 
-    def init_params(self, key: Any, bank: ItemBank) -> dict[str, Param]:
+    def init_params(self, key: Array, bank: ItemBank) -> dict[str, Param]:
         names = self.dimensions(bank)
         if len(names) > MOST_ABILITIES:
             raise InputError(
                 f"MIRT follows at most {MOST_ABILITIES} abilities, not {len(names)}, as an answer costs "
                 "their square. Use a few factors, or fewer skills."
             )
-        params = curve_params(self.kind, self.shrink) | (drift_params() if self.drift else {})
+        params = curve_params(self.kind, self.shrink)
+        if self.drift:
+            params |= drift_params()
+        return params | (self._skill_slopes(names) if self.by_skill else self._factor_slopes(names))
+
+    def _skill_slopes(self, skills: list[str]) -> dict[str, Param]:
+        slope = item_param(0.8, self.shrink, SLOPE_SD, Positive())
+        labels = tuple(f"general_loading[{skill}]" for skill in skills)
+        # At a loading of 1 the abilities' covariance would be singular.
+        loading = Param(np.full(len(skills), 0.7), Interval(0, 0.999), prior_sd=1.5, labels=labels)
+        return {
+            "discrimination": replace(slope, axis=(SKILL, ITEM), separate=True),
+            "general_loading": loading,
+        }
+
+    def _factor_slopes(self, factors: list[str]) -> dict[str, Param]:
+        labels = tuple(f"discrimination_{factor}" for factor in factors)
+        on_first_factor = np.eye(self.factors)[0]
+        slopes = item_param(on_first_factor, self.shrink, SLOPE_SD, labels=labels)
+        # A slope of exactly 0 on the other factors would have no gradient.
+        return {"discrimination": replace(slopes, jitter=0.2)}
+
+    def anchors(self, bank: ItemBank) -> list[Anchor]:
+        """These choose the rotation: the n-th item has no slope on the factors after the n-th."""
         if self.by_skill:
-            labels = tuple(f"general_loading[{name}]" for name in names)
-            return params | {
-                "discrimination": item_param(
-                    0.8, self.shrink, 0.4, Positive(), axis=(SKILL, ITEM), separate=True
-                ),
-                "general_loading": Param(np.full(len(names), 0.7), Interval(0, 0.999), 1.5, labels=labels),
-            }
-        labels = tuple(f"discrimination_{name}" for name in names)
-        start = np.eye(self.factors)[0]
-        return params | {"discrimination": item_param(start, self.shrink, 0.4, jitter=0.2, labels=labels)}
+            return []
+        anchors: list[Anchor] = []
+        for place, item in enumerate(bank.items.texts[: self.factors - 1], start=1):
+            later_factors = range(place + 1, self.factors + 1)
+            anchors.append(({ITEM: item}, {f"discrimination_{factor}": 0.0 for factor in later_factors}))
+        return anchors
 
-    def anchors(self, bank: ItemBank) -> list[tuple[dict[str, str], dict[str, float]]]:
-        first_items = enumerate([] if self.by_skill else bank.items.texts[: self.factors - 1], start=1)
-        return [
-            ({ITEM: item}, {f"discrimination_{later + 1}": 0.0 for later in range(place, self.factors)})
-            for place, item in first_items
-        ]
-
-    def prior(self, params: Any, student: Any) -> JointGaussian:
+    def prior(self, params: Params, student: Mapping[str, Array]) -> JointGaussian:
         if not self.by_skill:
             return JointGaussian(jnp.zeros(self.factors), jnp.eye(self.factors))
         # Skills unseen in training share one more ability.
         loading = jnp.append(params["general_loading"], params["general_loading"].mean())
         return JointGaussian(jnp.zeros_like(loading), jnp.outer(loading, loading) + jnp.diag(1 - loading**2))
 
-    def slopes(self, params: Any, query: Query) -> Array:
+    def slopes(self, params: Params, query: Query) -> Float[Array, " abilities"]:
         if not self.by_skill:
             return params["discrimination"]
-        own = jnp.where(query.weights > 0, params["discrimination"], 0.0)
-        return (own[:, None] * jax.nn.one_hot(query.skills, len(params["general_loading"]) + 1)).sum(axis=0)
+        on_skills = jnp.where(query.weights > 0, params["discrimination"], 0.0)
+        ability_of_skill = jax.nn.one_hot(query.skills, len(params["general_loading"]) + 1)
+        return (on_skills[:, None] * ability_of_skill).sum(axis=0)
 
-    def population(self, params: Any, coarse: bool = False) -> tuple[Any, Any]:
+    def population(
+        self, params: Params, coarse: bool = False
+    ) -> tuple[Float[np.ndarray, "points factors"], Float[np.ndarray, " points"]]:
         points = _grid(self.factors).astype(float_dtype())
         return points, -0.5 * (points**2).sum(axis=1)
 
@@ -116,13 +143,13 @@ class MIRT(GaussianAbilities):
         if "intercept" in held:
             return {}, points
         centred = points - np.average(points, axis=0, weights=counts)
-        covariance = (counts * centred.T) @ centred / counts.sum() + 1e-6 * np.eye(self.factors)
+        covariance = (counts * centred.T) @ centred / counts.sum() + LEAST_VARIANCE * np.eye(self.factors)
         # A triangular factor keeps the first items' zero slopes.
         return {}, np.linalg.solve(np.linalg.cholesky(covariance), centred.T).T
 
 
 @cache
-def _grid(factors: int) -> np.ndarray:
-    side = np.linspace(-4.5, 4.5, GRID_POINTS[factors])
-    points = np.stack(np.meshgrid(*[side] * factors), axis=-1).reshape(-1, factors)
-    return points[(points**2).sum(axis=1) < 4.8**2]
+def _grid(factors: int) -> Float[np.ndarray, "points factors"]:
+    side = np.linspace(-GRID_END, GRID_END, GRID_POINTS[factors])
+    points = np.stack(np.meshgrid(*(side for _ in range(factors))), axis=-1).reshape(-1, factors)
+    return points[(points**2).sum(axis=1) < GRID_RADIUS**2]

@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxkt.batching.lanes import gather, round_up
-from jaxkt.core.interface import DAY
+from jaxkt.core.interface import DAY, Params
 from jaxkt.core.lookup import Events, Inputs, Lookup, Packed
 from jaxkt.core.params.declaration import Param
+from jaxkt.core.parts import Training
+from jaxkt.core.precision import float_dtype
 from jaxkt.core.sequences import SequenceModel
 from jaxkt.data.bank import ItemBank
 from jaxkt.data.clock import HOUR
@@ -24,51 +26,62 @@ ANSWERS_A_BATCH = 1 << 15
 
 
 @dataclass(frozen=True)
-class _Counted(SequenceModel):
+class _Counted(SequenceModel, Training):
     item_sd: float = 0.8
     weight_sd: float = 1.0
 
     spans: ClassVar[dict[str, float]] = {}  # in seconds, besides all time
-    own_counts: ClassVar[tuple[str, ...]] = ()
+    shared_counts: ClassVar[tuple[str, ...]] = ()  # those whose weights are the same for all skills
     search_space = MappingProxyType({"item_sd": (0.4, 0.6, 0.8, 1.0), "weight_sd": (0.1, 0.3, 1.0, 3.0)})
 
     def __post_init__(self) -> None:
         require_positive(self, "item_sd", "weight_sd")
 
-    def init_params(self, key: Any, bank: ItemBank) -> dict[str, Param]:
-        def weights(first: str, spans: Sequence[str], **more: Any) -> Param:
-            labels = (first, *(f"{count}_{span}" for span in spans for count in ("wins", "attempts")))
-            return Param(np.zeros(len(labels)), labels=labels, **more)
-
+    def init_params(self, key: Array, bank: ItemBank) -> dict[str, Param]:
+        shared = ("intercept", *_count_labels(self.shared_counts))
+        by_skill = ("easiness", *_count_labels(["in_skill", *self.spans]))
         return {
-            "shared": weights("intercept", self.own_counts),
-            "skill": weights(
-                "easiness", ["in_skill", *self.spans], prior_sd=self.weight_sd, axis="skill", separate=True
+            "shared": Param(np.zeros(len(shared)), labels=shared),
+            "skill": Param(
+                np.zeros(len(by_skill)), prior_sd=self.weight_sd, axis="skill", separate=True, labels=by_skill
             ),
             "item_easiness": Param(0.0, prior_sd=self.item_sd, axis="item"),
         }
 
     def batches(self, data: Responses, events: Events, lookup: Lookup) -> Iterator[Packed]:
         """The features travel as controls: the shared ones, and then those of each of the item's skills."""
-        slots, ones = np.asarray(lookup.slots)[events.combination], np.ones((len(data), 1), np.float32)
-        answer, place = (slots >= 0).nonzero()
-        times = times_of(data)
-        time = None if times is None else times[answer]
-        keys = data.student[answer], slots[answer, place]
-        by_skill = np.zeros((*slots.shape, 3 + 2 * len(self.spans)), np.float32)
-        by_skill[answer, place] = np.hstack(
-            [ones[answer], _log_counts(keys, data.correct[answer], time, [*self.spans.values()])]
+        by_skill = self._skill_features(data, np.asarray(lookup.slots)[events.combination])
+        events = events._replace(
+            controls=np.hstack([self._shared_features(data), by_skill.reshape(len(data), -1)])
         )
-        groups = {"on_item": [data.student, data.item], "overall": [data.student]}
-        shared = [_log_counts(groups[name], data.correct) for name in self.own_counts]
-        events = events._replace(controls=np.hstack([ones, *shared, by_skill.reshape(len(data), -1)]))
         size = round_up(min(len(data), ANSWERS_A_BATCH), 128)
         for start in range(0, len(data), size):
             rows = np.arange(start, start + size)[:, None]
             rows[rows >= len(data)] = -1
             yield Packed(gather(events, rows), rows)
 
-    def logits(self, params: Any, lane: Inputs, key: Array | None) -> Array:
+    def _shared_features(self, data: Responses) -> np.ndarray:
+        """`[answers, features]`, of which the first is a constant."""
+        keys = {"on_item": [data.student, data.item], "overall": [data.student]}
+        counts = [_log_counts(keys[name], data.correct) for name in self.shared_counts]
+        return np.hstack([np.ones((len(data), 1), float_dtype()), *counts])
+
+    def _skill_features(self, data: Responses, slots: np.ndarray) -> np.ndarray:
+        """`[answers, skills, features]`, of which the first is a constant. Padding has zeros."""
+        answer, place = (slots >= 0).nonzero()
+        times = times_of(data)
+        counts = _log_counts(
+            keys=[data.student[answer], slots[answer, place]],
+            correct=data.correct[answer],
+            time=None if times is None else times[answer],
+            spans=list(self.spans.values()),
+        )
+        features = np.zeros((*slots.shape, 1 + counts.shape[1]), float_dtype())
+        features[answer, place, 0] = 1
+        features[answer, place, 1:] = counts
+        return features
+
+    def logits(self, params: Params, lane: Inputs, key: Array | None) -> Array:
         shared, by_skill = jnp.split(lane.event.controls, [len(params["shared"])], axis=1)
         of_skills = (by_skill * params["skill"].reshape(by_skill.shape)).sum(axis=1)
         return params["item_easiness"] + shared @ params["shared"] + of_skills
@@ -83,7 +96,7 @@ class BestLR(_Counted):
         item_sd, weight_sd: the prior sds of an item's easiness, and of a skill's weights.
     """
 
-    own_counts: ClassVar[tuple[str, ...]] = ("on_item", "overall")
+    shared_counts: ClassVar[tuple[str, ...]] = ("on_item", "overall")
 
 
 @dataclass(frozen=True)
@@ -96,6 +109,10 @@ class DAS3H(_Counted):
     uses_time = True
 
 
+def _count_labels(groups: Sequence[str]) -> list[str]:
+    return [f"{count}_{group}" for group in groups for count in ("wins", "attempts")]
+
+
 def _log_counts(
     keys: Sequence[np.ndarray],
     correct: np.ndarray,
@@ -104,15 +121,15 @@ def _log_counts(
 ) -> np.ndarray:
     """Of each row's earlier wins and attempts with the same keys: ever, and then within each span."""
     order = stable_order(keys)
-    opens, outcomes = (
-        run_starts([key[order] for key in keys]),
-        np.stack([correct > 0, correct != BLANK], axis=1)[order],
-    )
-    before, origins = np.cumsum(outcomes, axis=0) - outcomes, [latest(opens)]
+    opens = run_starts([key[order] for key in keys])
+    outcomes = np.stack([correct > 0, correct != BLANK], axis=1)[order]
+    before = np.cumsum(outcomes, axis=0) - outcomes
+    # A count runs from its origin: the first row with the same keys, or the first of those within the span.
+    origins = [latest(opens)]
     if spans and time is not None:
         # Complex numbers sort by their real part first, which keeps each search within its own keys.
         stamps = np.maximum.accumulate(np.cumsum(opens) + 1j * time[order])
         origins += [stamps.searchsorted(stamps - 1j * span, side="right") for span in spans]
-    counts = np.empty((len(order), 2 * len(origins)), np.float32)
+    counts = np.empty((len(order), 2 * len(origins)), float_dtype())
     counts[order] = np.hstack([before - before[origin] for origin in origins])
     return np.log1p(counts)

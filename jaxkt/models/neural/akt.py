@@ -1,13 +1,13 @@
 """Attentive knowledge tracing (Ghosh et al. 2020), and simpleKT (Liu et al. 2023), its pared-down form."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
 from jaxkt.batching.windows import Sight
+from jaxkt.core.interface import Params
 from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
 from jaxkt.models.neural.attention import Attentive, sinusoids, stack
@@ -16,12 +16,12 @@ from jaxkt.models.shared.networks import FeedForward
 from jaxkt.settings import require_positive
 
 
-class Layers(nnx.Module):
+class AKTLayers(nnx.Module):
     def __init__(self, width: int, heads: int, blocks: int, simple: bool, *, rngs: nnx.Rngs) -> None:
-        encoders, options = 0 if simple else blocks, {"tied": True, "fading": not simple}
-        self.knowledge = stack(encoders, width, heads, rngs, **options)
-        self.questions = stack(encoders, width, heads, rngs, **options, feeds_forward=False)
-        self.retrieval = stack(blocks, width, heads, rngs, **options)
+        encoders = 0 if simple else blocks
+        self.knowledge = stack(encoders, width, heads, rngs, tied=True, fading=True)
+        self.questions = stack(encoders, width, heads, rngs, tied=True, fading=True, feeds_forward=False)
+        self.retrieval = stack(blocks, width, heads, rngs, tied=True, fading=not simple)
         self.head = FeedForward(2 * width, width, 1, rngs=rngs)
 
 
@@ -49,7 +49,7 @@ class AKT(Attentive):
         require_positive(self, "item_sd")
 
     def network(self, rngs: nnx.Rngs) -> nnx.Module:
-        return Layers(self.width, self.heads, self.blocks, simple=False, rngs=rngs)
+        return AKTLayers(self.width, self.heads, self.blocks, simple=False, rngs=rngs)
 
     def embeddings(self, bank: ItemBank) -> dict[str, Param]:
         return {
@@ -62,20 +62,20 @@ class AKT(Attentive):
             "outcome_variation": self.weights(2, self.width),
         }
 
-    def question(self, params: Any) -> Array:
-        return params["skill"] + params["difficulty"] * (
-            params["variation"][None] + params["skill_variation"]
-        )
+    def question(self, params: Params) -> Array:
+        variation = params["variation"][None] + params["skill_variation"]
+        return params["skill"] + params["difficulty"] * variation
 
-    def attend(self, params: Any, correct: Array, sight: Sight, drop: Dropout) -> Array:
-        layers, x = params["network"], self.question(params)
+    def attend(self, params: Params, correct: Array, sight: Sight, drop: Dropout) -> Array:
+        layers = params["network"]
+        x = self.question(params)
         y = x + of_outcome(params["outcome"][None], correct)
         y += params["difficulty"] * of_outcome(params["outcome_variation"][None], correct)
         for block in layers.knowledge:
             y = block.on_itself(y, sight, drop)
         h = x
-        for own, retrieval in zip(layers.questions, layers.retrieval, strict=True):
-            h = own.on_itself(h, sight, drop)
+        for encoder, retrieval in zip(layers.questions, layers.retrieval, strict=True):
+            h = encoder.on_itself(h, sight, drop)
             h = retrieval(h, h, y, sight.earlier, sight, drop)
         return layers.head(drop(jnp.concatenate([h, x], axis=1)))
 
@@ -91,17 +91,19 @@ class SimpleKT(AKT):
     item_sd: float = 0.1
 
     def network(self, rngs: nnx.Rngs) -> nnx.Module:
-        return Layers(self.width, self.heads, self.blocks, simple=True, rngs=rngs)
+        return AKTLayers(self.width, self.heads, self.blocks, simple=True, rngs=rngs)
 
     def embeddings(self, bank: ItemBank) -> dict[str, Param]:
         embeddings = super().embeddings(bank) | {"difficulty": by_item(self.item_sd, self.width)}
         del embeddings["outcome_variation"]
         return embeddings
 
-    def attend(self, params: Any, correct: Array, sight: Sight, drop: Dropout) -> Array:
-        layers, x = params["network"], self.question(params)
+    def attend(self, params: Params, correct: Array, sight: Sight, drop: Dropout) -> Array:
+        layers = params["network"]
+        x = self.question(params)
         position = jnp.asarray(sinusoids(self.window, self.width))[sight.position]
-        h, y = x + position, params["skill"] + of_outcome(params["outcome"][None], correct) + position
+        h = x + position
+        y = params["skill"] + of_outcome(params["outcome"][None], correct) + position
         for retrieval in layers.retrieval:
             h = retrieval(h, h, y, sight.earlier, sight, drop)
         return layers.head(drop(jnp.concatenate([h, x], axis=1)))

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from flax import nnx
 from jax import Array
 
 from jaxkt.batching.windows import Sight, overlapping_windows
+from jaxkt.core.interface import Params
 from jaxkt.core.lookup import Events, Inputs, Lookup, Packed
 from jaxkt.core.parametric import computed
 from jaxkt.core.parts import Minibatches
@@ -24,12 +25,20 @@ from jaxkt.models.shared.networks import FeedForward, output_layer
 from jaxkt.settings import require_count
 
 LONGEST_WINDOW = 2048
+HIDDEN_SCORE = -1e9  # of a cell that is out of sight
+# Before training, the first head's attention fades at this rate by distance, and the last head's at that.
+FASTEST_FADING = 0.5
+SLOWEST_FADING = 0.02
+LEAST_TOTAL_WEIGHT = 1e-9
+LONGEST_WAVE = 10_000.0  # The slowest encoding of positions turns by a radian in so many.
 
 
 @dataclass(frozen=True)
 class Attentive(Neural, SequenceModel):
-    """Args:
-    window: the most answers in view. Later ones are predicted from at least half as many.
+    """A network that attends to a student's earlier answers.
+
+    Args:
+        window: the most answers in view. Later ones are predicted from at least half as many.
     """
 
     heads: int = 2
@@ -55,12 +64,12 @@ class Attentive(Neural, SequenceModel):
     def batches(self, data: Responses, events: Events, lookup: Lookup) -> Iterator[Packed]:
         return overlapping_windows(events, self.window)
 
-    def logits(self, params: Any, lane: Inputs, key: Array | None) -> Array:
+    def logits(self, params: Params, lane: Inputs, key: Array | None) -> Array:
         correct = jnp.where(lane.event.correct == BLANK, 0, lane.event.correct).astype(float)
         return self.attend(params, correct, Sight.of(lane.event), self.dropping(key))[:, 0]
 
     @abstractmethod
-    def attend(self, params: Any, correct: Array, sight: Sight, drop: Dropout) -> Array:
+    def attend(self, params: Params, correct: Array, sight: Sight, drop: Dropout) -> Array:
         """`[cells, 1]` log-odds."""
 
 
@@ -79,21 +88,23 @@ class Attention(nnx.Module):
         def by_head(vectors: Array) -> Array:
             return vectors.reshape(len(vectors), self.heads, -1).swapaxes(0, 1)
 
-        q, k, v = map(by_head, (self.query(queries), (self.key or self.query)(keys), self.value(values)))
-        scores = jnp.where(visible[None], (q * q.shape[-1] ** -0.5) @ k.mT, -1e9)
+        q = by_head(self.query(queries))
+        k = by_head(self.query(keys) if self.key is None else self.key(keys))
+        v = by_head(self.value(values))
+        scores = jnp.where(visible[None], (q * q.shape[-1] ** -0.5) @ k.mT, HIDDEN_SCORE)
         if self.log_rate is not None:
             # AKT's distance is the lag, times the share of plain attention that goes to later answers.
             later = np.tri(len(lag), k=-1, dtype=float_dtype())
             distance = jnp.abs(lag)[None] * (jax.nn.softmax(jax.lax.stop_gradient(scores)) @ later)
-            rates = jnp.exp(self.log_rate[...]) * np.geomspace(0.5, 0.02, self.heads)
+            rates = jnp.exp(self.log_rate[...]) * np.geomspace(FASTEST_FADING, SLOWEST_FADING, self.heads)
             scores = scores - rates[:, None, None] * distance
         weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True))) * visible[None]
         # A cell that sees nothing, as a student's first does, gets zeros.
-        mixed = (weights @ v) / (weights.sum(axis=-1, keepdims=True) + 1e-9)
+        mixed = (weights @ v) / (weights.sum(axis=-1, keepdims=True) + LEAST_TOTAL_WEIGHT)
         return self.output(mixed.swapaxes(0, 1).reshape(queries.shape))
 
 
-class Block(nnx.Module):
+class AttentionBlock(nnx.Module):
     """Attention and then, if `feeds_forward`, a network. Each is added to its input and normalised."""
 
     def __init__(
@@ -124,12 +135,13 @@ class Block(nnx.Module):
         return self(inputs, inputs, inputs, sight.so_far, sight, drop)
 
 
-def stack(blocks: int, *arguments: Any, **options: Any) -> Any:
-    return nnx.List([Block(*arguments, **options) for _ in range(blocks)])
+def stack(blocks: int, width: int, heads: int, rngs: nnx.Rngs, **options: bool) -> "nnx.List[AttentionBlock]":
+    return nnx.List([AttentionBlock(width, heads, rngs, **options) for _ in range(blocks)])
 
 
 def sinusoids(length: int, width: int) -> np.ndarray:
-    """`[length, width]` encodings of positions."""
-    place = np.arange(width)
-    angles = np.arange(length)[:, None] * 10_000.0 ** (-(place - place % 2) / width) + place % 2 * np.pi / 2
+    """`[length, width]` encodings of positions: a sine and a cosine at each of `width / 2` frequencies."""
+    is_cosine = np.arange(width) % 2
+    frequencies = LONGEST_WAVE ** (-(np.arange(width) - is_cosine) / width)
+    angles = np.arange(length)[:, None] * frequencies + is_cosine * np.pi / 2
     return np.sin(angles).astype(float_dtype())

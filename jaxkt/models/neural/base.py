@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from types import MappingProxyType
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from flax import nnx
 from jax import Array
 
-from jaxkt.core.interface import Beliefs, Filter, Logit, Query, Scalar, log_loss
+from jaxkt.core.interface import Beliefs, Filter, Logit, Params, Query, Scalar, State, log_loss
 from jaxkt.core.parametric import Parametric, computed
 from jaxkt.core.params.declaration import Param
 from jaxkt.core.parts import Minibatches, Training
@@ -72,12 +72,15 @@ class Neural(Parametric, Training):
     @abstractmethod
     def embeddings(self, bank: ItemBank) -> dict[str, Param]: ...
 
-    def init_params(self, key: Any, bank: ItemBank) -> dict[str, Any]:
+    def init_params(self, key: Array, bank: ItemBank) -> dict[str, Param]:
         network = lazily_initialised(type(self).network, self, key)
         return {"network": Param(network, prior_sd=self.weight_sd), **self.embeddings(bank)}
 
-    def weights(self, *shape: int, axis: str | None = None, jitter: float = 0.1, **more: Any) -> Param:
-        return Param(np.zeros(shape), prior_sd=self.weight_sd, axis=axis, jitter=jitter, **more)
+    def weights(
+        self, *shape: int, axis: str | None = None, jitter: float = 0.1, separate: bool = False
+    ) -> Param:
+        """An embedding, which starts at random with the sd `jitter`."""
+        return Param(np.zeros(shape), prior_sd=self.weight_sd, axis=axis, jitter=jitter, separate=separate)
 
     def dropping(self, key: Array | None) -> Dropout:
         """Each call of the result draws a mask of its own. There is no key in prediction."""
@@ -88,12 +91,12 @@ class NeuralFilter(Neural, Filter):
     """A recurrent network. Dropout acts on what is read out of the state, which happens after the scan."""
 
     @abstractmethod
-    def read(self, params: Any, state: Any, query: Query, drop: Dropout) -> Logit: ...
+    def read(self, params: Params, state: State, query: Query, drop: Dropout) -> Logit: ...
 
-    def predict(self, params: Any, state: Any, query: Query) -> Logit:
+    def predict(self, params: Params, state: State, query: Query) -> Logit:
         return self.read(params, state, query, no_dropout)
 
-    def loss(self, params: Any, beliefs: Beliefs, query: Query, correct: Scalar) -> Scalar:
+    def loss(self, params: Params, beliefs: Beliefs, query: Query, correct: Scalar) -> Scalar:
         return log_loss(self.read(params, beliefs.before, query, self.dropping(query.key)), correct)
 
 
@@ -103,6 +106,6 @@ def by_item(sd: float, *shape: int) -> Param:
 
 
 def of_outcome(pair: Array, correct: Array) -> Array:
-    """From `[..., 2, width]` vectors for a wrong and a right answer, the one that applies."""
+    """Of the `[..., 2, width]` vectors for a wrong and a right answer, the one that applies, or a blend."""
     right = correct[..., None]
     return (1 - right) * pair[..., 0, :] + right * pair[..., 1, :]

@@ -1,9 +1,9 @@
 """Neural cognitive diagnosis: NCDM and KaNCD (Wang et al. 2020, 2022)."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,8 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from jaxkt.core.beliefs.gaussian import Gaussian
-from jaxkt.core.interface import Logit, Query, Scalar, SkillState
+from jaxkt.core.beliefs.gaussian import Evidence, Gaussian
+from jaxkt.core.interface import Logit, Params, Query, Scalar, SkillState
 from jaxkt.core.params.constraints import Positive
 from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
@@ -24,12 +24,14 @@ class Monotone(nnx.Module):
     """The layers after the first. Their weights count as positive, so more mastery never lowers p."""
 
     def __init__(self, width: int, *, rngs: nnx.Rngs) -> None:
-        self.hidden = nnx.Linear(width, -(-width // 2), rngs=rngs)
-        self.last = nnx.Linear(-(-width // 2), 1, rngs=rngs)
+        half = math.ceil(width / 2)
+        self.hidden = nnx.Linear(width, half, rngs=rngs)
+        self.last = nnx.Linear(half, 1, rngs=rngs)
 
     def __call__(self, values: Array, drop: Dropout) -> Array:
         for layer in (self.hidden, self.last):
-            values = drop(jnp.tanh(values)) @ jnp.abs(layer.kernel[...]) + layer.bias[...]  # type: ignore[index]
+            assert layer.bias is not None
+            values = drop(jnp.tanh(values)) @ jnp.abs(layer.kernel[...]) + layer.bias[...]
         return values[0]
 
 
@@ -67,10 +69,10 @@ class Diagnosis(NeuralFilter):
         }
 
     @abstractmethod
-    def log_odds(self, params: Any, student: Array) -> tuple[Array, Array]:
+    def log_odds(self, params: Params, student: Array) -> tuple[Array, Array]:
         """Of the mastery and of the difficulty of each of the item's skills."""
 
-    def respond(self, params: Any, query: Query, drop: Dropout) -> Callable[[Array], Logit]:
+    def respond(self, params: Params, query: Query, drop: Dropout) -> Callable[[Array], Logit]:
         def logit(student: Array) -> Logit:
             mastery, difficulty = self.log_odds(params, student)
             gaps = jax.nn.sigmoid(mastery) - jax.nn.sigmoid(difficulty + params["skill_difficulty"])
@@ -80,12 +82,14 @@ class Diagnosis(NeuralFilter):
 
         return logit
 
-    def inferred(self, params: Any, belief: Gaussian, query: Query, correct: Scalar) -> Gaussian:
-        logit, slope = jax.value_and_grad(self.respond(params, query, no_dropout))(belief.mean)
-        p, reach = jax.nn.sigmoid(logit), belief.variance * slope
-        damping = 1 / (1 + p * (1 - p) * (reach * slope).sum())
-        return Gaussian(
-            belief.mean + damping * reach * (correct - p), belief.variance - damping * p * (1 - p) * reach**2
+    def inferred(self, params: Params, belief: Gaussian, query: Query, correct: Scalar) -> Gaussian:
+        """One Gauss-Newton step, of which the covariance's diagonal is kept."""
+        logit, gradient = jax.value_and_grad(self.respond(params, query, no_dropout))(belief.mean)
+        p = jax.nn.sigmoid(logit)
+        information = p * (1 - p)
+        damping = 1 / (1 + information * belief.along(gradient).variance)
+        return belief.given(
+            Evidence(slope=damping * (correct - p), curvature=damping * information), gradient
         )
 
 
@@ -99,16 +103,16 @@ class NCDM(Diagnosis):
         )
         return super().embeddings(bank) | {"item_difficulty": by_pair}
 
-    def prior(self, params: Any, student: Any) -> SkillState:
+    def prior(self, params: Params, student: Mapping[str, Array]) -> SkillState:
         return SkillState((), Gaussian(jnp.zeros(()), params["student_variance"]))
 
-    def log_odds(self, params: Any, student: Array) -> tuple[Array, Array]:
+    def log_odds(self, params: Params, student: Array) -> tuple[Array, Array]:
         return student, params["item_difficulty"]
 
-    def read(self, params: Any, state: SkillState, query: Query, drop: Dropout) -> Logit:
+    def read(self, params: Params, state: SkillState, query: Query, drop: Dropout) -> Logit:
         return self.respond(params, query, drop)(state.skills.mean)
 
-    def update(self, params: Any, state: SkillState, query: Query, correct: Scalar) -> SkillState:
+    def update(self, params: Params, state: SkillState, query: Query, correct: Scalar) -> SkillState:
         return SkillState((), self.inferred(params, state.skills, query, correct))
 
 
@@ -133,16 +137,16 @@ class KaNCD(Diagnosis):
             "readouts": Param(np.ones((2, self.rank))),
         }
 
-    def prior(self, params: Any, student: Any) -> Gaussian:
+    def prior(self, params: Params, student: Mapping[str, Array]) -> Gaussian:
         return Gaussian(jnp.zeros(self.rank), jnp.full(self.rank, params["student_variance"]))
 
-    def log_odds(self, params: Any, student: Array) -> tuple[Array, Array]:
+    def log_odds(self, params: Params, student: Array) -> tuple[Array, Array]:
         both = params["readouts"] * jnp.stack([student, params["item"]])
         mastery, difficulty = (both[:, None] * params["skill"][None]).sum(axis=-1)
         return mastery, difficulty
 
-    def read(self, params: Any, state: Gaussian, query: Query, drop: Dropout) -> Logit:
+    def read(self, params: Params, state: Gaussian, query: Query, drop: Dropout) -> Logit:
         return self.respond(params, query, drop)(state.mean)
 
-    def update(self, params: Any, state: Gaussian, query: Query, correct: Scalar) -> Gaussian:
+    def update(self, params: Params, state: Gaussian, query: Query, correct: Scalar) -> Gaussian:
         return self.inferred(params, state, query, correct)

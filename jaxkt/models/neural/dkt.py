@@ -1,14 +1,14 @@
 """Deep knowledge tracing (Piech et al. 2015)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
 
-from jaxkt.core.interface import Logit, Query, Scalar
+from jaxkt.core.interface import Logit, Params, Query, Scalar, State
 from jaxkt.core.parametric import computed
 from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
@@ -40,12 +40,12 @@ class DKT(NeuralFilter):
             "bias": Param(0.0, prior_sd=2.0, axis="skill"),
         }
 
-    def prior(self, params: Any, student: Any) -> tuple[Array, Array]:
+    def prior(self, params: Params, student: Mapping[str, Array]) -> tuple[Array, Array]:
         return jnp.zeros(self.width), jnp.zeros(self.width)
 
-    def read(self, params: Any, state: Any, query: Query, drop: Dropout) -> Logit:
+    def read(self, params: Params, state: State, query: Query, drop: Dropout) -> Logit:
         _, h = state
         return (params["readout"] * drop(h)).sum() + params["bias"]
 
-    def update(self, params: Any, state: Any, query: Query, correct: Scalar) -> Any:
+    def update(self, params: Params, state: State, query: Query, correct: Scalar) -> State:
         return params["network"](state, of_outcome(params["interaction"], correct))[0]

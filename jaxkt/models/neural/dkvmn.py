@@ -1,19 +1,21 @@
 """Dynamic key-value memory networks (Zhang et al. 2017), and Deep-IRT (Yeung 2019)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from jaxkt.core.interface import Logit, Query, Scalar
+from jaxkt.core.interface import Logit, Params, Query, Scalar
 from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
 from jaxkt.models.neural.base import Dropout, NeuralFilter, of_outcome
 from jaxkt.models.shared.networks import output_layer
 from jaxkt.settings import require_count
+
+ABILITY_SCALE = 3.0  # Deep-IRT's, as in the paper
 
 
 class EraseAdd(nnx.Module):
@@ -27,7 +29,7 @@ class EraseAdd(nnx.Module):
         return memory + weights[:, None] * (jnp.tanh(add) - jax.nn.sigmoid(erase) * memory)
 
 
-class Layers(nnx.Module):
+class DKVMNLayers(nnx.Module):
     def __init__(self, width: int, slots: int, *, rngs: nnx.Rngs) -> None:
         self.keys = nnx.Linear(width, slots, use_bias=False, rngs=rngs)
         self.write = EraseAdd(width, rngs=rngs)
@@ -51,7 +53,7 @@ class DKVMN(NeuralFilter):
         require_count(self, 1, "slots")
 
     def network(self, rngs: nnx.Rngs) -> nnx.Module:
-        return Layers(self.width, self.slots, rngs=rngs)
+        return DKVMNLayers(self.width, self.slots, rngs=rngs)
 
     def embeddings(self, bank: ItemBank) -> dict[str, Param]:
         return {
@@ -60,20 +62,20 @@ class DKVMN(NeuralFilter):
             "memory": self.weights(self.slots, self.width),
         }
 
-    def prior(self, params: Any, student: Any) -> Array:
+    def prior(self, params: Params, student: Mapping[str, Array]) -> Array:
         return params["memory"]
 
-    def address(self, params: Any) -> Array:
+    def address(self, params: Params) -> Array:
         return jax.nn.softmax(params["network"].keys(params["skill"]))
 
-    def summary(self, params: Any, memory: Array) -> Array:
+    def summary(self, params: Params, memory: Array) -> Array:
         content = (self.address(params)[:, None] * memory).sum(axis=0)
         return jnp.tanh(params["network"].summary(jnp.concatenate([content, params["skill"]])))
 
-    def read(self, params: Any, state: Array, query: Query, drop: Dropout) -> Logit:
+    def read(self, params: Params, state: Array, query: Query, drop: Dropout) -> Logit:
         return params["network"].output(drop(self.summary(params, state)))[0]
 
-    def update(self, params: Any, state: Array, query: Query, correct: Scalar) -> Array:
+    def update(self, params: Params, state: Array, query: Query, correct: Scalar) -> Array:
         value = of_outcome(params["interaction"], correct)
         return params["network"].write(state, self.address(params), value)
 
@@ -88,6 +90,6 @@ class DeepIRT(DKVMN):
     def embeddings(self, bank: ItemBank) -> dict[str, Param]:
         return super().embeddings(bank) | {"difficulty": self.weights(self.width)}
 
-    def read(self, params: Any, state: Array, query: Query, drop: Dropout) -> Logit:
+    def read(self, params: Params, state: Array, query: Query, drop: Dropout) -> Logit:
         ability = jnp.tanh(super().read(params, state, query, drop))
-        return 3 * ability - jnp.tanh((params["difficulty"] * drop(params["skill"])).sum())
+        return ABILITY_SCALE * ability - jnp.tanh((params["difficulty"] * drop(params["skill"])).sum())

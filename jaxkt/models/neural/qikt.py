@@ -1,21 +1,21 @@
 """Question-centric interpretable knowledge tracing (Chen et al. 2023)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
 from jaxkt.core.beliefs.gaussian import mean_logit
-from jaxkt.core.interface import Beliefs, Logit, Query, Scalar, log_loss
+from jaxkt.core.interface import Beliefs, Logit, Params, Query, Scalar, State, log_loss
 from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
 from jaxkt.models.neural.base import Dropout, NeuralFilter, by_item
 from jaxkt.settings import require_at_least, require_positive
 
 
-class Layers(nnx.Module):
+class QIKTLayers(nnx.Module):
     def __init__(self, width: int, *, rngs: nnx.Rngs) -> None:
         self.items = nnx.OptimizedLSTMCell(4 * width, width, rngs=rngs)
         self.skills = nnx.OptimizedLSTMCell(2 * width, width, rngs=rngs)
@@ -50,7 +50,7 @@ class QIKT(NeuralFilter):
         require_positive(self, "item_sd", "item_vector_sd")
 
     def network(self, rngs: nnx.Rngs) -> nnx.Module:
-        return Layers(self.width, rngs=rngs)
+        return QIKTLayers(self.width, rngs=rngs)
 
     def embeddings(self, bank: ItemBank) -> dict[str, Param]:
         return {
@@ -62,11 +62,14 @@ class QIKT(NeuralFilter):
             "skill_readouts": self.weights(2, self.width + 1, axis="skill", separate=True),
         }
 
-    def prior(self, params: Any, student: Any) -> Any:
-        return ((jnp.zeros(self.width),) * 2,) * 2
+    def prior(self, params: Params, student: Mapping[str, Array]) -> State:
+        """The cell and the hidden state of the items' LSTM, and then those of the skills'."""
+        empty = jnp.zeros(self.width)
+        return (empty, empty), (empty, empty)
 
-    def heads(self, params: Any, state: Any, query: Query, drop: Dropout) -> Array:
-        layers, ((_, a), (_, b)) = params["network"], state
+    def heads(self, params: Params, state: State, query: Query, drop: Dropout) -> Array:
+        layers = params["network"]
+        (_, a), (_, b) = state
         readout = params["shared_readout"] + params["item_readout"]
         alpha = (readout * drop(nnx.relu(layers.acquisition(a)))).sum() + params["item_bias"]
 
@@ -77,18 +80,19 @@ class QIKT(NeuralFilter):
         solving = layers.solving(jnp.concatenate([params["item"], params["skill"], b]))
         return jnp.stack([alpha, over_skills(0, layers.mastery(b)), over_skills(1, solving)])
 
-    def read(self, params: Any, state: Any, query: Query, drop: Dropout) -> Logit:
+    def read(self, params: Params, state: State, query: Query, drop: Dropout) -> Logit:
         return self.heads(params, state, query, drop).sum()
 
-    def update(self, params: Any, state: Any, query: Query, correct: Scalar) -> Any:
+    def update(self, params: Params, state: State, query: Query, correct: Scalar) -> State:
         def by_outcome(vector: Array) -> Array:
             return jnp.concatenate([vector * (1 - correct), vector * correct])
 
-        layers, z = params["network"], jnp.concatenate([params["item"], params["skill"]])
-        return layers.items(state[0], by_outcome(z))[0], layers.skills(state[1], by_outcome(params["skill"]))[
-            0
-        ]
+        layers = params["network"]
+        z = jnp.concatenate([params["item"], params["skill"]])
+        of_items, _ = layers.items(state[0], by_outcome(z))
+        of_skills, _ = layers.skills(state[1], by_outcome(params["skill"]))
+        return of_items, of_skills
 
-    def loss(self, params: Any, beliefs: Beliefs, query: Query, correct: Scalar) -> Scalar:
+    def loss(self, params: Params, beliefs: Beliefs, query: Query, correct: Scalar) -> Scalar:
         heads = self.heads(params, beliefs.before, query, self.dropping(query.key))
         return log_loss(heads.sum(), correct) + self.head_weight * log_loss(heads, correct).sum()

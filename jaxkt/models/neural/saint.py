@@ -1,13 +1,13 @@
 """SAINT, an encoder-decoder transformer (Choi et al. 2020)."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
 from jaxkt.batching.windows import Sight
+from jaxkt.core.interface import Params
 from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
 from jaxkt.models.neural.attention import Attentive, sinusoids, stack
@@ -16,7 +16,7 @@ from jaxkt.models.shared.networks import output_layer
 from jaxkt.settings import require_positive
 
 
-class Layers(nnx.Module):
+class SAINTLayers(nnx.Module):
     def __init__(self, width: int, heads: int, blocks: int, *, rngs: nnx.Rngs) -> None:
         self.encoder = stack(blocks, width, heads, rngs)
         self.decoder = stack(blocks, width, heads, rngs, feeds_forward=False)
@@ -38,6 +38,7 @@ class SAINT(Attentive):
         item_sd: the prior sd of an item's embedding.
     """
 
+    blocks: int = 2  # A single block cannot look up earlier outcomes by skill.
     weight_sd: float = 0.3
     learning_rate: float = 0.01
     item_sd: float = 0.1
@@ -46,10 +47,8 @@ class SAINT(Attentive):
         super().__post_init__()
         require_positive(self, "item_sd")
 
-    blocks: int = 2  # one cannot look up earlier outcomes by skill
-
     def network(self, rngs: nnx.Rngs) -> nnx.Module:
-        return Layers(self.width, self.heads, self.blocks, rngs=rngs)
+        return SAINTLayers(self.width, self.heads, self.blocks, rngs=rngs)
 
     def embeddings(self, bank: ItemBank) -> dict[str, Param]:
         return {
@@ -59,14 +58,15 @@ class SAINT(Attentive):
             "position": Param(sinusoids(self.window, self.width), prior_sd=self.weight_sd),
         }
 
-    def attend(self, params: Any, correct: Array, sight: Sight, drop: Dropout) -> Array:
-        layers, position = params["network"], params["position"][sight.position]
+    def attend(self, params: Params, correct: Array, sight: Sight, drop: Dropout) -> Array:
+        layers = params["network"]
+        position = params["position"][sight.position]
         x = params["item"] + params["skill"] + position
         for block in layers.encoder:
             x = block.on_itself(x, sight, drop)
         is_previous = sight.earlier & (sight.lag == 1)
         previous = of_outcome(params["outcome"][None, 1:], (is_previous * correct[None]).sum(axis=1))
         y = jnp.where(is_previous.any(axis=1)[:, None], previous, params["outcome"][None, 0]) + position
-        for own, across in zip(layers.decoder, layers.across, strict=True):
-            y = across(own.on_itself(y, sight, drop) + x, x, x, sight.so_far, sight, drop)
+        for decoder, across in zip(layers.decoder, layers.across, strict=True):
+            y = across(decoder.on_itself(y, sight, drop) + x, x, x, sight.so_far, sight, drop)
         return layers.output(y)

@@ -1,12 +1,12 @@
 """Self-attentive knowledge tracing (Pandey and Karypis 2019)."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from flax import nnx
 from jax import Array
 
 from jaxkt.batching.windows import Sight
+from jaxkt.core.interface import Params
 from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank
 from jaxkt.models.neural.attention import Attentive, sinusoids, stack
@@ -14,7 +14,7 @@ from jaxkt.models.neural.base import Dropout, of_outcome
 from jaxkt.models.shared.networks import output_layer
 
 
-class Layers(nnx.Module):
+class SAKTLayers(nnx.Module):
     def __init__(self, width: int, heads: int, blocks: int, *, rngs: nnx.Rngs) -> None:
         self.blocks = stack(blocks, width, heads, rngs)
         self.output = output_layer(width, 1, rngs)
@@ -29,7 +29,7 @@ class SAKT(Attentive):
     """
 
     def network(self, rngs: nnx.Rngs) -> nnx.Module:
-        return Layers(self.width, self.heads, self.blocks, rngs=rngs)
+        return SAKTLayers(self.width, self.heads, self.blocks, rngs=rngs)
 
     def embeddings(self, bank: ItemBank) -> dict[str, Param]:
         return {
@@ -38,7 +38,7 @@ class SAKT(Attentive):
             "position": Param(0.3 * sinusoids(self.window, self.width), prior_sd=self.weight_sd),
         }
 
-    def attend(self, params: Any, correct: Array, sight: Sight, drop: Dropout) -> Array:
+    def attend(self, params: Params, correct: Array, sight: Sight, drop: Dropout) -> Array:
         layers = params["network"]
         y = of_outcome(params["interaction"], correct) + params["position"][sight.position]
         for block in layers.blocks:
