@@ -4,7 +4,6 @@ import dataclasses
 import difflib
 import json
 import pkgutil
-import sys
 import types
 import typing
 from collections.abc import Mapping
@@ -121,7 +120,7 @@ def converted_settings(kind: type, settings: Mapping[str, Any]) -> dict[str, Any
             )
         hint: Any = fields[name].type
         if isinstance(hint, str):
-            hint = typing.get_type_hints(kind, vars(sys.modules[kind.__module__]))[name]
+            hint = typing.get_type_hints(kind)[name]
         try:
             converted[name] = _parsed(value, hint) if isinstance(value, str) else value
         except (ValueError, KeyError):

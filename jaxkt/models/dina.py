@@ -156,7 +156,7 @@ class DINA(GridFilter, ParameterColumns, StateColumns):
     ) -> tuple[Bool[np.ndarray, "profiles skills"], Float[Array, " profiles"]]:
         profiles = _profiles(len(params["_bits"]) - 1)
         if not self.dynamic:
-            return profiles, params["profile"].__array_namespace__().log(params["profile"])
+            return profiles, jnp.log(params["profile"])
         chance = self._rates(params, "initial")
         return profiles, jnp.log(jnp.where(profiles, chance, 1 - chance)).sum(axis=1)
 

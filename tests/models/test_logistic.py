@@ -1,15 +1,20 @@
 """Each regression against scikit-learn's, on features counted by a plain loop."""
 
+import jax
 import numpy as np
 import pytest
+from scipy.stats import entropy
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 
 import jaxkt
+from jaxkt.fitting.lbfgs import fit as lbfgs
+from jaxkt.fitting.lbfgs.minimize import minimize
 from tests.helpers import answers_of, fit, learners, raw_parameters, sigmoid
 
 DATA = learners(time=np.cumsum(np.random.default_rng(0).choice([0, 600, 3600, 90_000, 700_000], 1800)) * 1.0)
 SPANS = [3600, 86_400, 7 * 86_400, 30 * 86_400]
+UNPENALISED = 1e4  # scikit-learn has a prior on every weight, which a feature this large makes negligible
 
 
 def features(name, fitted):
@@ -29,7 +34,7 @@ def features(name, fitted):
             if name == "best-lr":
                 groups |= {"free, item": [one for one in past if one[0] == item], "free, all": past}
             for key, group in groups.items():
-                wins, scale = sum(one[2] for one in group), 300 if key.startswith("free") else 1
+                wins, scale = sum(one[2] for one in group), UNPENALISED if key.startswith("free") else 1
                 others = len(group) - wins * (name == "pfa")
                 row |= {f"{key} wins": scale * np.log1p(wins), f"{key} others": scale * np.log1p(others)}
             yield row
@@ -37,11 +42,24 @@ def features(name, fitted):
 
 
 @pytest.mark.parametrize("name", ["pfa", "best-lr", "das3h"])
-def test_matches_scikit_learn(name):
-    fitted = fit(name, DATA, **({} if name == "pfa" else {"item_sd": 1.0}))
-    matrix = DictVectorizer().fit_transform(features(name, fitted)).toarray()
-    theirs = LogisticRegression(C=1, solver="newton-cholesky", tol=1e-8).fit(matrix, DATA.correct)
-    np.testing.assert_allclose(fitted.predict(DATA), theirs.predict_proba(matrix)[:, 1], atol=0.02)
+@pytest.mark.slow
+def test_matches_scikit_learn(name, monkeypatch):
+    settings = {} if name == "pfa" else {"item_sd": 1.0}
+    stopped_as_usual = fit(name, DATA, **settings)
+    matrix = DictVectorizer().fit_transform(features(name, stopped_as_usual)).toarray()
+    theirs = LogisticRegression(C=1, solver="newton-cholesky", tol=1e-10).fit(matrix, DATA.correct)
+    expected = theirs.predict_proba(matrix)[:, 1]
+
+    # A fit stops once it gains next to nothing: on all answers together, it is then within 0.02 nats.
+    p = stopped_as_usual.predict(DATA)
+    assert entropy([expected, 1 - expected], [p, 1 - p]).sum() < 0.02
+
+    def to_the_optimum(function, start, **options):
+        return minimize(function, start, **options | {"tolerance": 0, "gradient_tolerance": 1e-7})
+
+    monkeypatch.setattr(lbfgs, "minimize", to_the_optimum)
+    with jax.enable_x64():
+        np.testing.assert_allclose(fit(name, DATA, **settings).predict(DATA), expected, atol=1e-5, rtol=0)
 
 
 def test_afm_matches_a_loop_in_float64():
