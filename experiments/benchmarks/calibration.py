@@ -16,10 +16,10 @@ UNPENALISED = {"shrink": False}
 
 
 def report(name, work, theirs, figures, quality):
-    cells = [
-        f"{theirs[work][call]:.2f} s, {figures[work][call]:.3f} s: {theirs[work][call] / figures[work][call]:.1f}x"
-        for call in ("first", "later")
-    ]
+    cells = []
+    for call in ("first", "later"):
+        slow, quick = theirs[work][call], figures[work][call]
+        cells.append(f"{slow:.2f} s, {quick:.3f} s: {slow / quick:.1f}x")
     print_row(name, *cells, f"{theirs[quality]:.5f}, {figures[quality]:.5f}")
 
 

@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.devices import Devices
-from jaxkt.batching.jit import compiled
+from jaxkt.batching.jit import compiled, compiled_for_size
 from jaxkt.batching.lanes import round_up
 from jaxkt.core.lookup import Events
 from jaxkt.core.marginal import Curves, DenseSheet, Sheet, SparseSheet, posterior_weights
@@ -120,7 +120,7 @@ class AnswerMatrix:
                 yield run, _dense_sheet(run, height, self.width)
             return
         # Each sheet gives counts for all questions, so it needs enough entries to be worth that.
-        entries = _even_share(answers, max(budget // columns, 2 * self.width))
+        entries = _even_share(answers, max(budget // columns, self.width))
         entries = max(entries, round_up(min(longest, self.width)))
         height = round_up(min(2 * students * entries // answers, students, entries), FEWEST_ROWS)
         for run in self._runs(height, entries):
@@ -168,7 +168,7 @@ def sum_sheets(function: Callable[[Sheet], T], sheets: Iterable[Sheet]) -> T:
     return reduce(added, map_sheets(function, sheets))
 
 
-@compiled(static=0)
+@compiled_for_size(lambda total, _: max(leaf.size for leaf in jax.tree.leaves(total)))
 def added(total: T, part: T) -> T:
     return jax.tree.map(jnp.add, total, part)
 

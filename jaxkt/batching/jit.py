@@ -14,6 +14,9 @@ if jax.__version_info__ < (0, 11):  # later releases refuse the option
     # leading axis, as when several sets of parameters share the weights of an item's skills.
     QUICK_COMPILE["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 
+# Work on so few numbers takes microseconds, while optimising it takes most of the time to compile.
+SMALL_WORK = 20_000
+
 
 def compiled(static: int = 1, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Jit a function whose first `static` arguments, the filter among them, are part of the program."""
@@ -27,6 +30,23 @@ def compiled(static: int = 1, **options: Any) -> Callable[[Callable[..., Any]], 
             return jitted(function, static_argnums=tuple(range(static)), **chosen)
 
         return wraps(function)(lambda *inputs: program(jax.debug_nans.value or jax.debug_infs.value)(*inputs))
+
+    return decorate
+
+
+def compiled_for_size(size: Callable[..., int]) -> Callable[[Callable[..., Any]], Any]:
+    """`compiled(static=0)`, without optimising on a CPU where the `size` of a call's work is small."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        optimised = compiled(static=0)(function)
+        hasty = jax.jit(function, compiler_options=QUICK_COMPILE | {"xla_backend_optimization_level": 0})
+
+        @wraps(function)
+        def run(*inputs: Any) -> Any:
+            is_small = size(*inputs) <= SMALL_WORK and jax.default_backend() == "cpu"
+            return (hasty if is_small else optimised)(*inputs)
+
+        return run
 
     return decorate
 

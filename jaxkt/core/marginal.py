@@ -17,11 +17,14 @@ from jax import Array
 from jaxkt.core.driver import first_query
 from jaxkt.core.interface import Filter
 from jaxkt.core.lookup import Events, Inputs, Lookup, answer_params, look_up
+from jaxkt.core.params.constraints import AnyArray
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.parts import optional
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
+
+LEAST_LOG_WEIGHT = -50.0  # of a point, beside the student's likeliest
 
 
 class DenseSheet(NamedTuple):
@@ -32,25 +35,25 @@ class DenseSheet(NamedTuple):
         present: 1 for a student, and 0 for a row of padding.
     """
 
-    right: Float[Array, "students questions"]
-    asked: Float[Array, "students #questions"]
-    present: Float[Array, " students"]
+    right: Float[AnyArray, "students questions"]
+    asked: Float[AnyArray, "students #questions"]
+    present: Float[AnyArray, " students"]
 
     def student_sums(self, if_right: Array, if_asked: Array) -> Float[Array, "students columns"]:
         """`right @ if_right + asked @ if_asked`, for two `[questions, columns]` arrays."""
         if self.asked.shape[1] == 1:
-            return self.right @ if_right + self.asked * if_asked.sum(axis=0, keepdims=True)
-        return self.right @ if_right + self.asked @ if_asked
+            if_asked = if_asked.sum(axis=0, keepdims=True)
+        return jnp.matmul(self.right, if_right) + jnp.matmul(self.asked, if_asked)
 
 
 class SparseSheet(NamedTuple):
     """A `DenseSheet`, as one entry for each student and question that met. They are sorted by student."""
 
-    student: Int[Array, " entries"]
-    question: Int[Array, " entries"]
-    right: Float[Array, " entries"]
-    asked: Float[Array, " entries"]
-    present: Float[Array, " students"]
+    student: Int[AnyArray, " entries"]
+    question: Int[AnyArray, " entries"]
+    right: Float[AnyArray, " entries"]
+    asked: Float[AnyArray, " entries"]
+    present: Float[AnyArray, " students"]
 
     def student_sums(self, if_right: Array, if_asked: Array) -> Float[Array, "students columns"]:
         """`right @ if_right + asked @ if_asked`, for two `[questions, columns]` arrays."""
@@ -106,7 +109,11 @@ def log_joint(curves: Curves, sheet: Sheet) -> Float[Array, "students points"]:
 
 def marginal_log_likelihoods(curves: Curves, sheet: Sheet) -> Float[Array, " students"]:
     """The log probability of each student's answers; 0 on padding."""
-    return sheet.present * jax.nn.logsumexp(log_joint(curves, sheet), axis=1)
+    joint = log_joint(curves, sheet)
+    peak = jax.lax.stop_gradient(joint.max(axis=1))
+    # This is `logsumexp`, with a floor that keeps denormal weights out of the gradient's products.
+    weights = jnp.exp(jnp.maximum(joint - peak[:, None], LEAST_LOG_WEIGHT))
+    return (peak + jnp.log(weights.sum(axis=1))) * sheet.present
 
 
 def posterior_weights(curves: Curves, sheet: Sheet) -> Float[Array, "students points"]:

@@ -67,7 +67,7 @@ def laplace(coding: Coding, events: Events, unknowns: Unknowns, centre: Point, s
 
     if _only_curves_are_unknown(coding, unknowns):
         matrix = AnswerMatrix.of(coding, [events])
-        static = StaticModel.of(coding, matrix, unknowns.blocks)
+        static = StaticModel.of(coding, space.start, matrix, unknowns.blocks)
         points, curves = _curves(static, space.host_params(raw))
         information = static_information(static, space, raw, points, curves, matrix)
     else:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -141,8 +142,9 @@ def _override(
     constraint = layout.specs[index].constraint
     nothing = Fixed(np.zeros(centres[index].shape, bool), centres[index])
     # Entries that limit one another are moved together, so that those not named keep their medians.
-    medians = np.where(entries, median, constraint.constrain(centres[index], nothing))
-    centres[index] = constraint.unconstrain(medians, nothing)
-    if not np.allclose(constraint.constrain(centres[index], nothing), medians, atol=1e-3):
+    medians = jnp.where(entries, median, constraint.constrain(jnp.asarray(centres[index]), nothing))
+    centre = constraint.unconstrain(medians, nothing)
+    centres[index] = np.asarray(centre)
+    if not np.allclose(constraint.constrain(centre, nothing), medians, atol=1e-3):
         raise InputError(f"The prior's median for {name} must satisfy {constraint.description}.")
     precisions[index] = np.where(entries & np.isfinite(precisions[index]), sd**-2, precisions[index])

@@ -191,3 +191,12 @@ def test_compiled_code_gets_a_weighted_sum_right_for_each_of_several_values():
     np.testing.assert_allclose(
         jax.device_get(compiled(static=0)(logits)(*arrays)), logits(*arrays), atol=1e-4
     )
+
+
+@pytest.mark.slow
+def test_em_works_in_float64_and_while_looking_for_nans():
+    data = practice(200)
+    with jax.enable_x64(), jax.debug_nans():
+        precise = np.asarray(fit("irt", data).params["intercept"])
+    assert precise.dtype == np.float64
+    np.testing.assert_allclose(precise, fit("irt", data).params["intercept"], atol=1e-3)

@@ -4,7 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 import polars as pl
 import pytest
+from numpyro.distributions import Beta
 from scipy.special import logit
+from scipy.stats import beta
 
 import jaxkt
 from jaxkt.errors import FitError, InputError
@@ -165,6 +167,24 @@ def test_a_filter_of_ones_own_gets_the_textbook_laplace(data, monkeypatch, most_
         (table["answers"].to_numpy() * p * (1 - p) + 0.25) ** -0.5, rel=0.12
     )
     assert posterior.diagnostics["joint"] == bool(most_joint) and list(posterior.draws) == ["ease"]
+
+
+@dataclass(frozen=True)
+class OneRate(ItemRates):
+    def init_params(self, key, bank):
+        return {"rate": jaxkt.Param(0.5, prior=Beta(40.0, 10.0))}
+
+    def predict(self, params, state, query):
+        return jnp.log(params["rate"] / (1 - params["rate"]))
+
+
+@pytest.mark.parametrize("method", ["laplace", "svi"])
+def test_a_beta_prior_gives_the_conjugate_posterior(data, method):
+    right = data.correct.sum()
+    exact = beta(40 + right, 10 + len(data) - right)
+    draws = jaxkt.posterior(fit(OneRate(), data), data, method, draws=4000, progress=False).draws["rate"]
+    assert draws.mean() == pytest.approx(exact.mean(), abs=0.004)
+    assert draws.std() == pytest.approx(exact.std(), rel=0.06)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxkt.batching.answer_matrix import AnswerMatrix
 from jaxkt.batching.coding import Coding
-from jaxkt.batching.jit import compiled
+from jaxkt.batching.jit import compiled_for_size
 from jaxkt.batching.nested import parent_skills
 from jaxkt.core.marginal import Curves
 from jaxkt.core.params.constraints import AnyArray
@@ -57,12 +57,14 @@ class Candidate(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Calibration:
-    """The constants of a fit. Each of the last four has one entry for each of an item's values.
+    """The constants of a fit.
 
     Attributes:
+        free: `[items, size]`, false for anchors.
         skill_rows, skill_shares: `[items, skills]`: the skills of each item, and their shares in its centre.
-        shrinks: whether the value has a Gaussian prior, whose declared centre and sd follow.
-        farthest: its limit.
+        shrinks: `[size]`: which of an item's values have a Gaussian prior.
+        declared_centre, declared_sd: `[size]`, of that prior.
+        farthest: `[size]`, the limit of each value.
     """
 
     items: Block = field(metadata={"static": True})
@@ -86,7 +88,7 @@ class Calibration:
         items = Block.of(layout, ITEMS)
         shared = Block.of(layout, SHARED, without=[*of_population, *hidden])
         population = Block(layout, tuple(map(layout.names.index, of_population)))
-        static = StaticModel.of(coding, matrix, [items, shared] if shared.members else [items])
+        static = StaticModel.of(coding, space.start, matrix, [items, shared] if shared.members else [items])
 
         # EM moves the population even where other fitters must hold it, and gives it no Gaussian prior.
         zeros = np.zeros((1, population.size))
@@ -122,7 +124,7 @@ class Calibration:
             *as_floats([items, skills, self.shared.stack(raw), self.population.stack(raw), log_sd])
         )
 
-    def item_centres(self, skills: Array) -> Array:
+    def item_centres(self, skills: AnyArray) -> Array:
         """`[items, size]`: the weighted mean of each item's skills' values."""
         return (self.skill_shares[..., None] * skills[self.skill_rows]).sum(axis=1)
 
@@ -131,7 +133,7 @@ class Calibration:
         return jnp.where(self.shrinks, jnp.exp(-2 * estimate.log_sd), 0)
 
 
-@compiled(static=0)
+@compiled_for_size(lambda calibration, *_: calibration.static.count_logits)
 def candidate_at(calibration: Calibration, estimate: Estimate) -> Candidate:
     space = calibration.space
     items = calibration.items
@@ -153,7 +155,7 @@ def candidate_at(calibration: Calibration, estimate: Estimate) -> Candidate:
     return Candidate(space, raw, params, points, curves)
 
 
-def _with_block(block: Block, arrays: Sequence[Array], vectors: Array) -> tuple[Array, ...]:
+def _with_block(block: Block, arrays: Sequence[Array], vectors: AnyArray) -> tuple[Array, ...]:
     """`Block.into`, for compiled code."""
     parts = block.split(vectors) if block.members else {}
     return tuple(

@@ -29,7 +29,7 @@ def covariances(
     of_items[:count] += _through_skills(calibration, of_items[:count], precision)
     of_items[count:] = np.nan  # the skills' rows get no error
     return [
-        (block, part.jacobian.mT @ covariance @ part.jacobian)
+        (block, np.asarray(part.jacobian.mT @ covariance @ part.jacobian))
         for block, part, covariance in zip(blocks, local, raw_covariances, strict=True)
     ]
 

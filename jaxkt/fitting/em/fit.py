@@ -23,7 +23,7 @@ from jaxkt.fitting.em.calibration import Calibration, Estimate, candidate_at
 from jaxkt.fitting.em.covariances import covariances
 from jaxkt.fitting.em.miskeyed import miskeyed_items
 from jaxkt.fitting.em.steps import e_step, m_step, population_step
-from jaxkt.fitting.information.static_model import count_points, has_marginal_form, tangents_at
+from jaxkt.fitting.information.static_model import has_marginal_form, tangents_at
 from jaxkt.fitting.result import FitResult, require_finite
 
 FEWEST_PASSES = 3
@@ -61,10 +61,10 @@ def fit_by_em(
     """
     matrix = AnswerMatrix.of(coding, events)
     calibration = Calibration.of(coding, space, matrix)
-    anchored = _anchored_names(calibration, answered=outcomes.any(axis=1))
+    anchored = _anchored_names(calibration, answered=outcomes.sum(axis=1) > 0)
     start = calibration.estimate_at(space.first_point(context.seed))
     calibration = jax.device_put(calibration)
-    sheets = matrix.sheets(count_points(coding.model, space.start))
+    sheets = matrix.sheets(calibration.static.points)
     kept = context.train.keep(sheets) if isinstance(context.train, Stream) else list(on_devices(sheets))
 
     state = context.checkpoints.resume(Iteration(start, Anderson.empty(len(_flat(start)))))

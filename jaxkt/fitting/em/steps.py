@@ -15,7 +15,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxkt.batching.answer_matrix import added, map_sheets
-from jaxkt.batching.jit import compiled
+from jaxkt.batching.jit import compiled, compiled_for_size
 from jaxkt.core.marginal import Curves, ExpectedCounts, Sheet, expected_counts
 from jaxkt.core.parts import optional
 from jaxkt.core.precision import float_dtype
@@ -63,7 +63,7 @@ def population_step(
     return Population(tuple(values), np.asarray(new_points, points.dtype))
 
 
-@compiled(static=0)
+@compiled_for_size(lambda calibration, *_: calibration.static.count_logits)
 def m_step(
     calibration: Calibration,
     estimate: Estimate,
@@ -145,7 +145,7 @@ def _prior_step(
     overall = (estimate.skills[:-1].sum(axis=0) + calibration.declared_centre) / len(estimate.skills)
     weight = sum_by_skill(evidence) + identity
     pull = sum_by_skill(offsets) + overall[None] - estimate.skills
-    skills = estimate.skills + jnp.clip(_times(_inverse(weight), pull), -LONGEST_STEP, LONGEST_STEP)
+    skills = jnp.add(estimate.skills, jnp.clip(_times(_inverse(weight), pull), -LONGEST_STEP, LONGEST_STEP))
 
     squares = (offsets**2).sum(axis=0) + PRIOR_ITEMS * calibration.declared_sd**2
     variance = squares / (_diagonal(evidence).sum(axis=0) + PRIOR_ITEMS)

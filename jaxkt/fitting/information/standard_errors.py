@@ -7,6 +7,7 @@ import numpy as np
 from jaxkt.batching.coding import Coding
 from jaxkt.core.interface import Filter
 from jaxkt.core.lookup import Events
+from jaxkt.core.params.constraints import AnyArray
 from jaxkt.core.params.declaration import SHARED
 from jaxkt.core.params.space import Space
 from jaxkt.fitting.context import Context
@@ -22,7 +23,7 @@ def history_covariances(
     model: Filter,
     coding: Coding,
     space: Space,
-    raw: Sequence[np.ndarray],
+    raw: Sequence[AnyArray],
     batches: Iterable[Events],
 ) -> list[tuple[Block, np.ndarray]]:
     """For each table, `[rows, size, size]` in natural units."""

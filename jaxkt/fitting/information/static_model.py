@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxkt.batching.answer_matrix import AnswerMatrix
 from jaxkt.batching.coding import Coding
-from jaxkt.batching.jit import compiled
+from jaxkt.batching.jit import compiled_for_size
 from jaxkt.core.interface import Filter
 from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.marginal import Curves, question_logits, response_curves
@@ -50,18 +50,25 @@ class StaticModel:
     Attributes:
         blocks: the parameters by which derivatives are taken. Each block is of the `ITEMS` or shared.
         items: the number of trained items. The first so many questions are those items, in order.
+        points: the number of latent points.
     """
 
     model: Filter = field(metadata={"static": True})
     blocks: tuple[Block, ...] = field(metadata={"static": True})
     items: int = field(metadata={"static": True})
+    points: int = field(metadata={"static": True})
     lookup: Lookup
     questions: Events
 
     @classmethod
-    def of(cls, coding: Coding, matrix: AnswerMatrix, blocks: Sequence[Block]) -> Self:
+    def of(cls, coding: Coding, params: FlatParams, matrix: AnswerMatrix, blocks: Sequence[Block]) -> Self:
         lookup, questions = jax.device_put((coding.lookup, matrix.questions))
-        return cls(coding.model, tuple(blocks), coding.sizes[ITEM], lookup, questions)
+        points = count_points(coding.model, params)
+        return cls(coding.model, tuple(blocks), coding.sizes[ITEM], points, lookup, questions)
+
+    @property
+    def count_logits(self) -> int:
+        return len(self.questions.item) * self.points
 
     def curves(self, params: FlatParams) -> tuple[Array, Curves]:
         """The latent points, and the curves on them."""
@@ -91,7 +98,7 @@ class Tangents(NamedTuple):
     gradients: list[Array]
 
 
-@compiled(static=0)
+@compiled_for_size(lambda static, *_: static.count_logits)
 def tangents_at(static: StaticModel, space: Space, raw: Sequence[Array], points: AnyArray) -> Tangents:
     edges = np.cumsum([block.size for block in static.blocks])
 
@@ -100,7 +107,7 @@ def tangents_at(static: StaticModel, space: Space, raw: Sequence[Array], points:
         params = space.params(static.shifted(raw, jnp.split(shift[None], edges[:-1], axis=1)))
         return question_logits(static.model, params, static.lookup, static.questions, jnp.asarray(points))
 
-    def along(direction: Array) -> tuple[Array, Array]:
+    def along(direction: AnyArray) -> tuple[Array, Array]:
         return jax.jvp(logits, (jnp.zeros_like(direction),), (direction,))
 
     values, gradients = jax.vmap(along, out_axes=(None, 1))(np.eye(edges[-1], dtype=float_dtype()))
