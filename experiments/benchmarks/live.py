@@ -7,6 +7,7 @@ turn, and then over the turns. Students have text ids, and items integer ones.
 """
 
 import tempfile
+import time
 import warnings
 from pathlib import Path
 
@@ -16,19 +17,25 @@ from harness import peer, print_header, print_row, timed
 import jaxkt
 from jaxkt.simulation import BKTStudents
 
-TURNS, BATCH, SKILLS, ITEMS_A_SKILL = 7, 10_000, 50, 100
+TURNS = 7
+BATCH = 10_000
+SKILLS = 50
+ITEMS_A_SKILL = 100
+RUN = 100  # single updates that are timed together
 RNG = np.random.default_rng(0)
 
 
 def single(student, count=2000):
-    """The median seconds of an update, and the student after all of them."""
+    """The median seconds an update, and the student after all of them."""
     seconds = []
-    for item, correct in zip(
-        RNG.integers(SKILLS * ITEMS_A_SKILL, size=count).tolist(), RNG.random(count) < 0.6, strict=True
-    ):
-        right = bool(correct)
-        student, (own,) = timed(lambda: student.update(item, right))  # noqa: B023
-        seconds.append(own)
+    for _ in range(count // RUN):
+        items = RNG.integers(SKILLS * ITEMS_A_SKILL, size=RUN).tolist()
+        outcomes = (RNG.random(RUN) < 0.6).tolist()
+        start = time.perf_counter()
+        for item, correct in zip(items, outcomes, strict=True):
+            student = student.update(item, correct)
+        assert student.answers  # JAX may still be working, so the clock stops only once the state is read.
+        seconds.append((time.perf_counter() - start) / RUN)
     return np.median(seconds), student
 
 
@@ -52,10 +59,8 @@ def main():
     warnings.simplefilter("ignore", jaxkt.FitWarning)
     data = BKTStudents(300, SKILLS, 4, ITEMS_A_SKILL).simulate().data
     bkt = jaxkt.fit("bkt", data)
-    old, cohorts = (
-        single(bkt.start(), 100_000)[1],
-        {size: cohort_of(bkt, size) for size in (10_000, 1_000_000)},
-    )
+    _, old = single(bkt.start(), 100_000)
+    cohorts = {size: cohort_of(bkt, size) for size in (10_000, 1_000_000)}
     work = {"`student.update`, in the first 2,000 answers": lambda: single(bkt.start())[0]}
     work["after 100,000 answers"] = lambda: single(old)[0]
     for size, cohort in cohorts.items():
@@ -69,8 +74,8 @@ def main():
         }
         seconds = np.median([[turn() for turn in work.values()] for _ in range(TURNS)], axis=0)
     print_header("BKT", "µs an answer", "Speed-up")
-    for name, own in zip(work, seconds, strict=True):
-        print_row(name, f"{1e6 * own:.3g}", f"{seconds[0] / own:.3g}x")
+    for name, median in zip(work, seconds, strict=True):
+        print_row(name, f"{1e6 * median:.3g}", f"{seconds[0] / median:.3g}x")
     print_header("Model", "`student.update`, µs", "`cohort.update` among 10,000, µs an answer")
     for name in ("elo", "irt", "kalman", "lens"):
         model = jaxkt.fit(

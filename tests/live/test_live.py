@@ -1,9 +1,15 @@
+from dataclasses import dataclass
 from datetime import datetime
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxkt
+from jaxkt import core
+from jaxkt.core.params.declaration import PREVIOUS_ITEM
+from jaxkt.live.packing import Packing
 from tests.helpers import fit, learners, table
 
 
@@ -92,3 +98,110 @@ def test_a_student_who_joins_later_starts_from_the_prior_and_changes_no_paramete
     p = fitted.predict(newcomer)
     assert p[0] == pytest.approx(fitted.start().predict("q1"), abs=1e-6)
     assert np.sign(np.diff(p)).tolist() == [1, 1, -1] and fitted.parameters().equals(before)
+
+
+def test_the_state_and_the_carry_are_those_of_the_core(fitted):
+    data = learners(students=1, answers=3, seed=2)
+    batch = core.encode(fitted, data)
+    student = fitted.start()
+    for item, correct in data.to_polars().select("item", "correct").rows():
+        student = student.update(item, correct)
+    states = core.filter(fitted.filter, fitted.params, batch).states
+    assert jax.tree.structure(student.state) == jax.tree.structure(states)
+    for live, expected in zip(jax.tree.leaves(student.state), jax.tree.leaves(states), strict=True):
+        np.testing.assert_allclose(live, expected[0], atol=1e-5)
+
+    item = list(batch.item_ids).index("q2")
+    carry, logit = core.step(fitted.filter, fitted.params, batch, student.carry, item, 1.0)
+    assert jax.nn.sigmoid(logit) == pytest.approx(student.predict("q2"), abs=1e-6)
+    after = student.update("q2", True).carry
+    for live, expected in zip(jax.tree.leaves(after), jax.tree.leaves(carry), strict=True):
+        np.testing.assert_allclose(live, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("as_array", [np.asarray, jnp.asarray])
+def test_packing_keeps_every_bit_of_every_type(as_array):
+    with jax.enable_x64():
+        one = {
+            "count": np.int32(2**31 - 1),
+            "flags": np.array([True, False, True]),
+            "half": np.float16(0.1),
+            "none": np.zeros((2, 0), np.float32),
+            "wide": np.array([[np.pi, -np.inf]]),
+        }
+        packing = Packing.like(one)
+        two = jax.tree.map(lambda leaf: np.stack([leaf, leaf]), one)
+        for tree in (one, two):
+            found = packing.unpack(packing.pack(jax.tree.map(as_array, tree)))
+            for name, expected in tree.items():
+                np.testing.assert_array_equal(np.asarray(found[name]), np.asarray(expected), strict=True)
+
+
+@dataclass(frozen=True)
+class Follower(jaxkt.Filter):
+    """Its prediction shows the previous item of the same skills, and how many steps have begun."""
+
+    classes = (PREVIOUS_ITEM,)
+
+    def init_params(self, key, bank):
+        return {"offset": jaxkt.Param(0.0)}
+
+    def prior(self, params, student):
+        return jnp.zeros(())
+
+    def forecast(self, params, state, query):
+        return state + 0.1
+
+    def predict(self, params, state, query):
+        return params["offset"] + state - 0.13 * query.classes[PREVIOUS_ITEM]
+
+    def update(self, params, state, query, correct):
+        return state
+
+
+def test_a_student_and_a_cohort_follow_steps_and_previous_items_alike():
+    model = fit(Follower(), learners())
+    items = ["q0", "q1", "q4", "q8", "q5", "q0"]
+    outcomes = [1, 0, 1, 1, 0, 1]
+    labels = ["a", "a", "a", None, None, "b"]
+    rows = [("s", item, "AB"[int(item[1]) % 4], right) for item, right in zip(items, outcomes, strict=True)]
+    expected = model.predict(table(rows, step=np.array([0, 0, 0, 1, 2, 3])))
+
+    student = model.start()
+    alone = []
+    for item, correct, label in zip(items, outcomes, labels, strict=True):
+        alone.append(student.predict(["q3", item], step=label)[1])
+        student = student.update(item, correct, step=label)
+    cohort = model.cohort()
+    together = [
+        cohort.update("s", items[part], outcomes[part], step=labels[part]) for part in (slice(2), slice(2, 6))
+    ]
+    np.testing.assert_allclose([alone, np.concatenate(together)], [expected, expected], atol=1e-6)
+    assert (cohort["s"].previous, cohort["s"].step) == (student.previous, "b")
+
+
+@pytest.mark.slow
+def test_float64_is_kept_live_and_across_saving(tmp_path):
+    with jax.enable_x64():
+        model = fit(jaxkt.BKT(decays=True), learners(time=4000 * np.arange(1800.0)))
+        frame = learners(students=1, seed=3, time=9000 * np.arange(30.0)).to_polars()
+        student = model.start()
+        alone = []
+        for item, correct, time in frame.select("item", "correct", "time").rows():
+            alone.append(student.predict(item, time=time))
+            student.update(item, correct, time=time).save(tmp_path / "student")
+            student = model.restore(tmp_path / "student")
+        cohort = model.cohort()
+        early = cohort.update(frame[:10])
+        cohort.save(tmp_path / "cohort")
+        together = np.append(early, model.restore(tmp_path / "cohort").update(frame[10:]))
+        np.testing.assert_allclose([alone, together], [model.predict(frame)] * 2, rtol=0, atol=1e-12)
+        assert student.mastery()["mean"].to_numpy() == pytest.approx(model.mastery(frame)["mean"].to_numpy())
+        assert len(student.forecast(["q1"])) == 2
+        assert model.simulate_tests(students=2, length=2)["answers"].max() == 2
+
+
+def test_the_public_names_are_those_of_the_manual(fitted):
+    for live in (fitted.start(), fitted.cohort(), fitted.start().begin_test()):
+        public = [name for name in dir(live) if not name.startswith("_")]
+        assert all(getattr(type(live), name).__doc__ for name in public)

@@ -1,5 +1,7 @@
 """Live calls read their input as `read` does."""
 
+import subprocess
+import sys
 from datetime import UTC, datetime
 
 import numpy as np
@@ -79,6 +81,7 @@ def test_ids_are_tidied(model):
         (lambda model: model.start().update(" ", True, time=START), "item is blank"),
         (lambda model: model.start().update("q1", time=START), "needs its outcome"),
         (lambda model: model.start().update("q1", True, time="03/04/2024"), "read one way"),
+        (lambda model: model.start().update("q1", True, time=[START, START]), "has one time"),
         (lambda model: model.start().forecast(["typo"]), "does not know the item 'typo'"),
         (lambda model: model.start().forecast(["q0"], skills=["C"]), "use show="),
         (
@@ -156,3 +159,15 @@ def test_a_step_that_goes_on_in_the_next_table_is_no_replay():
         answer = {"student": ["a"], "item": [item], "skill": ["B"], "correct": [1], "step": [3]}
         cohort.update(jaxkt.read(pl.DataFrame(answer)))
     assert cohort["a"].answers == 2
+
+
+@pytest.mark.slow
+def test_numbers_and_iso_dates_need_no_polars():
+    script = f"""
+import sys
+import jaxkt.api.fitted_filter
+from jaxkt.live.times import seconds
+times = seconds({START}_000), seconds([{START} / 60], unit="m")[0], seconds("2024-03-14T09:00:07")
+assert all(abs(time - {START}) < 1e-3 for time in times) and "polars" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
