@@ -49,7 +49,10 @@ class Iteration(NamedTuple):
 
 
 def suits_em(coding: Coding, space: Space) -> bool:
-    return has_marginal_form(coding, space.start)
+    """EM sets the population from the students alone, so it could not count a distribution as its prior."""
+    layout = coding.layout
+    population = [layout.specs[layout.names.index(name)] for name in optional(coding.model).population_params]
+    return has_marginal_form(coding, space.start) and all(spec.prior is None for spec in population)
 
 
 def fit_by_em(
