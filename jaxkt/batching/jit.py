@@ -6,13 +6,7 @@ from typing import Any
 
 import jax
 
-# On a CPU these halve the time to compile, and the code runs as fast.
-QUICK_COMPILE: dict[str, Any] = {"xla_backend_optimization_level": 1}
-if jax.__version_info__ < (0, 11):  # later releases refuse the option
-    QUICK_COMPILE["xla_cpu_use_fusion_emitters"] = False
-    # YNNPACK may take the products only. Its fused sums are wrong where an operand is broadcast along a
-    # leading axis, as when several sets of parameters share the weights of an item's skills.
-    QUICK_COMPILE["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+from jaxkt.core.compiler_options import QUICK_COMPILE
 
 # Work on so few numbers takes microseconds, while optimising it takes most of the time to compile.
 SMALL_WORK = 20_000

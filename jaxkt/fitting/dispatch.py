@@ -7,7 +7,7 @@ import numpy as np
 from jaxkt.batching.faults import first_fault
 from jaxkt.core.params.declaration import ITEM
 from jaxkt.core.params.layout import FlatParams
-from jaxkt.core.params.space import Space
+from jaxkt.core.params.space import Space, with_fallback_rows
 from jaxkt.core.parts import optional
 from jaxkt.errors import FitError
 from jaxkt.fitting.context import Context
@@ -31,7 +31,7 @@ class Fit(NamedTuple):
 def solve(context: Context, problem: Problem) -> Fit:
     result, space = _fit_in_stages(context, problem)
     coding = problem.coding
-    params = space.fitted(result.raw)
+    params = with_fallback_rows(result.params or space.host_params(result.raw))
     if coding.lookup.features is not None:
         params = shared_out(params, space, coding.lookup.features)
     notes = list(problem.notes)

@@ -7,9 +7,10 @@ its damping. Any other stays where it was and raises its damping, as in the Leve
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxkt.batching.threads import in_background
@@ -18,7 +19,7 @@ from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.params.space import Space
 from jaxkt.core.parts import optional
 from jaxkt.fitting.context import Context
-from jaxkt.fitting.information.blocks import RIDGE, Block
+from jaxkt.fitting.information.blocks import Block, Expansion
 from jaxkt.fitting.information.matrix import inverse
 from jaxkt.fitting.information.skill_sums import SkillSums, skill_sums
 from jaxkt.fitting.result import FitResult, require_finite
@@ -26,6 +27,7 @@ from jaxkt.fitting.result import FitResult, require_finite
 MAX_PASSES = 200
 RESTART_JITTER = 1.5
 LONGEST_STEP = 1.5  # on the unconstrained scale
+LEAST_INFORMATION = 1e-6  # so that a value which nothing informs gets a huge error, and no singular matrix
 LEAST_CURVATURE = 0.05  # keeps a value that runs off towards 0 or 1 from taking up the whole step
 
 FIRST_DAMPING = 0.02
@@ -143,7 +145,8 @@ def fit_by_scoring(
         best = _chosen(better, other.best, best)
         done = np.where(better, other.done, done)
 
-    covariance = block.covariance(space, best.point, inverse(best.information))
+    local = scorer.expansion(best.point)
+    covariance = np.asarray(local.jacobian.mT @ inverse(best.information) @ local.jacobian)
     return FitResult(
         raw=block.into(space.centre, best.point),
         method="Fisher scoring",
@@ -152,6 +155,7 @@ def fit_by_scoring(
         loss=float(best.loss.sum()),
         log_likelihood=-float(best.log_loss.sum()),
         covariances=[(block, covariance)],
+        params=space.start.with_values(block.into(space.start.values, local.values)),
     )
 
 
@@ -184,9 +188,8 @@ class _Scorer:
         params = devices.copied(self.space.start)
         compiling = in_background(skill_sums, self.chain, params, self.lookup, devices.spread(example))
         kept = self.context.kept(itertools.chain([first], batches))
-        # This thread compiles the two small programs of the constraints meanwhile.
-        self.block.host_expansion(self.space, self.block.stack(self.space.centre))
-        self.space.host_params(self.space.centre)
+        # This thread compiles the small program of the constraints and the prior meanwhile.
+        self.expansion(self.block.stack(self.space.centre))
         compiling.result()
         return kept
 
@@ -217,7 +220,7 @@ class _Scorer:
 
     def _evaluate(self, point: np.ndarray, batches: Sequence[Events], is_start: bool) -> Evaluation:
         """One pass over the data."""
-        local = self.block.host_expansion(self.space, point)
+        local = self.expansion(point)
         params = self.space.start.with_values(self.block.into(self.space.start.values, local.values))
         of_batch = partial(skill_sums, self.chain, self.context.devices.copied(params), self.lookup)
         sums = SkillSums(*self.context.total(of_batch, batches))
@@ -226,12 +229,19 @@ class _Scorer:
         loss = np.asarray(sums.log_loss + local.penalty)
         gradient = np.einsum("srn,sn->sr", local.jacobian, sums.gradient) + local.gradient
         information = np.asarray(local.jacobian @ sums.information @ local.jacobian.mT + local.curvature)
-        information += RIDGE * np.eye(self.block.size)
+        information += LEAST_INFORMATION * np.eye(self.block.size)
         # A later point that is not finite is only a step too far, and is rejected.
         if is_start:
             totals = loss + gradient.sum(axis=1) + information.sum(axis=(1, 2))
             require_finite(totals, "the loss or its gradient", "at the start", params)
         return Evaluation(point, loss, np.asarray(sums.log_loss), gradient, information, information)
+
+    def expansion(self, point: np.ndarray) -> Expansion:
+        return self.block.host_expansion(self._space_on_device, point)
+
+    @cached_property
+    def _space_on_device(self) -> Space:
+        return jax.device_put(self.space)
 
     def _packed(self, skills: np.ndarray) -> Sequence[Events]:
         return self.context.kept(self.batches_of(skills, 1))

@@ -60,7 +60,10 @@ def _objection_to_em(problem: Problem) -> str | None:
     from jaxkt.fitting.em.fit import suits_em
 
     if not suits_em(problem.coding, problem.space):
-        return "EM takes only shared parameters and nested ones by item, on a grid that fits in memory"
+        return (
+            "EM takes only shared parameters and nested ones by item, on a grid that fits in memory, "
+            "and no prior distribution for the population"
+        )
     return None
 
 

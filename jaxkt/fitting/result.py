@@ -25,6 +25,7 @@ class FitResult(NamedTuple):
         covariances: for some blocks, `[rows, size, size]` in natural units.
         prior_sds: the widths of the learned priors, by parameter.
         miskeyed: see `miskeyed_items`.
+        params: `raw` in natural units, if the fitter has that at hand. It saves compiling one more program.
     """
 
     raw: tuple[np.ndarray, ...]
@@ -36,6 +37,7 @@ class FitResult(NamedTuple):
     covariances: Sequence[tuple[Block, np.ndarray]] = ()
     prior_sds: Mapping[str, float] = MappingProxyType({})
     miskeyed: Mapping[int, float] = MappingProxyType({})
+    params: FlatParams | None = None
 
 
 class NotFinite(FitError):

@@ -107,7 +107,7 @@ def test_a_beta_prior_counts_as_earlier_tosses(wrap):
 
 @pytest.mark.slow
 def test_minibatches_count_a_distribution():
-    model = fit(Coin(130.0), tosses(), minibatches=jaxkt.Minibatches(epochs=50))
+    model = fit(Coin(130.0), tosses(), minibatches=jaxkt.Minibatches(epochs=500))
     assert column(model, "value") == pytest.approx(0.75, abs=0.02)
 
 
@@ -242,7 +242,7 @@ def test_a_static_model_counts_a_distribution_as_it_does_the_same_gaussian(name,
     model = fit(Rasch("1pl", False, name, Param(1.0, prior=narrow)), data)
     gaussian = fit(Rasch("1pl", False, name, Param(3.0, Positive(), prior_sd=0.05)), data, fitter="lbfgs")
     assert model.summary.method == method
-    assert model.params[name] == pytest.approx(gaussian.params[name], rel=0.01)
+    np.testing.assert_allclose(model.params[name], gaussian.params[name], rtol=0.01)
     assert model.params[name] > 2
 
 

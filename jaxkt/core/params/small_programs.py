@@ -5,16 +5,13 @@ from functools import cache, wraps
 from typing import Any
 
 import jax
+import numpy as np
 
-# These programs run for microseconds, so optimising them only costs: on a CPU, four fifths of compiling.
-_UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
-if jax.__version_info__ < (0, 11):  # later releases refuse some of the options
-    _UNOPTIMISED["xla_cpu_use_fusion_emitters"] = False
-    _UNOPTIMISED["xla_cpu_parallel_codegen_split_count"] = 1
+from jaxkt.core.compiler_options import UNOPTIMISED
 
 
 def small_program(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a function whose first argument is static. It takes and gives NumPy arrays.
+    """Compile a function whose first argument is static. It gives NumPy arrays.
 
     It runs at once even while a user's function is being traced, which may declare a space.
     """
@@ -28,12 +25,12 @@ def small_program(function: Callable[..., Any]) -> Callable[..., Any]:
     # Asking for the back end starts it, which must wait for any `jax.distributed.initialize`.
     @cache
     def program() -> Callable[..., Any]:
-        options = _UNOPTIMISED if jax.default_backend() == "cpu" else None
+        options = UNOPTIMISED if jax.default_backend() == "cpu" else None
         return jax.jit(inlined, static_argnums=0, compiler_options=options)
 
     @wraps(function)
     def run(*arguments: Any) -> Any:
         with jax.core.eval_context():
-            return jax.device_get(program()(*arguments))
+            return jax.tree.map(np.asarray, program()(*arguments))
 
     return run

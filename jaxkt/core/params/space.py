@@ -124,15 +124,20 @@ class Space:
         return as_floats(raw)
 
     def fitted(self, raw: Sequence[AnyArray]) -> FlatParams:
-        """The final parameters, in which unseen ids get the mean of the fitted ones."""
-        params = self.host_params(raw)
-        for spec, value in self.each(params.values):
-            if spec.table and len(value) > 1:
-                value[-1] = value[:-1].mean(axis=0, dtype=np.float64)
-        return params
+        """The parameters of a fit that ends at `raw`."""
+        return with_fallback_rows(self.host_params(raw))
 
     def fixed_values(self, index: int) -> Fixed:
         return Fixed(self.fixed[index], self.start.values[index])
+
+
+def with_fallback_rows(params: FlatParams) -> FlatParams:
+    """`params`, in which unseen ids get the mean of the fitted ones."""
+    values = as_floats(params.values)
+    for spec, value in zip(params.layout.specs, values, strict=True):
+        if spec.table and len(value) > 1:
+            value[-1] = value[:-1].mean(axis=0, dtype=np.float64)
+    return params.with_values(values)
 
 
 def declared_start(layout: Layout, rows: Mapping[str, int]) -> FlatParams:

@@ -11,13 +11,11 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxkt.core.params.constraints import AnyArray, Real
+from jaxkt.core.params.constraints import AnyArray
 from jaxkt.core.params.layout import Layout
 from jaxkt.core.params.small_programs import small_program
 from jaxkt.core.params.space import Space
 from jaxkt.core.precision import float_dtype
-
-RIDGE = 1e-6
 
 
 class Expansion(NamedTuple):
@@ -123,17 +121,6 @@ class Block:
             return Expansion(vectors, matrices, np.zeros(1), vectors, matrices)
         found = _expansion(self, space, np.asarray(points, float_dtype()))
         return Expansion(*(np.asarray(part, np.float64) for part in found))
-
-    def jacobian(self, space: Space, points: AnyArray) -> np.ndarray:
-        """`[rows, raw, natural]` derivatives, zero for what is not free."""
-        if all(self.layout.specs[index].constraint == Real() for index in self.members):
-            return self.stack(space.free)[..., None] * np.eye(self.size)
-        return np.asarray(self.host_expansion(space, points).jacobian)
-
-    def covariance(self, space: Space, points: AnyArray, raw_covariance: np.ndarray) -> np.ndarray:
-        """From the unconstrained scale to natural units."""
-        jacobian = self.jacobian(space, points)
-        return jacobian.mT @ raw_covariance @ jacobian
 
     def _penalties(self, space: Space, points: Array) -> Array:
         penalties = jnp.zeros(len(points))

@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.nn import sigmoid
-from jax.scipy.special import logit, xlogy
+from jax.scipy.special import logit
 
 from jaxkt.core.beliefs.discrete import Binary
 from jaxkt.core.interface import DAY, Filter, Logit, Params, Query, Scalar
 from jaxkt.core.parametric import computed
+from jaxkt.core.params.constraints import TINY
 from jaxkt.core.params.declaration import SKILL, Param
 from jaxkt.core.parts import Anchor, ParameterColumns, StateColumns, Training
 from jaxkt.data.bank import ItemBank
@@ -55,8 +56,10 @@ class MasteryChain(Filter, Training, ParameterColumns, StateColumns):
         """`mastered <- mastered * (1 - forget) + (1 - mastered) * learn`"""
         learn = params["learn"]
         if not self.settings.forgets:
-            # That is `odds <- (odds + learn) / (1 - learn)`, and these odds can outgrow any float.
-            return jnp.logaddexp(state, jnp.log(learn)) - jnp.log1p(-learn)
+            # That is `odds <- (odds + learn) / (1 - learn)`, and these odds can outgrow any float. So
+            # odds above 1 are factored out. `logaddexp` would do the same, but more slowly.
+            above, below = jnp.maximum(state, 0), jnp.minimum(state, 0)
+            return above + jnp.log((jnp.exp(below) + learn * jnp.exp(-above)) / (1 - learn))
         mastered, not_mastered = sigmoid(state), sigmoid(-state)
         now_mastered = mastered * (1 - params["forget"]) + not_mastered * learn
         now_not_mastered = mastered * params["forget"] + not_mastered * (1 - learn)
@@ -123,9 +126,14 @@ def given_answer(params: Params, state: LogOdds, correct: Scalar, spoiled: Chanc
     `spoiled` is the chance that another of the item's skills turns a right answer into a wrong one.
     """
     guess, slip = params["guess"], params["slip"]
-    ratio_if_right = (1 - slip) / guess
-    ratio_if_wrong = (slip + (1 - slip) * spoiled) / (1 - guess + guess * spoiled)
-    return state + xlogy(correct, ratio_if_right) + xlogy(1 - correct, ratio_if_wrong)
+    if_right = _log_ratio(1 - slip, guess)
+    if_wrong = _log_ratio(slip + (1 - slip) * spoiled, 1 - guess + guess * spoiled)
+    return state + correct * if_right + (1 - correct) * if_wrong
+
+
+def _log_ratio(first: Chance, second: Chance) -> LogOdds:
+    """It is finite even where a chance is 0, so that the outcome which did not happen adds nothing."""
+    return jnp.log((first + TINY) / (second + TINY))
 
 
 def decayed(params: Params, state: LogOdds, seconds: Float[Array, " *skills"]) -> LogOdds:
