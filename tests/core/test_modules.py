@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
+from scipy.stats import entropy
 
 import jaxkt
 from jaxkt import core, testing
 from jaxkt.batching.coding import Coding
+from jaxkt.beliefs import GridFilter
 from jaxkt.core.parts import Minibatches
 from jaxkt.models.shared import networks
 from tests.helpers import answers_of, fit, learners, raw_parameters, sigmoid
@@ -199,3 +201,49 @@ def test_the_core_starts_and_differentiates_modules(model):
     for both, second in zip(jax.tree.leaves(gradients), jax.tree.leaves(alone), strict=True):
         np.testing.assert_allclose(both[1], second, rtol=1e-3, atol=1e-3)
     assert not all(np.allclose(first, second) for first, second in jax.tree.leaves(gradients))
+
+
+@dataclass(frozen=True)
+class Curved(GridFilter):
+    """A static model, whose item curves a network bends."""
+
+    is_static = True
+
+    def init_params(self, key, bank):
+        layers = [nnx.Linear(1, 2, rngs=nnx.Rngs(key)), lambda hidden: jnp.tanh(hidden).sum(axis=-1)]
+        return {
+            "net": jaxkt.Param(nnx.Sequential(*layers), prior_sd=2.0),
+            "easiness": jaxkt.Param(0.0, prior_sd=2.0, axis="item", nested=True, nested_sd=1.0),
+        }
+
+    def population(self, params, coarse=False):
+        points = np.linspace(-4, 4, 21)
+        return points[:, None], -0.5 * points**2
+
+    def emission(self, params, points, query):
+        return params["net"](points) + params["easiness"]
+
+
+@pytest.mark.slow
+def test_em_and_lbfgs_fit_a_module_alike():
+    by_em, by_lbfgs = (fit(Curved(), DATA, fitter=fitter) for fitter in ("em", "lbfgs"))
+    assert by_em.summary.log_likelihood == pytest.approx(by_lbfgs.summary.log_likelihood, abs=1.0)
+    assert np.abs(by_em.predict(DATA) - by_lbfgs.predict(DATA)).mean() < 0.01
+
+
+class Regression(Counts):
+    def init_params(self, key, bank):
+        return jaxkt.Param(nnx.Linear(2, 1, rngs=nnx.Rngs(key)), prior_sd=1.0)
+
+    def predict(self, params, state, query):
+        return params(jnp.log1p(state))[0]
+
+
+@pytest.mark.slow
+def test_fisher_scoring_and_lbfgs_fit_a_module_for_each_skill_alike():
+    model = jaxkt.per_skill(Regression())
+    scored, by_lbfgs = (fit(model, DATA, fitter=fitter) for fitter in ("fisher-scoring", "lbfgs"))
+    assert set(scored.parameters()["parameter"]) == {"bias[0]", "kernel[0, 0]", "kernel[1, 0]"}
+    # Fisher scoring stops within about 0.06 nats of the optimum in each of the four skills.
+    p, q = by_lbfgs.predict(DATA), scored.predict(DATA)
+    assert entropy([p, 1 - p], [q, 1 - q]).sum() < 4 * 0.06
