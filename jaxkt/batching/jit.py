@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from jaxkt.core.compiler_options import QUICK_COMPILE
+from jaxkt.core.compiler_options import QUICK_COMPILE, SAFE_SUMS, UNOPTIMISED
 
 # Work on so few numbers takes microseconds, while optimising it takes most of the time to compile.
 SMALL_WORK = 20_000
@@ -29,16 +29,18 @@ def compiled(static: int = 1, **options: Any) -> Callable[[Callable[..., Any]], 
 
 
 def compiled_for_size(size: Callable[..., int]) -> Callable[[Callable[..., Any]], Any]:
-    """`compiled(static=0)`, without optimising on a CPU where the `size` of a call's work is small."""
+    """`compiled(static=0)`. On a CPU it has `SAFE_SUMS`, and is not optimised where `size` is small."""
 
     def decorate(function: Callable[..., Any]) -> Any:
-        optimised = compiled(static=0)(function)
-        hasty = jax.jit(function, compiler_options=QUICK_COMPILE | {"xla_backend_optimization_level": 0})
+        on_accelerator = compiled(static=0)(function)
+        optimised = jax.jit(function, compiler_options=QUICK_COMPILE | SAFE_SUMS)
+        hasty = jax.jit(function, compiler_options=UNOPTIMISED)
 
         @wraps(function)
         def run(*inputs: Any) -> Any:
-            is_small = size(*inputs) <= SMALL_WORK and jax.default_backend() == "cpu"
-            return (hasty if is_small else optimised)(*inputs)
+            if jax.default_backend() != "cpu":
+                return on_accelerator(*inputs)
+            return (hasty if size(*inputs) <= SMALL_WORK else optimised)(*inputs)
 
         return run
 

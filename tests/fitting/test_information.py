@@ -13,7 +13,7 @@ import jaxkt
 from jaxkt.batching import answer_matrix
 from jaxkt.batching.answer_matrix import AnswerMatrix
 from jaxkt.batching.jit import compiled
-from jaxkt.core.marginal import Curves
+from jaxkt.core.marginal import Curves, question_logits
 from jaxkt.fitting.em.steps import e_step
 from jaxkt.fitting.information import matrix, static_information
 from jaxkt.fitting.information.matrix import Information, linked_groups
@@ -180,17 +180,30 @@ def test_a_users_own_step_for_the_population_gets_numpy_arrays():
     assert model.summary.method == "EM" and model.params["share"] == pytest.approx(able.mean(), abs=0.005)
 
 
-def test_compiled_code_gets_a_weighted_sum_right_for_each_of_several_values():
-    """On a CPU, jaxlib 0.10 by default gives all of them the first one's sum."""
+def test_stacked_parameters_each_get_their_own_logits_on_items_with_several_skills():
+    """On a CPU, jaxlib 0.10 can give them all the first one's, once the arrays are large."""
+    bank = {"item": ["a"], "skill": ["w~~x~~y~~z"], "difficulty": [0.0]}
+    model = jaxkt.from_parameters("irt", bank)
+    questions = model.coding.asking(np.zeros(5000), np.zeros(5000))
+    points = np.linspace(-2, 2, 40, dtype=np.float32)[:, None]
+
+    def logits(params, lookup, questions, points):
+        return question_logits(model.filter, params, lookup, questions, points)
+
+    stacked = jax.tree.map(lambda value: np.stack([value, value + 1]), model.flat_params)
+    of_stack = compiled(static=0)(jax.vmap(logits, (0, None, None, None)))
+    found = of_stack(stacked, model.coding.lookup, questions, points)
+    assert model.coding.lookup.slots.shape[1] == 4
+    np.testing.assert_allclose(found[:, -1], [points[:, 0], 2 * points[:, 0] + 1], atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [3, 300])
+def test_the_inverse_is_right_for_small_and_large_matrices_in_any_units(size):
     rng = np.random.default_rng(0)
-    arrays = [rng.normal(size=shape).astype(np.float32) for shape in [(5000, 4), (2, 5000, 4), (40,)]]
-
-    def logits(weights, values, points):
-        return (weights[None] * values).sum(axis=2)[..., None] * points[None, None]
-
-    np.testing.assert_allclose(
-        jax.device_get(compiled(static=0)(logits)(*arrays)), logits(*arrays), atol=1e-4
-    )
+    scores = rng.normal(size=(2, 3 * size, size))
+    units = np.outer(*[np.geomspace(1e-6, 1e6, size)] * 2)
+    precision = scores.mT @ scores
+    np.testing.assert_allclose(matrix.inverse(precision * units) * units, np.linalg.inv(precision), atol=1e-5)
 
 
 @pytest.mark.slow

@@ -14,6 +14,9 @@ from scipy.sparse.csgraph import connected_components
 
 MOST_JOINT = 2048  # values that are inverted together
 RIDGE = 1e-6  # of the diagonal; it lets what nothing informs be solved for, with a huge error
+# LAPACK takes a stack of small matrices one by one, and its threads then spin for a tenth of a second,
+# which halves the speed of any compiled code that follows.
+LAPACK_ABOVE = 256
 DENSE_ABOVE = 0.05  # the share of filled scores from which a dense product is quicker
 
 Shapes = Sequence[tuple[int, int]]
@@ -74,9 +77,10 @@ class Information(NamedTuple):
         """Each table's `[rows, size, size]` covariances, given the priors' curvatures of the same shape."""
         covariances = [inverse(rows + prior) for rows, prior in zip(self.rows, priors, strict=True)]
         for group, matrix in self.joint:
-            joint = inverse(self._with_prior(group, matrix, priors))
-            for table, rows, blocks in zip(covariances, group, _row_blocks(group, self.shapes), strict=True):
-                table[rows] = joint[blocks]
+            root = inverse_root(self._with_prior(group, matrix, priors))
+            by_table = _numbered(_group_shapes(group, self.shapes))
+            for table, rows, places in zip(covariances, group, by_table, strict=True):
+                table[rows] = root[places] @ root[places].mT
         return covariances
 
     def covariance_roots(self, priors: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -144,13 +148,32 @@ def inverse_root(precision: np.ndarray) -> np.ndarray:
     scale = np.where(diagonal > 0, diagonal, 1) ** -0.5
     scaled = scale[..., :, None] * precision * scale[..., None, :]
     try:
-        root = np.linalg.inv(np.linalg.cholesky(scaled + RIDGE * np.eye(scaled.shape[-1]))).mT
+        root = _triangular_root(scaled + RIDGE * np.eye(scaled.shape[-1]))
     except np.linalg.LinAlgError:
         # The observed information can be slightly negative in a direction that the data leave open.
         # That direction gets the large error that goes with the size of its curvature.
         curvatures, directions = np.linalg.eigh(scaled)
         root = directions * (np.abs(curvatures) + RIDGE)[..., None, :] ** -0.5 @ directions.mT
     return scale[..., :, None] * root
+
+
+def _triangular_root(precision: np.ndarray) -> np.ndarray:
+    """The transposed inverse of the Cholesky factor. Raises `LinAlgError` where there is none."""
+    size = precision.shape[-1]
+    if size > LAPACK_ABOVE:
+        return np.linalg.inv(np.linalg.cholesky(precision)).mT
+    root = np.zeros_like(precision)
+    for column in range(size):
+        so_far = root[..., :column, :column]
+        factor_row = np.einsum("...ij,...i->...j", so_far, precision[..., column, :column])
+        pivot = precision[..., column, column] - (factor_row**2).sum(axis=-1)
+        if (pivot <= 0).any():
+            raise np.linalg.LinAlgError("The precision is not positive definite.")
+        root[..., column, column] = pivot**-0.5
+        root[..., :column, column] = (
+            -np.einsum("...ij,...j->...i", so_far, factor_row) / np.sqrt(pivot)[..., None]
+        )
+    return root
 
 
 def _count_values(shapes: Shapes) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxkt.batching.answer_matrix import AnswerMatrix, sum_sheets
-from jaxkt.batching.jit import compiled
+from jaxkt.batching.jit import compiled, compiled_for_size
 from jaxkt.core.marginal import (
     Curves,
     DenseSheet,
@@ -30,6 +31,7 @@ PLENTY_OF_STUDENTS = 20
 FEWEST_STUDENTS = 3
 MOST_HESSIAN_WORK = 3e9  # students times questions times points times values
 DIRECTIONS_AT_ONCE = 16
+FEW_VALUES = 4  # in a row; more need smaller sheets than those of the E-step
 
 
 def static_information(
@@ -59,9 +61,11 @@ def static_information(
     elif fits_jointly(shapes) and students_a_value >= FEWEST_STUDENTS:
         dense = sheets if sheets and matrix.is_dense else matrix.dense_sheets(values)
         gradients = tangents_at(static, space, raw, points).gradients
-        joint = sum_sheets(partial(score_products, static, curves, gradients), dense)
+        joint = sum_sheets(partial(_score_products, static, curves, gradients), dense)
     else:
-        sparse = matrix.sparse_sheets(len(points) * sum(size for _, size in shapes))
+        size = sum(block.size for block in static.blocks)
+        at_hand = sheets if not matrix.is_dense and size <= FEW_VALUES else None
+        sparse = at_hand or matrix.sparse_sheets(len(points) * size)
         gradients = tangents_at(static, space, raw, points).gradients
         by_row = sum_sheets(partial(_row_information, static, curves, gradients), sparse)
         return Information([_with_rows(part, rows) for part, (rows, _) in zip(by_row, shapes, strict=True)])
@@ -81,7 +85,12 @@ def _with_rows(blocks: Array, rows: int) -> np.ndarray:
     return np.pad(np.asarray(blocks, np.float64), ((0, rows - len(blocks)), (0, 0), (0, 0)))
 
 
-@compiled(static=0)
+def _size_of_work(static: StaticModel, *inputs: object) -> int:
+    """Of a function whose last input is a sheet."""
+    return static.points * cast(Sheet, inputs[-1]).right.size
+
+
+@compiled_for_size(_size_of_work)
 def _negative_hessian(static: StaticModel, space: Space, raw: Sequence[Array], sheet: DenseSheet) -> Array:
     """`[values, values]`: the observed information."""
     # The constraints are taken as linear. Their curvature would pin a value that lies on its bound.
@@ -110,7 +119,7 @@ def _negative_hessian(static: StaticModel, space: Space, raw: Sequence[Array], s
 
 
 @compiled(static=0)
-def score_products(
+def _score_products(
     static: StaticModel, curves: Curves, by_block: Sequence[Array], sheet: DenseSheet
 ) -> Array:
     """`[values, values]`. A student's score is the posterior mean of their score at a known point."""
@@ -125,7 +134,7 @@ def score_products(
     return whole @ whole.T
 
 
-@compiled(static=0)
+@compiled_for_size(_size_of_work)
 def _row_information(
     static: StaticModel, curves: Curves, by_block: Sequence[Array], sheet: SparseSheet
 ) -> list[Array]:
