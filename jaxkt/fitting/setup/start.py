@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxkt.batching.coding import Coding
+from jaxkt.core.combinators.base import implements
 from jaxkt.core.combinators.per_skill import chain_of
 from jaxkt.core.lookup import Events, skill_matrix
 from jaxkt.core.params.declaration import SKILL
@@ -34,7 +35,7 @@ def find_start(
         values, _ = placed(options.start, coding)
         space = _starting_at(space, values, answers)
         given = tuple(~np.isnan(array) for array in values)
-    if hasattr(coding.model, "counted") and chain_of(coding.model) is None:
+    if implements(coding.model, "counted") and chain_of(coding.model) is None:
         space = _with_counted(space, coding, events[0])
     declared_anchors = [Given(*anchor) for anchor in optional(coding.model).anchors(coding.trained_bank)]
     notes = []
