@@ -62,7 +62,7 @@ def _objection_to_em(problem: Problem) -> str | None:
     if not suits_em(problem.coding, problem.space):
         return (
             "EM takes only shared parameters and nested ones by item, on a grid that fits in memory, "
-            "and no prior distribution for the population"
+            "and no NumPyro distribution as a prior"
         )
     return None
 

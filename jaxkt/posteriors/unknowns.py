@@ -70,6 +70,8 @@ class Unknowns:
         by_table = [Block.of(layout, table, without=held) for table in layout.tables]
         blocks = tuple(block for block in by_table if block.members)
         free = np.flatnonzero(np.concatenate([block.stack(space.free).ravel() for block in blocks]))
+        if not len(free):
+            raise InputError("The constraints leave these values nothing to vary. Name the whole parameter.")
         return cls(space, blocks, free.astype(np.int32))
 
     @property

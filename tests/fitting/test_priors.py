@@ -235,13 +235,13 @@ class Rasch(StaticAbility):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "method"), [("discrimination", "EM"), ("ability_sd", "L-BFGS")])
-def test_a_static_model_counts_a_distribution_as_it_does_the_same_gaussian(name, method):
+@pytest.mark.parametrize("name", ["discrimination", "ability_sd"])
+def test_a_static_model_counts_a_distribution_as_it_does_the_same_gaussian(name):
     data = learners()
     narrow = dist.LogNormal(np.log(3.0), 0.05)
     model = fit(Rasch("1pl", False, name, Param(1.0, prior=narrow)), data)
     gaussian = fit(Rasch("1pl", False, name, Param(3.0, Positive(), prior_sd=0.05)), data, fitter="lbfgs")
-    assert model.summary.method == method
+    assert model.summary.method == "L-BFGS"
     np.testing.assert_allclose(model.params[name], gaussian.params[name], rtol=0.01)
     assert model.params[name] > 2
 
@@ -269,3 +269,21 @@ def test_em_fits_a_simplex_by_item_as_lbfgs_does():
     )
     np.testing.assert_allclose(by_em.params["shares"][:6], by_gradient.params["shares"][:6], atol=0.01)
     np.testing.assert_allclose(by_em.errors["shares"][:6], by_gradient.errors["shares"][:6], rtol=0.05)
+
+
+@pytest.mark.slow
+def test_an_equal_declaration_compiles_nothing_again():
+    compiled = []
+
+    def listen(event, *_, **__):
+        compiled.append(event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        fit(Coin(31.0), tosses())
+        assert any(compiled)
+        compiled.clear()
+        fit(Coin(31.0), tosses())
+        assert not any(compiled)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

@@ -49,10 +49,8 @@ class Iteration(NamedTuple):
 
 
 def suits_em(coding: Coding, space: Space) -> bool:
-    """EM sets the population from the students alone, so it could not count a distribution as its prior."""
-    layout = coding.layout
-    population = [layout.specs[layout.names.index(name)] for name in optional(coding.model).population_params]
-    return has_marginal_form(coding, space.start) and all(spec.prior is None for spec in population)
+    """EM standardises the population at each step, which would undo part of a prior distribution's pull."""
+    return has_marginal_form(coding, space.start) and all(spec.prior is None for spec in space.specs)
 
 
 def fit_by_em(
