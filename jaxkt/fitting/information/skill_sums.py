@@ -84,7 +84,7 @@ def _logits_and_jacobian(
         shifts = list(block.split(shift).values())
         return scan_lanes(chain, emit_logit, params, lookup, events, shift=shifts)[1]
 
-    def along(direction: Array) -> tuple[Array, Array]:
+    def along(direction: AnyArray) -> tuple[Array, Array]:
         return jax.jvp(logits_at, (np.zeros(block.size, float_dtype()),), (direction,))
 
     # Unlike `jacfwd`, this keeps the lanes on the last axis, and gives XLA directions that it can fold.
