@@ -14,7 +14,8 @@ NAMED_IN_A_NOTE = 3
 def unlinked_groups(coding: Coding, parts: Sequence[Events], anchors: np.ndarray) -> list[str]:
     """A note if the items fall into groups that no student and no `anchors` connect."""
     count = coding.sizes[ITEM]
-    group, answered = np.arange(count), np.zeros(count, bool)
+    group = np.arange(count)
+    answered = np.zeros(count, bool)
     for events in parts:
         starts = np.flatnonzero(events.first)
         lengths = np.diff(starts, append=len(events.item))
