@@ -47,12 +47,8 @@ def compiled_for_size(size: Callable[..., int]) -> Callable[[Callable[..., Any]]
     return decorate
 
 
-def jitted(function: Callable[..., Any], fusion_emitters: bool = False, **options: Any) -> Any:
-    """With `fusion_emitters`, a CPU takes about 40% longer to compile, and some loops run twice as fast."""
+def jitted(function: Callable[..., Any], **options: Any) -> Any:
     if jax.default_backend() == "cpu":
-        compiler_options = dict(QUICK_COMPILE)
-        if fusion_emitters:
-            compiler_options.pop("xla_cpu_use_fusion_emitters", None)
-        return jax.jit(function, compiler_options=compiler_options, **options)
+        return jax.jit(function, compiler_options=QUICK_COMPILE, **options)
     # By default a GPU multiplies matrices to three digits, and results would depend on the batch.
     return jax.jit(jax.default_matmul_precision("highest")(function), **options)

@@ -19,7 +19,7 @@ from jaxkt.core.lookup import Events, Lookup, look_up
 from jaxkt.core.params.declaration import PREVIOUS_ITEM
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.states import filter_state
-from jaxkt.live.packing import CarryPacking, PackedCarry, Words
+from jaxkt.live.packing import CarryPacking, PackedCarry, Packing, Words
 
 
 class LiveModel:
@@ -98,11 +98,14 @@ class LiveModel:
         return program(constants, words, np.array(codes, np.int32), floats)
 
     @cached_property
-    def _compiled_step(self) -> tuple[Callable[..., Array], list[Array]]:
-        # Flattening the parameters at each call would cost a tenth of an update.
-        constants, tree = jax.tree.flatten((self.bound.device_params, self.coding.device_lookup))
-        classes = tuple(self.blank_event.classes)
-        return _step_program(self.bound.model, self.packing, tree, classes), constants
+    def _compiled_step(self) -> tuple[Callable[..., Array], Array]:
+        # The parameters go as one array too, which saves a tenth of an update.
+        constants = jax.device_get((self.bound.device_params, self.coding.device_lookup))
+        constants_packing = Packing.like(constants)
+        program = _step_program(
+            self.bound.model, self.packing, constants_packing, tuple(self.blank_event.classes)
+        )
+        return program, jax.device_put(constants_packing.pack(constants))
 
 
 @compiled(static=2)
@@ -137,12 +140,12 @@ def _split(packing: CarryPacking, words: Words) -> PackedCarry:
 
 @lru_cache(maxsize=64)
 def _step_program(
-    model: Filter, packing: CarryPacking, constants_tree: jax.tree_util.PyTreeDef, classes: tuple[str, ...]
+    model: Filter, packing: CarryPacking, constants_packing: Packing, classes: tuple[str, ...]
 ) -> Any:
     """A program for each filter, as static arguments would be hashed and compared at every call."""
 
-    def step(constants: list[Array], words: Array, codes: Array, floats: Array | None) -> Array:
-        params, lookup = jax.tree.unflatten(constants_tree, constants)
+    def step(constants: Array, words: Array, codes: Array, floats: Array | None) -> Array:
+        params, lookup = constants_packing.unpack(constants)
         item, combination, step_number, correct, *class_rows = codes
         floats = jnp.zeros(0, jnp.float32) if floats is None else floats
         time_size = len(floats) - len(model.controls)

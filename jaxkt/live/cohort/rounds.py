@@ -176,7 +176,7 @@ def _padded(column: np.ndarray, length: int) -> np.ndarray:
     return whole
 
 
-@compiled(static=3, fusion_emitters=True)
+@compiled(static=3)
 def _run_turns(
     model: Filter, packing: CarryPacking, lanes: int, params: FlatParams, lookup: Lookup, call: _Call
 ) -> tuple[PackedCarry, Array]:
