@@ -14,7 +14,7 @@ from jaxkt.core.combinators.per_skill import PerSkill
 from jaxkt.core.interface import Beliefs, Logit, Params, Query, Scalar, SkillState, State, log_loss
 from jaxkt.core.params.declaration import map_declared
 from jaxkt.data.bank import ItemBank
-from jaxkt.models.bkt.equations import MasteryChain, answer_chances, decayed, given_answer
+from jaxkt.models.bkt.equations import MasteryChain, answer_chances, decayed, likelihood_ratio
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -55,8 +55,9 @@ class Conjunctive(PerSkill):
     def update(self, params: Params, state: SkillState, query: Query, correct: Scalar) -> SkillState:
         log_right = self._log_right(params, state, query)
         spoiled_by_others = -jnp.expm1(log_right.sum() - log_right)
-        odds = given_answer(params, self._odds(params, state), correct, spoiled_by_others)
-        return SkillState((), _SkillRows(self.chain.practised(params, odds), jnp.ones(len(odds), bool)))
+        ratio = likelihood_ratio(params, correct, spoiled_by_others)
+        odds = self.chain.updated(params, self._odds(params, state), ratio)
+        return SkillState((), _SkillRows(odds, jnp.ones(len(odds), bool)))
 
     def quantile(self, params: Params, state: SkillState, query: Query, level: Scalar) -> Logit:
         """From each skill's own quantile, which errs towards a wide interval."""

@@ -15,7 +15,6 @@ from jax.scipy.special import logit
 from jaxkt.core.beliefs.discrete import Binary
 from jaxkt.core.interface import DAY, Filter, Logit, Params, Query, Scalar
 from jaxkt.core.parametric import computed
-from jaxkt.core.params.constraints import TINY
 from jaxkt.core.params.declaration import SKILL, Param
 from jaxkt.core.parts import Anchor, ParameterColumns, StateColumns, Training
 from jaxkt.data.bank import ItemBank
@@ -50,17 +49,15 @@ class MasteryChain(Filter, Training, ParameterColumns, StateColumns):
         return jnp.log(right) - jnp.log(wrong)
 
     def update(self, params: Params, state: LogOdds, query: Query, correct: Scalar) -> LogOdds:
-        return self.practised(params, given_answer(params, state, correct))
+        return self.updated(params, state, likelihood_ratio(params, correct))
 
-    def practised(self, params: Params, state: LogOdds) -> LogOdds:
-        """`mastered <- mastered * (1 - forget) + (1 - mastered) * learn`"""
+    def updated(self, params: Params, state: LogOdds, ratio: Float[Array, " *skills"]) -> LogOdds:
+        """Bayes' rule for an answer with this `likelihood_ratio`, and then the chance to learn or forget."""
+        mastered = sigmoid(state) * ratio
+        not_mastered = sigmoid(-state)
         learn = params["learn"]
         if not self.settings.forgets:
-            # That is `odds <- (odds + learn) / (1 - learn)`, and these odds can outgrow any float. So
-            # odds above 1 are factored out. `logaddexp` would do the same, but more slowly.
-            above, below = jnp.maximum(state, 0), jnp.minimum(state, 0)
-            return above + jnp.log((jnp.exp(below) + learn * jnp.exp(-above)) / (1 - learn))
-        mastered, not_mastered = sigmoid(state), sigmoid(-state)
+            return _over_not_mastered((mastered + not_mastered * learn) / (1 - learn), state)
         now_mastered = mastered * (1 - params["forget"]) + not_mastered * learn
         now_not_mastered = mastered * params["forget"] + not_mastered * (1 - learn)
         return jnp.log(now_mastered / now_not_mastered)
@@ -103,7 +100,7 @@ class MasteryChain(Filter, Training, ParameterColumns, StateColumns):
     def explain(self, params: Params, state: LogOdds, query: Query, correct: Scalar) -> dict[str, Scalar]:
         return {
             "p_mastered_before": sigmoid(state),
-            "p_mastered_given_answer": sigmoid(given_answer(params, state, correct)),
+            "p_mastered_given_answer": sigmoid(state + jnp.log(likelihood_ratio(params, correct))),
             "p_mastered_after": sigmoid(self.update(params, state, query, correct)),
         }
 
@@ -120,20 +117,23 @@ def answer_chances(params: Params, state: LogOdds) -> tuple[Chance, Chance]:
     return right, wrong
 
 
-def given_answer(params: Params, state: LogOdds, correct: Scalar, spoiled: Chance | float = 0.0) -> LogOdds:
-    """Bayes' rule: the odds of mastery, times the answer's likelihood with mastery over that without.
+def likelihood_ratio(
+    params: Params, correct: Scalar, spoiled: Chance | float = 0.0
+) -> Float[Array, " *skills"]:
+    """The answer's likelihood with mastery, over that without.
 
     `spoiled` is the chance that another of the item's skills turns a right answer into a wrong one.
     """
     guess, slip = params["guess"], params["slip"]
-    if_right = _log_ratio(1 - slip, guess)
-    if_wrong = _log_ratio(slip + (1 - slip) * spoiled, 1 - guess + guess * spoiled)
-    return state + correct * if_right + (1 - correct) * if_wrong
+    with_mastery = correct * (1 - slip) + (1 - correct) * (slip + (1 - slip) * spoiled)
+    without = correct * guess + (1 - correct) * (1 - guess + guess * spoiled)
+    return with_mastery / without
 
 
-def _log_ratio(first: Chance, second: Chance) -> LogOdds:
-    """It is finite even where a chance is 0, so that the outcome which did not happen adds nothing."""
-    return jnp.log((first + TINY) / (second + TINY))
+def _over_not_mastered(weight: Float[Array, " *skills"], state: LogOdds) -> LogOdds:
+    """`log(weight / sigmoid(-state))`, which holds after a run of right answers takes that sigmoid to 0."""
+    likelier = jnp.where(state > 0, sigmoid(state), sigmoid(-state))
+    return jnp.log(weight / likelier) + jnp.where(state > 0, state, 0)
 
 
 def decayed(params: Params, state: LogOdds, seconds: Float[Array, " *skills"]) -> LogOdds:
