@@ -120,7 +120,7 @@ class AnswerMatrix:
                 yield run, _dense_sheet(run, height, self.width)
             return
         # Each sheet gives counts for all questions, so it needs enough entries to be worth that.
-        entries = _even_share(answers, max(budget // columns, self.width))
+        entries = _even_share(answers, max(budget // columns, 2 * self.width))
         entries = max(entries, round_up(min(longest, self.width)))
         height = round_up(min(2 * students * entries // answers, students, entries), FEWEST_ROWS)
         for run in self._runs(height, entries):

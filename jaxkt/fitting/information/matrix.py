@@ -51,6 +51,11 @@ class Information(NamedTuple):
     def of_scores(cls, batches: Iterable[Scores], shapes: Shapes, groups: Sequence[RowGroup]) -> Self:
         """The sum of the scores' outer products."""
         places = [_places(group, shapes) for group in groups]
+        if len(groups) == 1 and len(places[0]) == _count_values(shapes):
+            whole = np.zeros((len(places[0]), len(places[0])))
+            for scores in batches:
+                whole += _products(_side_by_side(scores))
+            return cls.of_matrix(whole, shapes)
         columns = np.concatenate([np.zeros(0, int), *places])
         rows = [np.zeros((count, size, size)) for count, size in shapes]
         products = sparse.csr_array((len(columns), len(columns)))
@@ -58,8 +63,7 @@ class Information(NamedTuple):
             for total, table in zip(rows, scores, strict=True):
                 total += _row_products(table)
             if groups:
-                whole = sparse.hstack([table.tocsr() for table in scores], format="csr")
-                products = products + _products(whole[:, columns])
+                products = products + _products(_side_by_side(scores)[:, columns])
         joint = []
         start = 0
         for group, members in zip(groups, places, strict=True):
@@ -226,6 +230,10 @@ def _row_products(scores: sparse.bsr_array) -> np.ndarray:
     by_row = sparse.csr_array((np.ones(blocks), (scores.indices, np.arange(blocks))), (rows, blocks))
     products = values[:, :, None] * values[:, None, :]
     return (by_row @ products.reshape(blocks, size * size)).reshape(rows, size, size)
+
+
+def _side_by_side(scores: Scores) -> sparse.csr_array:
+    return sparse.hstack([table.tocsr() for table in scores], format="csr")
 
 
 def _products(scores: sparse.csr_array) -> np.ndarray | sparse.csr_array:
