@@ -15,6 +15,7 @@ from jax.scipy.special import logit
 from jaxkt.core.beliefs.discrete import Binary
 from jaxkt.core.interface import DAY, Filter, Logit, Params, Query, Scalar
 from jaxkt.core.parametric import computed
+from jaxkt.core.params.constraints import TINY
 from jaxkt.core.params.declaration import SKILL, Param
 from jaxkt.core.parts import Anchor, ParameterColumns, StateColumns, Training
 from jaxkt.data.bank import ItemBank
@@ -127,7 +128,8 @@ def likelihood_ratio(
     guess, slip = params["guess"], params["slip"]
     with_mastery = correct * (1 - slip) + (1 - correct) * (slip + (1 - slip) * spoiled)
     without = correct * guess + (1 - correct) * (1 - guess + guess * spoiled)
-    return with_mastery / without
+    # The ratio stays finite and above 0 even where a guess or a slip is exactly 0.
+    return (with_mastery + TINY) / (without + TINY)
 
 
 def _over_not_mastered(weight: Float[Array, " *skills"], state: LogOdds) -> LogOdds:
