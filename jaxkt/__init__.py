@@ -65,6 +65,7 @@ _HOMES = {
     "DAS3H": "jaxkt.models.logistic.counted",
     "replay": "jaxkt.api.replay",
     "core": "jaxkt.core",
+    "parts": "jaxkt.parts",
     "beliefs": "jaxkt.beliefs",
     "extension": "jaxkt.extension",
     "simulation": "jaxkt.simulation",

@@ -9,9 +9,11 @@ class FitError(RuntimeError):
     """A fit diverged. The message says where.
 
     Attributes:
+        params: for a fit that turned non-finite, the parameters at which it did, as `replay` takes them.
         posterior: for chains that were refused, their draws, to be looked into with ArviZ.
     """
 
+    params: object = None
     posterior: object = None
 
 

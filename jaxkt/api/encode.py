@@ -14,7 +14,7 @@ from jaxkt.api.model import FittedModel
 from jaxkt.batching.bound import BoundModel
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.core_batch import batch_of
-from jaxkt.batching.nested import parent_skills, with_ids_met
+from jaxkt.batching.nested import coding_for, parent_skills
 from jaxkt.core.batch import Batch, Declared
 from jaxkt.core.combinators.ensemble import Ensemble
 from jaxkt.core.interface import Filter
@@ -69,8 +69,7 @@ def coding_and_answers(model: Any, data: Any) -> tuple[Coding, Responses]:
         return model.coding, answers
     if isinstance(unfitted.filter, Ensemble):
         raise InputError("A posterior's draws belong to its own ids. Give the posterior, and not its filter.")
-    events, coding = Coding.learn(unfitted.filter, answers).encode(answers)
-    return with_ids_met(coding, events), answers
+    return coding_for(unfitted.filter, answers), answers
 
 
 @dataclass(frozen=True)

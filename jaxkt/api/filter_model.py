@@ -19,8 +19,9 @@ from jaxkt.api.storage.fingerprints import data_fingerprint, model_fingerprint
 from jaxkt.api.storage.training_students import TrainingStudents
 from jaxkt.batching.coding import Coding
 from jaxkt.batching.devices import Devices
+from jaxkt.batching.nested import coding_for
 from jaxkt.batching.numbered_combinations import may_be_numbered
-from jaxkt.core.interface import Filter
+from jaxkt.core.interface import Filter, Params
 from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM
 from jaxkt.core.params.layout import FlatParams
@@ -139,7 +140,14 @@ class FilterModel(Model):
         )
 
     def with_parameters(self, table: Any) -> FittedParametric:
-        coding, params = imported(self.filter, _read_parameters(table, self.filter))
+        return self._given(*imported(self.filter, _read_parameters(table, self.filter)))
+
+    def with_pytree(self, params: Params, data: Any) -> FittedParametric:
+        """With `params`, whose rows belong to the ids of `data`."""
+        coding = coding_for(self.filter, self.read(data))
+        return self._given(coding, coding.space().start).with_params(params)
+
+    def _given(self, coding: Coding, params: FlatParams) -> FittedParametric:
         counts = {name: np.zeros((size, 2), np.int64) for name, size in coding.table_sizes.items()}
         errors, item_covariance = standard_errors((), params, 0)
         nobody = TrainingStudents(np.zeros(0, np.int64).copy)

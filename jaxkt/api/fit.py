@@ -85,13 +85,15 @@ def fit(
     return fitted
 
 
-def from_parameters(model: Any, parameters: Any, **settings: Any) -> FittedModel:
+def from_parameters(model: Any, parameters: Any, *, data: Any = None, **settings: Any) -> FittedModel:
     """A model from given values, with no fit: an item bank, or another tool's estimates.
 
     Args:
         parameters: a path, a table or a dictionary of columns, laid out as either form of `parameters()`.
+        data: if given, `parameters` is instead a pytree for the batch `core.encode(model, data)`.
     """
-    return _as_filter(build(model, settings), "tables of parameters").with_parameters(parameters)
+    built = _as_filter(build(model, settings), "tables of parameters")
+    return built.with_parameters(parameters) if data is None else built.with_pytree(parameters, data)
 
 
 def _as_filter(model: Model, what: str) -> "FilterModel":

@@ -78,7 +78,8 @@ def _faults_in(coding: Coding, params: FlatParams, data: Responses) -> Iterator[
             (rank, int(data.source_row[earliest])),
             f"The first fault is at answer {data.position[row] + 1:,} of the student {name!r} "
             f"({item}source row {data.source_row[row]}), where {calls[call][1]} {words}. "
-            f"jaxkt.replay(model, data, student={name!r}) shows each method's inputs and outputs.",
+            f"jaxkt.replay(model, data, student={name!r}, params=error.params) shows each method's "
+            "inputs and outputs.",
         )
 
 

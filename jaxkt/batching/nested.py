@@ -6,7 +6,9 @@ import numpy as np
 
 from jaxkt.batching.coding import Coding
 from jaxkt.core.lookup import Events, keys_of, skill_weights
+from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM, SKILL, is_nested, parts_of
+from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError
 
 
@@ -29,6 +31,12 @@ def with_ids_met(coding: Coding, events: Events, earlier: Mapping[str, np.ndarra
         distinct = np.unique(np.ravel_multi_index(known.T, shape))
         nested_ids[table] = np.stack(np.unravel_index(distinct, shape), axis=1).astype(np.int32)
     return coding.with_nested_ids(nested_ids)
+
+
+def coding_for(model: Parametric, data: Responses) -> Coding:
+    """The coding that gives parameters to every id of `data`, without a fit."""
+    events, coding = Coding.learn(model, data).encode(data)
+    return with_ids_met(coding, events)
 
 
 def parent_skills(coding: Coding, table: str) -> tuple[np.ndarray, np.ndarray]:

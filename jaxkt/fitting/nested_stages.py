@@ -39,13 +39,18 @@ def skills_only(problem: Problem) -> Problem:
 def centred_on_skills(problem: Problem, first_stage: Sequence[np.ndarray]) -> Problem:
     """The second stage. It starts where the first ended, unless the user gave a start."""
     space = problem.space
-    raw, centres = [], []
-    for spec, point, centre in space.each(first_stage, space.centre):
-        if spec.nested:
-            skills, weights = parent_skills(problem.coding, spec.table)
-            of_ids = np.einsum("is,is...->i...", weights, point[skills])
-            point = centre = np.concatenate([of_ids, point])
-        raw.append(point)
-        centres.append(centre)
+    raw = with_rows_for_ids(problem, first_stage)
+    centres = [point if spec.nested else centre for spec, point, centre in space.each(raw, space.centre)]
     start = space.start if problem.options.start else space.host_params(raw)
     return replace(problem, space=replace(space, start=start, centre=as_floats(centres)))
+
+
+def with_rows_for_ids(problem: Problem, first_stage: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The first stage's arrays as whole tables, in which each nested id has its skills' mean value."""
+    tables = []
+    for spec, array in problem.space.each(first_stage):
+        if spec.nested:
+            skills, weights = parent_skills(problem.coding, spec.table)
+            array = np.concatenate([np.einsum("is,is...->i...", weights, array[skills]), array])
+        tables.append(array)
+    return tables

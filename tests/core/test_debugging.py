@@ -127,6 +127,19 @@ def test_a_fit_that_turns_non_finite_names_the_student_answer_and_method(combine
         fit(combined(changed(predict=root_of_steps)), table(rows), **options)
 
 
+def test_the_parameters_of_a_diverged_fit_replay_its_fault():
+    """The nested parameter makes the fit diverge in its first stage, which has no rows for items."""
+
+    def init_params(self, key, bank):
+        return {"rate": jaxkt.Param(0.5, prior_sd=1.0, axis="item", nested=True, nested_sd=1.0)}
+
+    tracer = changed(init_params=init_params, update=log_of_mean)
+    with pytest.raises(jaxkt.FitError) as raised:
+        fit(tracer, table(ROWS))
+    replay = jaxkt.replay(tracer, table(ROWS), "bo", params=raised.value.params)
+    assert [bool(np.isnan(answer.calls[-1].output.mean).any()) for answer in replay[:2]] == [False, True]
+
+
 def test_debug_nans_raises_at_the_users_own_line():
     model = fit(changed(update=log_of_mean), table(ROWS[:2]))
     with jax.debug_nans(), pytest.raises(FloatingPointError):

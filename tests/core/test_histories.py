@@ -181,3 +181,13 @@ def test_a_posterior_is_a_filter_in_the_core_too():
 def test_misuse_is_named(batch, call, message):
     with pytest.raises(jaxkt.InputError, match=message):
         call(batch)
+
+
+def test_a_pytree_without_a_fit_leads_to_a_model():
+    data, tracer = learners(), jaxkt.BKT(guess_slip_by="item")
+    batch = core.encode(tracer, data)
+    params = core.init(tracer, batch, jax.random.key(0))
+    params["guess"] = np.linspace(0.1, 0.4, len(params["guess"]))
+    model = jaxkt.from_parameters(tracer, params, data=data)
+    expected = jax.nn.sigmoid(core.logits(tracer, params, batch))
+    np.testing.assert_allclose(model.predict(data), expected, atol=1e-6)
