@@ -13,12 +13,12 @@ from jaxkt.api.registry import BUILT_IN
 
 PAGE = Path(__file__).with_name("reference.md")
 RESULTS = [
-    "jaxkt.api.fitted_filter:FittedFilter",
+    "jaxkt.api.fitted.filter:FittedFilter",
     "jaxkt.api.model:FitSummary",
-    "jaxkt.api.fitted_posterior:Posterior",
-    "jaxkt.api.student:Student",
-    "jaxkt.api.cohort:Cohort",
-    "jaxkt.api.student:Sitting",
+    "jaxkt.api.fitted.posterior:Posterior",
+    "jaxkt.api.fitted.student:Student",
+    "jaxkt.api.fitted.cohort:Cohort",
+    "jaxkt.api.fitted.student:Sitting",
     "jaxkt.adaptive.rules:AdaptiveTest",
     "jaxkt.evaluation.protocols:Protocol",
 ]

@@ -32,7 +32,7 @@ _HOMES = {
     "load": "jaxkt.api.storage.models",
     "Filter": "jaxkt.core.interface",
     "Query": "jaxkt.core.interface",
-    "SequenceModel": "jaxkt.core.sequences",
+    "SequenceModel": "jaxkt.core.sequence_model",
     "SkillState": "jaxkt.core.interface",
     "Model": "jaxkt.api.model",
     "FittedModel": "jaxkt.api.model",

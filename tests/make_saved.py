@@ -14,7 +14,7 @@ import numpy as np
 
 import jaxkt
 from jaxkt import testing
-from jaxkt.api.fitted_filter import FittedFilter
+from jaxkt.api.fitted.filter import FittedFilter
 from jaxkt.documents import VERSION
 
 FOLDER = Path(__file__).parent / "saved"

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from jaxkt.batching.devices import Devices
-from jaxkt.batching.lanes import pack
+from jaxkt.batching.packing.lanes import pack
 from jaxkt.core.parts import Minibatches
 from jaxkt.fitting.minibatch.feed import WindowFeed
 from tests.devices_run import results

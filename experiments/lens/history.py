@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from scipy.stats import gaussian_kde
 
 import jaxkt
-from jaxkt.core.driver import probability
+from jaxkt.core.driver.emit import probability
 from jaxkt.live.questions import coded_question
 from jaxkt.live.student import LiveStudent
 

@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 
 from jaxkt.adaptive.futures import futures
-from jaxkt.batching.coding import Coding
-from jaxkt.batching.lanes import gather, padded, round_up
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.packing.lanes import gather, padded, round_up
 from jaxkt.batching.probes import INTERVAL
 from jaxkt.batching.skill_items import FEW_ITEMS_A_SKILL, SkillItems, skill_items, with_chance
-from jaxkt.core.lookup import Events
+from jaxkt.core.driver.lookup import Events
 from jaxkt.core.params.declaration import PREVIOUS_ITEM
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.tables.results import number_series

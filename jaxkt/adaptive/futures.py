@@ -6,9 +6,10 @@ from jax import Array
 
 from jaxkt.batching.jit import compiled
 from jaxkt.batching.probes import answered, ask, emit_spread, over_lanes
-from jaxkt.core.driver import Carry, emit_probability
+from jaxkt.core.driver.carry import Carry
+from jaxkt.core.driver.emit import emit_probability
+from jaxkt.core.driver.lookup import Events, Lookup
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.data.responses import BLANK
 

@@ -10,7 +10,8 @@ from scipy.special import ndtr, softmax
 
 from jaxkt.batching.probes import quantiles
 from jaxkt.core.combinators.ensemble import Ensemble, mean_over_draws
-from jaxkt.core.driver import Emit, Moment, probability
+from jaxkt.core.driver.advance import Moment
+from jaxkt.core.driver.emit import Emit, probability
 from jaxkt.core.interface import Filter, Params, State
 
 WIDEST_DEVIATE = 3.3  # sds, which hold 99.9% of a normal distribution

@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxkt.adaptive.rules import AdaptiveTest
 from jaxkt.adaptive.selection import PoolArrays
-from jaxkt.batching.coding import Coding
-from jaxkt.batching.lanes import round_up
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.packing.lanes import round_up
 from jaxkt.batching.skill_items import skill_codes
 from jaxkt.data.vocabulary import UNSEEN
 from jaxkt.errors import InputError

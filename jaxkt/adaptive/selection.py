@@ -12,9 +12,11 @@ from jaxkt.adaptive.information import emit_fisher, emit_information, emit_varia
 from jaxkt.adaptive.rules import AdaptiveTest
 from jaxkt.batching.jit import compiled
 from jaxkt.batching.probes import answered, ask, emit_latent, over_lanes, quantiles
-from jaxkt.core.driver import Carry, Moment, emit_probability, probability
+from jaxkt.core.driver.advance import Moment
+from jaxkt.core.driver.carry import Carry
+from jaxkt.core.driver.emit import emit_probability, probability
+from jaxkt.core.driver.lookup import Events, Lookup
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.data.responses import BLANK
 from jaxkt.errors import InputError

@@ -15,12 +15,13 @@ from jaxkt.adaptive.item_pool import ItemPool
 from jaxkt.adaptive.rules import AdaptiveTest
 from jaxkt.adaptive.selection import BANK_EXHAUSTED, GOING_ON, REASONS, Examinees
 from jaxkt.batching.bound import BoundModel
-from jaxkt.batching.coding import Coding
-from jaxkt.batching.lanes import gather
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.packing.lanes import gather
 from jaxkt.batching.runs import lanes_that_fit, states_after, students_at_once
 from jaxkt.batching.threads import map_batches
-from jaxkt.core.driver import Carry, blank_lanes
-from jaxkt.core.lookup import Events
+from jaxkt.core.driver.carry import Carry
+from jaxkt.core.driver.empty_carry import blank_lanes
+from jaxkt.core.driver.lookup import Events
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.data.tables.results import number_series
 from jaxkt.data.tables.write import id_series

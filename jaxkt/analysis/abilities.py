@@ -10,14 +10,14 @@ from jax import Array
 from jaxkt.analysis.states import EncodedAnswers, NamedArrays, assemble, probe_all
 from jaxkt.batching.bound import BoundModel
 from jaxkt.batching.jit import compiled
-from jaxkt.batching.lanes import CELLS_A_BATCH, gather, round_up
+from jaxkt.batching.packing.lanes import CELLS_A_BATCH, gather, round_up
 from jaxkt.batching.probes import emit_latent
 from jaxkt.batching.threads import map_batches
 from jaxkt.core.combinators.base import implements
 from jaxkt.core.combinators.ensemble import state_copies
-from jaxkt.core.driver import first_query
+from jaxkt.core.driver.advance import first_query
+from jaxkt.core.driver.lookup import Events, Lookup, answer_params, look_up
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, Lookup, answer_params, look_up
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.parts import optional
 from jaxkt.core.precision import float_dtype

@@ -6,12 +6,13 @@ import jax
 import numpy as np
 
 from jaxkt.batching.bound import BoundModel
-from jaxkt.batching.coding import Coding
+from jaxkt.batching.ids.coding import Coding
 from jaxkt.batching.probes import probe
 from jaxkt.batching.skill_items import skill_items
-from jaxkt.core.driver import Carry, Moment
+from jaxkt.core.driver.advance import Moment
+from jaxkt.core.driver.carry import Carry
+from jaxkt.core.driver.lookup import Events
 from jaxkt.core.interface import Filter, SkillState, State, is_belief
-from jaxkt.core.lookup import Events
 from jaxkt.core.parts import optional
 from jaxkt.errors import InputError
 

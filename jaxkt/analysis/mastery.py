@@ -9,12 +9,13 @@ import numpy as np
 
 from jaxkt.analysis.states import EncodedAnswers, LaneStates, NamedArrays, probe_all
 from jaxkt.batching.bound import BoundModel
-from jaxkt.batching.coding import Coding
+from jaxkt.batching.ids.coding import Coding
 from jaxkt.batching.probes import emit_mastery, emit_spread
 from jaxkt.batching.skill_items import MOST_ITEMS_A_SKILL, skill_items, with_chance
-from jaxkt.core.driver import Carry, Emit
+from jaxkt.core.driver.carry import Carry
+from jaxkt.core.driver.emit import Emit
+from jaxkt.core.driver.lookup import Events
 from jaxkt.core.interface import DAY
-from jaxkt.core.lookup import Events
 from jaxkt.data.responses import Responses
 from jaxkt.data.tables.results import number_series
 from jaxkt.errors import InputError

@@ -9,7 +9,8 @@ from jaxkt.batching.bound import BoundModel
 from jaxkt.batching.probes import emit_trace
 from jaxkt.batching.runs import probabilities
 from jaxkt.core.combinators.ensemble import Ensemble
-from jaxkt.core.driver import Moment, emit_probability, probability
+from jaxkt.core.driver.advance import Moment
+from jaxkt.core.driver.emit import emit_probability, probability
 from jaxkt.core.interface import Filter
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError

@@ -9,13 +9,13 @@ import numpy as np
 from jax import Array
 from scipy.special import chdtrc, expit
 
-from jaxkt.batching.answer_matrix import AnswerMatrix
 from jaxkt.batching.bound import BoundModel
 from jaxkt.batching.jit import compiled
+from jaxkt.batching.packing.answer_matrix import AnswerMatrix
 from jaxkt.batching.runs import probabilities
+from jaxkt.core.driver.lookup import Events, Lookup
+from jaxkt.core.inference.marginal import Curves, question_logits, response_curves
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, Lookup
-from jaxkt.core.marginal import Curves, question_logits, response_curves
 from jaxkt.core.params.declaration import ITEM
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.parts import optional

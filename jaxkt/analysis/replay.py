@@ -9,12 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxkt.batching.coding import Coding
+from jaxkt.batching.ids.coding import Coding
 from jaxkt.core.checks import Call, in_order_of_use, recording, shown
 from jaxkt.core.combinators.base import Combinator
-from jaxkt.core.driver import FIXED_SEED, Moment, advance, emit_logit, empty_carry, split_state
+from jaxkt.core.driver.advance import FIXED_SEED, Moment, advance
+from jaxkt.core.driver.carry import split_state
+from jaxkt.core.driver.emit import emit_logit
+from jaxkt.core.driver.empty_carry import empty_carry
+from jaxkt.core.driver.lookup import look_up
 from jaxkt.core.interface import Filter, Query
-from jaxkt.core.lookup import look_up
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.data.responses import BLANK, Responses
 

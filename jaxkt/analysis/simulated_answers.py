@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from jaxkt.batching.bound import BoundModel
-from jaxkt.batching.coding import AFTER_THE_ANSWER
+from jaxkt.batching.ids.coding import AFTER_THE_ANSWER
 from jaxkt.batching.runs import run
+from jaxkt.core.inference.sampling import Answering, emit_drawn_answer
 from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM
-from jaxkt.core.sampling import Answering, emit_drawn_answer
 from jaxkt.data.responses import Responses
 from jaxkt.data.vocabulary import Vocabulary
 from jaxkt.errors import InputError

@@ -8,13 +8,14 @@ import jax
 import numpy as np
 
 from jaxkt.batching.bound import BoundModel
-from jaxkt.batching.coding import Coding
-from jaxkt.batching.lanes import gather, padded
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.packing.lanes import gather, padded
 from jaxkt.batching.probes import probe
 from jaxkt.batching.runs import run, states_after
 from jaxkt.batching.smoothing import smoothed_after
-from jaxkt.core.driver import Carry, Emit
-from jaxkt.core.lookup import Events
+from jaxkt.core.driver.carry import Carry
+from jaxkt.core.driver.emit import Emit
+from jaxkt.core.driver.lookup import Events
 from jaxkt.data.history import join
 from jaxkt.data.responses import Responses
 from jaxkt.errors import InputError

@@ -10,7 +10,7 @@ import polars as pl
 from jaxkt.analysis.mastery import MasterySettings, mastery_columns
 from jaxkt.analysis.states import EncodedAnswers, LaneStates, NamedArrays, assemble, probe_lanes
 from jaxkt.batching.bound import BoundModel
-from jaxkt.batching.lanes import runs
+from jaxkt.batching.packing.lanes import runs
 from jaxkt.batching.runs import lanes_that_fit
 from jaxkt.batching.skill_items import SkillItems, skill_items
 from jaxkt.batching.threads import map_batches

@@ -9,14 +9,14 @@ import numpy as np
 
 from jaxkt.api.factory import build
 from jaxkt.api.filter_model import FilterModel
-from jaxkt.api.fitted_filter import FittedFilter
+from jaxkt.api.fitted.filter import FittedFilter
 from jaxkt.api.model import FittedModel
 from jaxkt.batching.bound import BoundModel
-from jaxkt.batching.coding import Coding
-from jaxkt.batching.core_batch import batch_of
-from jaxkt.batching.nested import coding_for, parent_skills
-from jaxkt.core.batch import Batch, Declared
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.ids.nested import coding_for, parent_skills
+from jaxkt.batching.packing.core_batch import batch_of
 from jaxkt.core.combinators.ensemble import Ensemble
+from jaxkt.core.functions.batch import Batch, Declared
 from jaxkt.core.interface import Filter
 from jaxkt.core.params.declaration import is_nested
 from jaxkt.core.params.layout import FlatParams

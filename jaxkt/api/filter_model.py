@@ -11,16 +11,16 @@ import numpy as np
 from jaxkt.analysis.parameters.estimates import standard_errors
 from jaxkt.analysis.parameters.flags import flag_notes, miskeyed_notes
 from jaxkt.analysis.parameters.given_model import imported
-from jaxkt.api.fitted_filter import FittedFilter
-from jaxkt.api.fitted_parametric import FittedParametric
+from jaxkt.api.fitted.filter import FittedFilter
+from jaxkt.api.fitted.parametric import FittedParametric
 from jaxkt.api.model import FitSummary, Model
 from jaxkt.api.storage.earlier_units import has_earlier_units, in_current_units
 from jaxkt.api.storage.fingerprints import data_fingerprint, model_fingerprint
 from jaxkt.api.storage.training_students import TrainingStudents
-from jaxkt.batching.coding import Coding
 from jaxkt.batching.devices import Devices
-from jaxkt.batching.nested import coding_for
-from jaxkt.batching.numbered_combinations import may_be_numbered
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.ids.nested import coding_for
+from jaxkt.batching.ids.numbered_combinations import may_be_numbered
 from jaxkt.core.interface import Filter, Params
 from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM
@@ -178,7 +178,7 @@ class FilterModel(Model):
         )
         if "posterior" not in details:
             return fitted
-        from jaxkt.api.fitted_posterior import Posterior
+        from jaxkt.api.fitted.posterior import Posterior
         from jaxkt.posteriors.draws import Drawn
 
         assert isinstance(fitted, FittedFilter)

@@ -4,11 +4,11 @@ import warnings
 from typing import Any
 
 from jaxkt.api.fit import fit
-from jaxkt.api.fitted_filter import FittedFilter
-from jaxkt.api.fitted_posterior import Posterior
+from jaxkt.api.fitted.filter import FittedFilter
+from jaxkt.api.fitted.posterior import Posterior
 from jaxkt.api.model import FittedModel
-from jaxkt.batching.coding import Coded
-from jaxkt.batching.counts import answer_counts
+from jaxkt.batching.ids.coding import Coded
+from jaxkt.batching.ids.counts import answer_counts
 from jaxkt.core.params.declaration import SHARED
 from jaxkt.data.responses import BLANK
 from jaxkt.errors import FitError, FitWarning, InputError

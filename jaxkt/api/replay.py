@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxkt.analysis.replay import Replay, replayed
 from jaxkt.api.encode import anchored_space, coding_and_answers
-from jaxkt.api.fitted_filter import FittedFilter
+from jaxkt.api.fitted.filter import FittedFilter
 from jaxkt.core.interface import Params
 from jaxkt.core.params.user_params import checked_params
 from jaxkt.errors import InputError

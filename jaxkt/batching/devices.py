@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxkt.core.lookup import Events
+from jaxkt.core.driver.lookup import Events
 from jaxkt.data.responses import BLANK
 from jaxkt.errors import InputError
 

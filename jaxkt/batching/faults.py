@@ -10,15 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxkt.batching.coding import Coding
+from jaxkt.batching.ids.coding import Coding
 from jaxkt.batching.jit import compiled
-from jaxkt.batching.lanes import pack
+from jaxkt.batching.packing.lanes import pack
 from jaxkt.batching.runs import by_answer, cells_a_batch
 from jaxkt.core.checks import Call, Checked, in_order_of_use, recording
 from jaxkt.core.combinators.base import implements
-from jaxkt.core.driver import Moment, blank_lanes, emit_logit, scan_lanes
+from jaxkt.core.driver.advance import Moment
+from jaxkt.core.driver.emit import emit_logit
+from jaxkt.core.driver.empty_carry import blank_lanes
+from jaxkt.core.driver.lookup import Events, Lookup
+from jaxkt.core.driver.scan import scan_lanes
 from jaxkt.core.interface import Beliefs, Filter
-from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.data.responses import Answers, Responses
 

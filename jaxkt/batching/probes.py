@@ -11,12 +11,14 @@ from scipy.special import ndtr
 
 from jaxkt.batching.devices import Devices
 from jaxkt.batching.jit import compiled
-from jaxkt.batching.lanes import power_of_two_below
+from jaxkt.batching.packing.lanes import power_of_two_below
 from jaxkt.core.checks import Checked
 from jaxkt.core.combinators.ensemble import state_copies
-from jaxkt.core.driver import FIXED_SEED, Carry, Emit, Moment, advance, emit_probability, probability
+from jaxkt.core.driver.advance import FIXED_SEED, Moment, advance
+from jaxkt.core.driver.carry import Carry
+from jaxkt.core.driver.emit import Emit, emit_probability, probability
+from jaxkt.core.driver.lookup import Events, Lookup, look_up
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, Lookup, look_up
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.parts import optional
 from jaxkt.data.responses import BLANK

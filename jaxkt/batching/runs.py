@@ -10,24 +10,18 @@ import numpy as np
 
 from jaxkt.batching.devices import Devices
 from jaxkt.batching.jit import compiled
-from jaxkt.batching.lanes import CELLS_A_BATCH, gather, pack, power_of_two_below, round_up
+from jaxkt.batching.packing.lanes import CELLS_A_BATCH, gather, pack, power_of_two_below, round_up
 from jaxkt.batching.threads import map_batches
 from jaxkt.core.combinators.ensemble import state_copies
-from jaxkt.core.driver import (
-    Carry,
-    Emit,
-    Moment,
-    blank_lanes,
-    carry_shapes,
-    emit_probability,
-    lane_size,
-    probability,
-    scan_lanes,
-)
+from jaxkt.core.driver.advance import Moment
+from jaxkt.core.driver.carry import Carry
+from jaxkt.core.driver.emit import Emit, emit_probability, probability
+from jaxkt.core.driver.empty_carry import blank_lanes, carry_shapes, lane_size
+from jaxkt.core.driver.lookup import Events, Lookup, Packed
+from jaxkt.core.driver.scan import scan_lanes
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, Lookup, Packed
 from jaxkt.core.params.layout import FlatParams
-from jaxkt.core.sequences import SequenceModel, lane_logits
+from jaxkt.core.sequence_model import SequenceModel, lane_logits
 from jaxkt.data.responses import Responses
 
 STRIDE = 64  # the steps of one compiled call, where only each student's last state is wanted

@@ -8,10 +8,11 @@ import numpy as np
 from scipy.special import logit, ndtr
 
 from jaxkt.batching.bound import BoundModel
-from jaxkt.batching.coding import Coding
-from jaxkt.batching.lanes import padded, round_up
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.packing.lanes import padded, round_up
 from jaxkt.batching.probes import DEVIATES, probe
-from jaxkt.core.driver import blank_lanes, emit_probability
+from jaxkt.core.driver.emit import emit_probability
+from jaxkt.core.driver.empty_carry import blank_lanes
 from jaxkt.core.params.declaration import ITEM
 from jaxkt.core.precision import float_dtype
 from jaxkt.data.vocabulary import Vocabulary

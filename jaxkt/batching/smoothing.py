@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxkt.batching.jit import compiled
-from jaxkt.batching.lanes import gather, pack
+from jaxkt.batching.packing.lanes import gather, pack
 from jaxkt.batching.runs import (
     by_answer,
     carried,
@@ -18,11 +18,12 @@ from jaxkt.batching.runs import (
     students_at_once,
 )
 from jaxkt.core.combinators.base import Wrapper
-from jaxkt.core.driver import PRESET, Carry, blank_lanes, carry_shapes
+from jaxkt.core.driver.carry import PRESET, Carry
+from jaxkt.core.driver.empty_carry import blank_lanes, carry_shapes
+from jaxkt.core.driver.lookup import Events, Lookup
+from jaxkt.core.inference.smoothing import Around, smooth_lanes
 from jaxkt.core.interface import Filter, Params, Query, Scalar, State
-from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.params.layout import FlatParams
-from jaxkt.core.smoothing import Around, smooth_lanes
 from jaxkt.data.responses import BLANK
 from jaxkt.errors import InputError
 

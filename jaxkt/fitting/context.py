@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxkt.batching.devices import Devices, local_sum
 from jaxkt.batching.threads import map_batches
-from jaxkt.core.lookup import Events
+from jaxkt.core.driver.lookup import Events
 from jaxkt.data.responses import Answers
 from jaxkt.data.stream.parts import Stream
 from jaxkt.data.stream.spill import spilled

@@ -14,8 +14,8 @@ import jax
 import numpy as np
 
 from jaxkt.batching.threads import in_background
+from jaxkt.core.driver.lookup import Events, Lookup
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.params.space import Space
 from jaxkt.core.parts import optional
 from jaxkt.fitting.context import Context

@@ -12,7 +12,7 @@ from jaxkt.core.interface import Filter
 from jaxkt.core.params.declaration import ITEM, SKILL
 from jaxkt.core.params.space import Space
 from jaxkt.core.parts import optional
-from jaxkt.core.sequences import SequenceModel
+from jaxkt.core.sequence_model import SequenceModel
 from jaxkt.errors import InputError
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.fisher_scoring import fit_by_scoring

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxkt.batching.coding import Coding
-from jaxkt.batching.nested import parent_skills
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.ids.nested import parent_skills
 from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.constraints import SLACK
 from jaxkt.core.params.declaration import PREVIOUS_ITEM, SKILL, is_nested, parts_of

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxkt.batching.nested import parent_skills
+from jaxkt.batching.ids.nested import parent_skills
 from jaxkt.core.params.declaration import SKILL, is_nested
 from jaxkt.core.params.space import Space
 from jaxkt.core.precision import as_floats

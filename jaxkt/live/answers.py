@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxkt.batching.coding import Coding
-from jaxkt.batching.columns import split_time
-from jaxkt.core.lookup import Events
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.ids.columns import split_time
+from jaxkt.core.driver.lookup import Events
 from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM
 from jaxkt.data.vocabulary import id_text
 from jaxkt.errors import InputError

@@ -10,15 +10,18 @@ import numpy as np
 from jax import Array
 
 from jaxkt.batching.bound import BoundModel
-from jaxkt.batching.coding import Coding
+from jaxkt.batching.ids.coding import Coding
 from jaxkt.batching.jit import compiled, jitted
 from jaxkt.batching.probes import ask
-from jaxkt.core.driver import FIXED_SEED, Carry, Emit, Moment, advance, blank_lanes
+from jaxkt.core.driver.advance import FIXED_SEED, Moment, advance
+from jaxkt.core.driver.carry import Carry
+from jaxkt.core.driver.emit import Emit
+from jaxkt.core.driver.empty_carry import blank_lanes
+from jaxkt.core.driver.lookup import Events, Lookup, look_up
+from jaxkt.core.driver.states import filter_state
 from jaxkt.core.interface import Filter, State
-from jaxkt.core.lookup import Events, Lookup, look_up
 from jaxkt.core.params.declaration import PREVIOUS_ITEM
 from jaxkt.core.params.layout import FlatParams
-from jaxkt.core.states import filter_state
 from jaxkt.live.packing import CarryPacking, PackedCarry, Packing, Words
 
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxkt.core.driver import Carry
+from jaxkt.core.driver.carry import Carry
 
 Words = np.ndarray | Array
 WORD = np.dtype(np.int32)

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from jaxkt.batching.coding import Coding
+from jaxkt.batching.ids.coding import Coding
 from jaxkt.core.params.declaration import ITEM
 from jaxkt.data.assembly.item_bank import set_name
 from jaxkt.data.bank import NO_SKILL, SKILL_SEPARATOR, ItemBank, skills_in

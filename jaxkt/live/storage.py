@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxkt.core.driver import Carry
+from jaxkt.core.driver.carry import Carry
 from jaxkt.data.bank_json import bank_from_json, bank_to_json
 from jaxkt.documents import FolderFormat, Revisions, damaged, read_document, write_document
 from jaxkt.errors import InputError

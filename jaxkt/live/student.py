@@ -8,13 +8,14 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxkt.batching.coding import Coding
-from jaxkt.batching.lanes import padded
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.packing.lanes import padded
 from jaxkt.batching.probes import probe
 from jaxkt.batching.runs import states_after
-from jaxkt.core.driver import Carry, Emit, emit_probability
+from jaxkt.core.driver.carry import Carry
+from jaxkt.core.driver.emit import Emit, emit_probability
+from jaxkt.core.driver.lookup import Events
 from jaxkt.core.interface import State
-from jaxkt.core.lookup import Events
 from jaxkt.data.responses import BLANK, Responses, times_of
 from jaxkt.data.vocabulary import UNSEEN
 from jaxkt.documents import Revisions

@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxkt.batching.coding import Coding
+from jaxkt.batching.ids.coding import Coding
 from jaxkt.batching.jit import compiled
-from jaxkt.core.lookup import Events
+from jaxkt.core.driver.lookup import Events
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.precision import float_dtype
 from jaxkt.errors import InputError

@@ -9,11 +9,11 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from scipy import sparse
 
-from jaxkt.batching.answer_matrix import AnswerMatrix
-from jaxkt.batching.coding import Coding
+from jaxkt.batching.ids.coding import Coding
 from jaxkt.batching.jit import compiled
+from jaxkt.batching.packing.answer_matrix import AnswerMatrix
 from jaxkt.batching.runs import STATE_VALUES_A_BATCH
-from jaxkt.core.lookup import Events
+from jaxkt.core.driver.lookup import Events
 from jaxkt.core.params.constraints import AnyArray
 from jaxkt.core.parts import optional
 from jaxkt.core.precision import as_floats, float_dtype

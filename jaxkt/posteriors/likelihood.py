@@ -11,16 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxkt.batching.answer_matrix import AnswerMatrix
-from jaxkt.batching.chains import Chains
-from jaxkt.batching.coding import Coding
-from jaxkt.batching.lanes import CELLS_A_BATCH, gather, pack
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.packing.answer_matrix import AnswerMatrix
+from jaxkt.batching.packing.chains import Chains
+from jaxkt.batching.packing.lanes import CELLS_A_BATCH, gather, pack
 from jaxkt.batching.runs import cells_a_batch
 from jaxkt.core.combinators.per_skill import chain_of
+from jaxkt.core.driver.lookup import Events, Lookup
+from jaxkt.core.inference.likelihood import lane_log_likelihoods
+from jaxkt.core.inference.marginal import Sheet, marginal_log_likelihoods, response_curves
 from jaxkt.core.interface import Filter
-from jaxkt.core.lanes import lane_log_likelihoods
-from jaxkt.core.lookup import Events, Lookup
-from jaxkt.core.marginal import Sheet, marginal_log_likelihoods, response_curves
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.fitting.information.static_model import count_points, has_marginal_form
 

@@ -10,7 +10,7 @@ import polars as pl
 from jaxkt.analysis.mastery import MasterySettings
 from jaxkt.analysis.trajectories import trajectory_table
 from jaxkt.api.comparison import audits
-from jaxkt.api.fitted_filter import FittedFilter
+from jaxkt.api.fitted.filter import FittedFilter
 from jaxkt.api.model import FittedModel
 from jaxkt.api.registry import display_name
 from jaxkt.batching.skill_items import FEW_ITEMS_A_SKILL

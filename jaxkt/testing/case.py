@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 from jaxkt.api.factory import build
 from jaxkt.api.fit import fit
-from jaxkt.api.fitted_filter import FittedFilter
+from jaxkt.api.fitted.filter import FittedFilter
 from jaxkt.api.model import FittedModel
 from jaxkt.data.building import from_arrays
 from jaxkt.data.responses import Responses

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 
 from jaxkt.api.encode import encode
 from jaxkt.batching.jit import compiled
-from jaxkt.core import histories
-from jaxkt.core.batch import Batch
+from jaxkt.core.functions import histories
+from jaxkt.core.functions.batch import Batch
 from jaxkt.core.interface import Filter, Params
 from jaxkt.core.params.layout import path_name
 from jaxkt.data.responses import BLANK

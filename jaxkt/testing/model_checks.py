@@ -10,13 +10,13 @@ import jax
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from jaxkt.api.cohort import Cohort
-from jaxkt.api.fitted_filter import FittedFilter
+from jaxkt.api.fitted.cohort import Cohort
+from jaxkt.api.fitted.filter import FittedFilter
+from jaxkt.api.fitted.student import Student
 from jaxkt.api.storage.models import load
-from jaxkt.api.student import Student
 from jaxkt.batching.jit import compiled
-from jaxkt.batching.lanes import pack
-from jaxkt.core.losses import batch_loss
+from jaxkt.batching.packing.lanes import pack
+from jaxkt.core.inference.losses import batch_loss
 from jaxkt.data.readers.read import read
 from jaxkt.data.report import DataWarning
 from jaxkt.data.responses import BLANK, Responses

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import jaxkt
-from jaxkt.api.fitted_filter import FittedFilter
-from jaxkt.api.fitted_parametric import FittedParametric
+from jaxkt.api.fitted.filter import FittedFilter
+from jaxkt.api.fitted.parametric import FittedParametric
 from jaxkt.api.model import NEED_A_STATE, NEED_PARAMETERS
 from jaxkt.cli.app import app, run_commands
 from jaxkt.extension import Saved

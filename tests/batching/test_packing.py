@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxkt.batching.lanes import cut_short, pack, ring_windows, round_up
-from jaxkt.core.lookup import Events
+from jaxkt.batching.packing.lanes import cut_short, pack, ring_windows, round_up
+from jaxkt.core.driver.lookup import Events
 
 
 def events_of(lengths):

@@ -5,8 +5,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxkt.batching.windows import Sight, overlapping_windows, shuffled_pieces
-from jaxkt.core.lookup import Events
+from jaxkt.batching.packing.windows import Sight, overlapping_windows, shuffled_pieces
+from jaxkt.core.driver.lookup import Events
 
 outcomes = st.lists(st.sampled_from([0, 1, 1, -1]), min_size=1, max_size=25)
 

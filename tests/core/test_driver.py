@@ -8,12 +8,12 @@ import pytest
 
 import jaxkt
 from jaxkt.api.factory import build
-from jaxkt.batching.coding import Coding
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.ids.nested import with_ids_met
 from jaxkt.batching.jit import jitted
-from jaxkt.batching.lanes import pack
-from jaxkt.batching.nested import with_ids_met
+from jaxkt.batching.packing.lanes import pack
 from jaxkt.batching.runs import run
-from jaxkt.core.losses import batch_loss
+from jaxkt.core.inference.losses import batch_loss
 from jaxkt.fitting.lbfgs import fit as lbfgs
 from tests.helpers import fit, learners, raw_parameters, table, with_parameters
 

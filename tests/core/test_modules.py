@@ -13,7 +13,7 @@ from scipy.stats import entropy
 
 import jaxkt
 from jaxkt import core, testing
-from jaxkt.batching.coding import Coding
+from jaxkt.batching.ids.coding import Coding
 from jaxkt.beliefs import GridFilter
 from jaxkt.core.parts import Minibatches
 from jaxkt.models.shared import networks
@@ -180,7 +180,7 @@ def test_built_in_networks_start_as_flax_gives_them_and_load_without_it(tmp_path
 
 def test_a_model_without_modules_does_not_import_flax():
     program = (
-        "import sys, jaxkt; from jaxkt.batching.coding import Coding;"
+        "import sys, jaxkt; from jaxkt.batching.ids.coding import Coding;"
         "data = jaxkt.from_arrays(student=[0], item=[0], correct=[1]);"
         "Coding.learn(jaxkt.mixture(jaxkt.Elo(), jaxkt.BKT()), data).layout; assert 'flax' not in sys.modules"
     )

@@ -10,10 +10,10 @@ from scipy import sparse
 from scipy.special import log_expit, logsumexp
 
 import jaxkt
-from jaxkt.batching import answer_matrix
-from jaxkt.batching.answer_matrix import AnswerMatrix
 from jaxkt.batching.jit import compiled
-from jaxkt.core.marginal import Curves, question_logits
+from jaxkt.batching.packing import answer_matrix
+from jaxkt.batching.packing.answer_matrix import AnswerMatrix
+from jaxkt.core.inference.marginal import Curves, question_logits
 from jaxkt.fitting.em.steps import e_step
 from jaxkt.fitting.information import matrix, static_information
 from jaxkt.fitting.information.matrix import Information, linked_groups

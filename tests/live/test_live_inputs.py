@@ -165,7 +165,7 @@ def test_a_step_that_goes_on_in_the_next_table_is_no_replay():
 def test_numbers_and_iso_dates_need_no_polars():
     script = f"""
 import sys
-import jaxkt.api.fitted_filter
+import jaxkt.api.fitted.filter
 from jaxkt.live.times import seconds
 times = seconds({START}_000), seconds([{START} / 60], unit="m")[0], seconds("2024-03-14T09:00:07")
 assert all(abs(time - {START}) < 1e-3 for time in times) and "polars" not in sys.modules

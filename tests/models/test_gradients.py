@@ -6,9 +6,10 @@ import pytest
 
 import jaxkt
 from jaxkt import testing
-from jaxkt.batching.coding import Coding
-from jaxkt.batching.lanes import gather
-from jaxkt.core.driver import emit_logit, scan_lanes
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.packing.lanes import gather
+from jaxkt.core.driver.emit import emit_logit
+from jaxkt.core.driver.scan import scan_lanes
 from tests.test_contract import MODELS
 
 FILTERS = [name for name, model in MODELS.items() if isinstance(model, jaxkt.Filter)]

@@ -4,9 +4,9 @@ import pytest
 from scipy.stats import bernoulli, norm
 
 import jaxkt
-from jaxkt.batching.lanes import pack
+from jaxkt.batching.packing.lanes import pack
 from jaxkt.core.beliefs.gaussian import Gaussian
-from jaxkt.core.losses import batch_loss
+from jaxkt.core.inference.losses import batch_loss
 from jaxkt.models.lens.forecasts import of_draws
 from tests.helpers import answers_of, fit, learners, raw_parameters, sigmoid, with_parameters
 

@@ -8,8 +8,8 @@ import polars as pl
 
 from jaxkt.analysis.parameters.estimates import Estimates
 from jaxkt.analysis.parameters.tables import listed_values, long_table
-from jaxkt.batching.coding import Coding
-from jaxkt.batching.nested import row_ids
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.ids.nested import row_ids
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.data.tables.results import number_series
 from jaxkt.errors import InputError

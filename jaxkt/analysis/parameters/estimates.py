@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from jaxkt.batching.coding import Coding
+from jaxkt.batching.ids.coding import Coding
 from jaxkt.core.params.declaration import ITEM, parts_of
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.fitting.information.blocks import Block

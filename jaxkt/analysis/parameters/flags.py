@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from jaxkt.analysis.parameters.columns import declared_columns
-from jaxkt.batching.coding import Coding
-from jaxkt.batching.nested import row_ids
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.ids.nested import row_ids
 from jaxkt.core.params.declaration import ITEM, SHARED, SKILL
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.parts import optional

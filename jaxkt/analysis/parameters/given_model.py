@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from jaxkt.analysis.parameters.columns import listed_rows
-from jaxkt.batching.coding import Coding, model_bank
-from jaxkt.batching.nested import parent_skills, with_ids_met
+from jaxkt.batching.ids.coding import Coding, model_bank
+from jaxkt.batching.ids.nested import parent_skills, with_ids_met
 from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM, SKILL, is_nested, parts_of
 from jaxkt.core.params.layout import FlatParams

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from jaxkt.batching.coding import Coding
-from jaxkt.batching.nested import row_ids
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.ids.nested import row_ids
 from jaxkt.core.params.declaration import SHARED, SKILL, is_nested
 from jaxkt.data.tables.write import id_series
 from jaxkt.errors import InputError

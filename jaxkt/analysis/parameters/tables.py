@@ -6,8 +6,8 @@ import polars as pl
 from jaxkt.analysis.parameters.columns import Column, columns_by_table, listed_rows
 from jaxkt.analysis.parameters.estimates import Estimates, has_item_rows
 from jaxkt.analysis.parameters.flags import flags
-from jaxkt.batching.coding import Coding
-from jaxkt.batching.nested import row_ids
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.ids.nested import row_ids
 from jaxkt.core.params.declaration import ITEM, SHARED, SKILL
 from jaxkt.core.parts import optional
 from jaxkt.core.precision import float_dtype

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxkt.batching.answer_matrix import AnswerMatrix
-from jaxkt.batching.coding import Coding
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.ids.nested import parent_skills
 from jaxkt.batching.jit import compiled_for_size
-from jaxkt.batching.nested import parent_skills
-from jaxkt.core.marginal import Curves
+from jaxkt.batching.packing.answer_matrix import AnswerMatrix
+from jaxkt.core.inference.marginal import Curves
 from jaxkt.core.params.constraints import AnyArray
 from jaxkt.core.params.declaration import SHARED
 from jaxkt.core.params.layout import FlatParams

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxkt.batching.answer_matrix import AnswerMatrix
-from jaxkt.core.marginal import Sheet
+from jaxkt.batching.packing.answer_matrix import AnswerMatrix
+from jaxkt.core.inference.marginal import Sheet
 from jaxkt.fitting.em.calibration import Calibration, Candidate
 from jaxkt.fitting.information.blocks import Block
 from jaxkt.fitting.information.static_information import static_information

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxkt.batching.answer_matrix import AnswerMatrix, on_devices
-from jaxkt.batching.coding import Coding
-from jaxkt.core.lookup import Events
-from jaxkt.core.marginal import Sheet
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.packing.answer_matrix import AnswerMatrix, on_devices
+from jaxkt.core.driver.lookup import Events
+from jaxkt.core.inference.marginal import Sheet
 from jaxkt.core.params.space import Space
 from jaxkt.core.parts import optional
 from jaxkt.core.precision import as_floats

@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 from scipy.special import expit, logit, ndtri
 
-from jaxkt.batching.answer_matrix import AnswerMatrix, sum_sheets
 from jaxkt.batching.jit import compiled
-from jaxkt.core.marginal import Curves, Sheet
+from jaxkt.batching.packing.answer_matrix import AnswerMatrix, sum_sheets
+from jaxkt.core.inference.marginal import Curves, Sheet
 from jaxkt.core.precision import float_dtype
 
 FALSE_ALARMS = 0.05  # the chance of any, were all the suspects to have a slope of zero

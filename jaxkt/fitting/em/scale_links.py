@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxkt.batching.coding import Coding
-from jaxkt.core.lookup import Events
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.core.driver.lookup import Events
 from jaxkt.core.params.declaration import ITEM
 
 NAMED_IN_A_NOTE = 3

@@ -14,9 +14,9 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxkt.batching.answer_matrix import added, map_sheets
 from jaxkt.batching.jit import compiled, compiled_for_size
-from jaxkt.core.marginal import Curves, ExpectedCounts, Sheet, expected_counts
+from jaxkt.batching.packing.answer_matrix import added, map_sheets
+from jaxkt.core.inference.marginal import Curves, ExpectedCounts, Sheet, expected_counts
 from jaxkt.core.parts import optional
 from jaxkt.core.precision import float_dtype
 from jaxkt.fitting.em.calibration import FARTHEST, Calibration, Candidate, Estimate

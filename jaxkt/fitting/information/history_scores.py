@@ -10,10 +10,11 @@ from scipy import sparse
 
 from jaxkt.batching.devices import fetched
 from jaxkt.batching.jit import compiled
-from jaxkt.core.driver import emit_logit, scan_lanes
+from jaxkt.core.driver.emit import emit_logit
+from jaxkt.core.driver.lookup import Events, Lookup, look_up, rows_of, skill_weights
+from jaxkt.core.driver.scan import scan_lanes
+from jaxkt.core.inference.likelihood import answer_log_likelihoods
 from jaxkt.core.interface import Filter
-from jaxkt.core.lanes import answer_log_likelihoods
-from jaxkt.core.lookup import Events, Lookup, look_up, rows_of, skill_weights
 from jaxkt.core.params.declaration import SHARED
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.data.responses import BLANK

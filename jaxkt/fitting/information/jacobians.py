@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxkt.batching.jit import compiled
-from jaxkt.core.driver import first_query
+from jaxkt.core.driver.advance import first_query
+from jaxkt.core.driver.lookup import Events, Inputs, Lookup, answer_params, look_up
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, Inputs, Lookup, answer_params, look_up
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.parts import optional
 from jaxkt.fitting.information.blocks import Block

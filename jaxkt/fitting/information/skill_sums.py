@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxkt.batching.chains import SEGMENT
 from jaxkt.batching.devices import on_each_device
 from jaxkt.batching.jit import compiled
-from jaxkt.core.driver import emit_logit, scan_lanes
+from jaxkt.batching.packing.chains import SEGMENT
+from jaxkt.core.driver.emit import emit_logit
+from jaxkt.core.driver.lookup import Events, Lookup
+from jaxkt.core.driver.scan import scan_lanes
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.params.constraints import AnyArray
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.precision import float_dtype

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from jaxkt.batching.coding import Coding
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.core.driver.lookup import Events
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events
 from jaxkt.core.params.constraints import AnyArray
 from jaxkt.core.params.declaration import SHARED
 from jaxkt.core.params.space import Space

@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxkt.batching.answer_matrix import AnswerMatrix, sum_sheets
 from jaxkt.batching.jit import compiled, compiled_for_size
-from jaxkt.core.marginal import (
+from jaxkt.batching.packing.answer_matrix import AnswerMatrix, sum_sheets
+from jaxkt.core.inference.marginal import (
     Curves,
     DenseSheet,
     Sheet,

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxkt.batching.answer_matrix import AnswerMatrix
-from jaxkt.batching.coding import Coding
+from jaxkt.batching.ids.coding import Coding
 from jaxkt.batching.jit import compiled_for_size
+from jaxkt.batching.packing.answer_matrix import AnswerMatrix
+from jaxkt.core.driver.lookup import Events, Lookup
+from jaxkt.core.inference.marginal import Curves, question_logits, response_curves
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, Lookup
-from jaxkt.core.marginal import Curves, question_logits, response_curves
 from jaxkt.core.params.constraints import AnyArray
 from jaxkt.core.params.declaration import ITEM, SHARED, Param
 from jaxkt.core.params.layout import FlatParams

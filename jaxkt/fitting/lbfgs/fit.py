@@ -14,14 +14,14 @@ from jaxkt.batching.jit import compiled
 from jaxkt.batching.threads import in_background
 from jaxkt.core.combinators.base import implements
 from jaxkt.core.combinators.per_skill import chain_of
+from jaxkt.core.driver.lookup import Events, Lookup
+from jaxkt.core.inference.losses import batch_loss
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, Lookup
-from jaxkt.core.losses import batch_loss
 from jaxkt.core.params.declaration import SHARED
 from jaxkt.core.params.space import Space
 from jaxkt.core.parts import optional
 from jaxkt.core.precision import as_floats, float_dtype
-from jaxkt.core.sequences import SequenceModel
+from jaxkt.core.sequence_model import SequenceModel
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.fisher_scoring import RESTART_JITTER
 from jaxkt.fitting.information.standard_errors import history_covariances

@@ -10,15 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxkt.background import ahead
-from jaxkt.batching.lanes import cut_short, gather, ring_windows
-from jaxkt.batching.windows import shuffled_pieces
-from jaxkt.core.driver import Carry, blank_lanes
+from jaxkt.batching.packing.lanes import cut_short, gather, ring_windows
+from jaxkt.batching.packing.windows import shuffled_pieces
+from jaxkt.core.driver.carry import Carry
+from jaxkt.core.driver.empty_carry import blank_lanes
+from jaxkt.core.driver.lookup import Events, Lookup
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.parts import Minibatches
-from jaxkt.core.sequences import SequenceModel
+from jaxkt.core.sequence_model import SequenceModel
 
 FEWEST_LANES = 4
 UPDATES_AN_EPOCH = 16  # little data gets fewer lanes, so that an epoch still has so many updates

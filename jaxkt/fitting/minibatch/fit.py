@@ -11,7 +11,7 @@ from jaxkt.batching.runs import probabilities
 from jaxkt.core.params.declaration import ITEM, parts_of
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.parts import Minibatches, optional
-from jaxkt.core.sequences import SequenceModel
+from jaxkt.core.sequence_model import SequenceModel
 from jaxkt.data.responses import Answers, Responses
 from jaxkt.evaluation.metrics import log_losses
 from jaxkt.fitting.context import Context

@@ -10,14 +10,14 @@ from jax import Array
 
 from jaxkt.batching.devices import on_each_device
 from jaxkt.batching.jit import compiled
-from jaxkt.core.driver import Carry
+from jaxkt.core.driver.carry import Carry
+from jaxkt.core.driver.lookup import Events, Lookup
+from jaxkt.core.inference.losses import batch_loss
 from jaxkt.core.interface import Filter, Params
-from jaxkt.core.lookup import Events, Lookup
-from jaxkt.core.losses import batch_loss
 from jaxkt.core.params.constraints import AnyArray
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.params.space import Space
-from jaxkt.core.sequences import SequenceModel
+from jaxkt.core.sequence_model import SequenceModel
 from jaxkt.fitting.minibatch import learned_priors
 from jaxkt.fitting.minibatch.optimizers import Optimizer, first_state, stepped
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxkt.batching.coding import Coding
+from jaxkt.batching.ids.coding import Coding
 from jaxkt.core.params.declaration import parts_of
 
 

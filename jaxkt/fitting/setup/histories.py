@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxkt.batching.chains import Chains
-from jaxkt.batching.coding import Coding
-from jaxkt.batching.lanes import pack
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.packing.chains import Chains
+from jaxkt.batching.packing.lanes import pack
 from jaxkt.batching.runs import cells_a_batch
 from jaxkt.core.combinators.per_skill import chain_of
-from jaxkt.core.lookup import Events, Lookup, Packed, rows_of
+from jaxkt.core.driver.lookup import Events, Lookup, Packed, rows_of
 from jaxkt.core.params.layout import FlatParams
-from jaxkt.core.sequences import SequenceModel
+from jaxkt.core.sequence_model import SequenceModel
 from jaxkt.data.responses import Answers
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from jaxkt.batching.coding import Coding
+from jaxkt.batching.ids.coding import Coding
 from jaxkt.core.parts import Minibatches
 from jaxkt.errors import InputError
 from jaxkt.fitting.checkpoints import Checkpoints

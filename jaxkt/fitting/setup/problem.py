@@ -8,16 +8,16 @@ from typing import Self
 import jax
 import numpy as np
 
-from jaxkt.batching.coding import Coding
-from jaxkt.batching.counts import answer_counts
-from jaxkt.batching.nested import with_ids_met
+from jaxkt.batching.ids.coding import Coding
+from jaxkt.batching.ids.counts import answer_counts
+from jaxkt.batching.ids.nested import with_ids_met
+from jaxkt.core.driver.lookup import Events
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events
 from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.declaration import is_nested
 from jaxkt.core.params.space import Space
 from jaxkt.core.parts import optional
-from jaxkt.core.sequences import SequenceModel
+from jaxkt.core.sequence_model import SequenceModel
 from jaxkt.data.responses import Answers, Responses
 from jaxkt.data.sort import stable_order
 from jaxkt.fitting.setup.earlier_ids import earlier_nested_ids, with_earlier_ids

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxkt.batching.coding import Coding
+from jaxkt.batching.ids.coding import Coding
 from jaxkt.core.combinators.base import implements
 from jaxkt.core.combinators.per_skill import chain_of
-from jaxkt.core.lookup import Events, skill_matrix
+from jaxkt.core.driver.lookup import Events, skill_matrix
 from jaxkt.core.params.declaration import SKILL
 from jaxkt.core.params.space import Space
 from jaxkt.core.parts import optional

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxkt.batching.coding import Coding
+from jaxkt.batching.ids.coding import Coding
 from jaxkt.data.responses import Responses, times_of
 from jaxkt.errors import InputError
 from jaxkt.live.answers import GivenAnswers, given_answers

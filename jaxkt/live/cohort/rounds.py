@@ -20,10 +20,10 @@ from jax import Array
 
 from jaxkt.batching.devices import Devices
 from jaxkt.batching.jit import compiled
-from jaxkt.batching.lanes import runs
-from jaxkt.core.driver import emit_probability
+from jaxkt.batching.packing.lanes import runs
+from jaxkt.core.driver.emit import emit_probability
+from jaxkt.core.driver.lookup import Events, Lookup
 from jaxkt.core.interface import Filter
-from jaxkt.core.lookup import Events, Lookup
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.data.sort import latest, run_starts, stable_order
 from jaxkt.live.model import LiveModel, advance_packed

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxkt.batching.columns import previous_items
-from jaxkt.core.driver import Carry
-from jaxkt.core.lookup import Events
+from jaxkt.batching.ids.columns import previous_items
+from jaxkt.core.driver.carry import Carry
+from jaxkt.core.driver.lookup import Events
 from jaxkt.data.responses import BLANK
 from jaxkt.live.answers import NO_PREVIOUS_ITEM, GivenAnswers, LastAnswer, completed, require_in_order
 from jaxkt.live.cohort.batches import CohortBatch

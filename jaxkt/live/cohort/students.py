@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from jaxkt.batching.runs import lanes_that_fit, students_at_once
-from jaxkt.core.driver import Carry
-from jaxkt.core.lookup import Events
+from jaxkt.core.driver.carry import Carry
+from jaxkt.core.driver.lookup import Events
 from jaxkt.data.responses import BLANK, Answers, Responses
 from jaxkt.documents import Revisions
 from jaxkt.errors import InputError

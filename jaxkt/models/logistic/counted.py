@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxkt.batching.lanes import gather, round_up
+from jaxkt.batching.packing.lanes import gather, round_up
+from jaxkt.core.driver.lookup import Events, Inputs, Lookup, Packed
 from jaxkt.core.interface import DAY, Params
-from jaxkt.core.lookup import Events, Inputs, Lookup, Packed
 from jaxkt.core.params.declaration import Param
 from jaxkt.core.parts import Training
 from jaxkt.core.precision import float_dtype
-from jaxkt.core.sequences import SequenceModel
+from jaxkt.core.sequence_model import SequenceModel
 from jaxkt.data.bank import ItemBank
 from jaxkt.data.clock import HOUR
 from jaxkt.data.responses import BLANK, Responses, times_of

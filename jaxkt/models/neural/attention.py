@@ -11,13 +11,13 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from jaxkt.batching.windows import Sight, overlapping_windows
+from jaxkt.batching.packing.windows import Sight, overlapping_windows
+from jaxkt.core.driver.lookup import Events, Inputs, Lookup, Packed
 from jaxkt.core.interface import Params
-from jaxkt.core.lookup import Events, Inputs, Lookup, Packed
 from jaxkt.core.parametric import computed
 from jaxkt.core.parts import Minibatches
 from jaxkt.core.precision import float_dtype
-from jaxkt.core.sequences import SequenceModel
+from jaxkt.core.sequence_model import SequenceModel
 from jaxkt.data.responses import BLANK, Responses
 from jaxkt.errors import InputError
 from jaxkt.models.neural.base import Dropout, Neural

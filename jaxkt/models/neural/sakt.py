@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from flax import nnx
 from jax import Array
 
-from jaxkt.batching.windows import Sight
+from jaxkt.batching.packing.windows import Sight
 from jaxkt.core.interface import Params
 from jaxkt.core.params.declaration import Param
 from jaxkt.data.bank import ItemBank

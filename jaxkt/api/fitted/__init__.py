@@ -1,0 +1,1 @@
+"""What a fit gives: fitted models, posteriors, live students and cohorts."""

@@ -1,0 +1,1 @@
+"""Answers laid out in arrays of a few fixed shapes."""

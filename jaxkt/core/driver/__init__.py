@@ -1,0 +1,1 @@
+"""The one driver, which takes every filter through its answers."""

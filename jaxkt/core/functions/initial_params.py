@@ -1,0 +1,31 @@
+"""A filter's parameters at their declared start."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxkt.core.functions.batch import Batch
+from jaxkt.core.interface import Filter, Params, require_filter
+from jaxkt.core.params.layout import Layout
+
+
+def init(tracer: Filter, batch: Batch, key: Array) -> Params:
+    """The pytree that `tracer` declares, in natural units, with a row for each id of the batch.
+
+    `key` goes to the filter's `init_params`, and draws the `jitter` of each parameter that has any.
+    """
+    require_filter(tracer, "jaxkt.core")
+    space = batch.declared.space(tracer)
+    if not jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
+        key = jax.random.wrap_key_data(key)
+    declaration_key, jitter_key = jax.random.split(key)
+    specs = Layout.of(tracer.init_params(declaration_key, batch.declared.bank)).specs
+    values = [
+        jnp.where(fixed, start, jnp.asarray(spec.value, float))
+        for spec, start, fixed in zip(specs, space.start.values, space.fixed, strict=True)
+    ]
+    for index, (spec, raw) in enumerate(space.each(space.raw(values))):
+        if spec.jitter:
+            noise = spec.jitter * jax.random.normal(jax.random.fold_in(jitter_key, index), raw.shape)
+            values[index] = space.value(index, raw + noise)
+    return space.start.layout.unflatten(values)

@@ -1,0 +1,1 @@
+"""Likelihoods, losses, smoothing and sampling, for answers that are packed into lanes."""
