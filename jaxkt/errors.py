@@ -1,5 +1,7 @@
 """What the library raises and warns about."""
 
+from typing import Any
+
 
 class InputError(ValueError):
     """Data, an option or a saved file cannot be used. The message gives the cause and the remedy."""
@@ -13,7 +15,7 @@ class FitError(RuntimeError):
         posterior: for chains that were refused, their draws, to be looked into with ArviZ.
     """
 
-    params: object = None
+    params: Any = None
     posterior: object = None
 
 

@@ -1,7 +1,6 @@
 import os
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -18,33 +17,6 @@ def pytest_configure(config):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
     os.environ["JAXKT_SECRET"] = "for the tests"  # or saving a model would write one to the user's own folder
-
-
-@pytest.fixture(scope="session", autouse=True)
-def compiling_mode():
-    """Most tests spend far longer compiling than running, so they compile without optimising."""
-    import jax
-
-    from jaxkt.batching import jit
-
-    mode, as_for_users = SimpleNamespace(optimised=False), jit.jitted
-
-    def jitted(function, **options):
-        hasty = jit.QUICK_COMPILE | {"xla_backend_optimization_level": 0}
-        programs = jax.jit(function, compiler_options=hasty, **options), as_for_users(function, **options)
-        return lambda *inputs: programs[mode.optimised](*inputs)
-
-    with pytest.MonkeyPatch.context() as patch:
-        if jax.default_backend() == "cpu":
-            patch.setattr(jit, "jitted", jitted)
-        yield mode
-
-
-@pytest.fixture(autouse=True)
-def compiled_as_marked(request, compiling_mode):
-    compiling_mode.optimised = request.node.get_closest_marker("optimised") is not None
-    yield
-    compiling_mode.optimised = False
 
 
 @pytest.fixture(scope="session")

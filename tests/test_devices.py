@@ -20,8 +20,7 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.fixture(scope="module")
-def on_one_device(tmp_path_factory, compiling_mode):
-    compiling_mode.optimised = True
+def on_one_device(tmp_path_factory):
     return results(tmp_path_factory.mktemp("one"))
 
 
@@ -43,7 +42,6 @@ def assert_agree(found, expected):
         np.testing.assert_allclose(found[name], expected[name], atol=1e-5, err_msg=name)
 
 
-@pytest.mark.optimised
 def test_four_devices_agree_with_one_and_exchange_nothing_within_a_scan(on_one_device, tmp_path, monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", f"--xla_dump_to={tmp_path / 'programs'}")
     (found,) = run_apart(tmp_path, 4)
@@ -54,7 +52,6 @@ def test_four_devices_agree_with_one_and_exchange_nothing_within_a_scan(on_one_d
     assert_agree(found, on_one_device)
 
 
-@pytest.mark.optimised
 def test_two_processes_agree_with_one(on_one_device, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

@@ -1,6 +1,6 @@
 """One student's answers, replayed without compiling, with every call of the filter's methods."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -137,7 +137,7 @@ def _has_new_skill(query: Query) -> bool:
 
 def _text(value: Any) -> str:
     if isinstance(value, Query):
-        fields: Mapping[str, Any] = value._replace(seed=None)._asdict()
+        fields = value._asdict() | {"seed": None}
         filled = {name: part for name, part in fields.items() if any(map(np.size, jax.tree.leaves(part)))}
         return f"Query({', '.join(f'{name}={_text(part)}' for name, part in filled.items())})"
     return shown(value, _numbers)

@@ -18,6 +18,7 @@ from jaxkt.api.storage.earlier_units import has_earlier_units, in_current_units
 from jaxkt.api.storage.fingerprints import data_fingerprint, model_fingerprint
 from jaxkt.api.storage.training_students import TrainingStudents
 from jaxkt.batching.devices import Devices
+from jaxkt.batching.host_space import declared_shape, optional_starts
 from jaxkt.batching.ids.coding import Coding
 from jaxkt.batching.ids.nested import coding_for
 from jaxkt.batching.ids.numbered_combinations import may_be_numbered
@@ -25,7 +26,6 @@ from jaxkt.core.interface import Filter, Params
 from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.declaration import ITEM, PREVIOUS_ITEM
 from jaxkt.core.params.layout import FlatParams
-from jaxkt.core.params.space import declared_shape, optional_starts
 from jaxkt.core.parts import Minibatches
 from jaxkt.core.precision import float_dtype
 from jaxkt.data.bank_json import bank_from_json

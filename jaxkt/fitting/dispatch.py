@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxkt.batching.faults import first_fault
+from jaxkt.batching.host_space import host_params, with_fallback_rows
 from jaxkt.core.params.declaration import ITEM
 from jaxkt.core.params.layout import FlatParams
-from jaxkt.core.params.space import Space, with_fallback_rows
+from jaxkt.core.params.space import Space
 from jaxkt.core.parts import optional
 from jaxkt.core.precision import as_floats
 from jaxkt.errors import FitError
@@ -32,7 +33,7 @@ class Fit(NamedTuple):
 def solve(context: Context, problem: Problem) -> Fit:
     result, space = _fit_in_stages(context, problem)
     coding = problem.coding
-    params = with_fallback_rows(result.params or space.host_params(result.raw))
+    params = with_fallback_rows(result.params or host_params(space, result.raw))
     if coding.lookup.features is not None:
         params = shared_out(params, space, coding.lookup.features)
     notes = list(problem.notes)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxkt.batching.host_space import first_point
 from jaxkt.batching.threads import in_background
 from jaxkt.core.driver.lookup import Events, Lookup
 from jaxkt.core.interface import Filter
@@ -131,7 +132,7 @@ def fit_by_scoring(
     sample = context.kept(batches_of(in_sample > 0, SAMPLE_ONE_IN)) if in_sample.any() else ()
 
     def search_from(seed: int, jitter: float) -> Search:
-        start = block.stack(space.first_point(seed, jitter))
+        start = block.stack(first_point(space, seed, jitter))
         if sample:
             start = scorer.descend(start, sample, in_sample, repack=False).best.point
         return scorer.descend(start, batches, answers, repack=True)

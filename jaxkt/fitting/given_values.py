@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxkt.batching.host_space import declared_start, host_params, host_raw
 from jaxkt.batching.ids.coding import Coding
 from jaxkt.batching.ids.nested import parent_skills
 from jaxkt.core.parametric import Parametric
 from jaxkt.core.params.constraints import SLACK
 from jaxkt.core.params.declaration import PREVIOUS_ITEM, SKILL, is_nested, parts_of
 from jaxkt.core.params.layout import FlatParams, Layout
-from jaxkt.core.params.space import Space, declared_start
+from jaxkt.core.params.space import Space
 from jaxkt.core.parts import optional
 from jaxkt.core.precision import as_floats
 from jaxkt.errors import InputError
@@ -105,9 +106,9 @@ def _able_to_move(space: Space, touched: Sequence[bool]) -> FlatParams:
     """The start, with the free values of the `touched` parameters well inside their ranges."""
     raw = [
         point.clip(-FARTHEST_START, FARTHEST_START) if spec.constraint.saturates else point
-        for spec, point in zip(space.specs, space.host_raw(space.start.values), strict=True)
+        for spec, point in zip(space.specs, host_raw(space, space.start.values), strict=True)
     ]
-    triples = zip(touched, space.host_params(raw).values, space.start.values, strict=True)
+    triples = zip(touched, host_params(space, raw).values, space.start.values, strict=True)
     return space.start.with_values([moved if is_touched else old for is_touched, moved, old in triples])
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxkt.batching.host_space import host_params
 from jaxkt.batching.ids.nested import parent_skills
 from jaxkt.core.params.declaration import SKILL, is_nested
 from jaxkt.core.params.space import Space
@@ -41,7 +42,7 @@ def centred_on_skills(problem: Problem, first_stage: Sequence[np.ndarray]) -> Pr
     space = problem.space
     raw = with_rows_for_ids(problem, first_stage)
     centres = [point if spec.nested else centre for spec, point, centre in space.each(raw, space.centre)]
-    start = space.start if problem.options.start else space.host_params(raw)
+    start = space.start if problem.options.start else host_params(space, raw)
     return replace(problem, space=replace(space, start=start, centre=as_floats(centres)))
 
 

@@ -9,6 +9,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from scipy import sparse
 
+from jaxkt.batching.host_space import host_params
 from jaxkt.batching.ids.coding import Coding
 from jaxkt.batching.jit import compiled
 from jaxkt.batching.packing.answer_matrix import AnswerMatrix
@@ -68,7 +69,7 @@ def laplace(coding: Coding, events: Events, unknowns: Unknowns, centre: Point, s
     if _only_curves_are_unknown(coding, unknowns):
         matrix = AnswerMatrix.of(coding, [events])
         static = StaticModel.of(coding, space.start, matrix, unknowns.blocks)
-        points, curves = _curves(static, space.host_params(raw))
+        points, curves = _curves(static, host_params(space, raw))
         information = static_information(static, space, raw, points, curves, matrix)
     else:
         jacobians = [np.asarray(part.jacobian) for part in local]
@@ -107,7 +108,7 @@ def _fisher_information(
         shapes = [(rows, size) if size <= MOST_IN_A_ROW else (rows * size, 1) for rows, size in shapes]
         inverted_together = max(size for _, size in shapes)
 
-    params = unknowns.space.host_params(raw)
+    params = host_params(unknowns.space, raw)
     cells = 2 * STATE_VALUES_A_BATCH // sum(block.size for block in unknowns.blocks)
     model, batches = histories(coding, params, events, cells)
     needed = SCORES_A_VALUE * inverted_together // sum(int(batch.first.sum()) for batch in batches)

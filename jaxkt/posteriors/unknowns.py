@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxkt.batching.host_space import host_raw
 from jaxkt.core.params.constraints import AnyArray, Fixed
 from jaxkt.core.params.declaration import SHARED
 from jaxkt.core.params.layout import FlatParams, Layout
@@ -80,7 +81,7 @@ class Unknowns:
         return [index for block in self.blocks for index in block.members]
 
     def fitted_point(self) -> Point:
-        raw = self.space.host_raw(self.space.start.values)
+        raw = host_raw(self.space, self.space.start.values)
         return as_floats(block.stack(raw) for block in self.blocks)
 
     def raw(self, point: Point) -> dict[int, Array]:

@@ -62,7 +62,6 @@ def test_bad_requests_name_their_cause(call, message):
         call()
 
 
-@pytest.mark.optimised
 @pytest.mark.slow
 def test_real_students_are_predicted_in_the_known_order(real_data):
     # On validation students: the published test students are kept for the benchmark.

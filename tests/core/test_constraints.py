@@ -12,11 +12,11 @@ from numpyro.distributions import constraints
 
 import jaxkt
 from jaxkt import Param
+from jaxkt.batching.host_space import declared_space, first_point, host_params
 from jaxkt.beliefs import Covariance, Interval, Positive, Real, Simplex
 from jaxkt.core.params.constraints import SumBelow
 from jaxkt.core.params.layout import Layout
 from jaxkt.core.params.ranges import Range
-from jaxkt.core.params.space import Space
 from tests.helpers import fit, learners
 
 SHARES = [0.1, 0.2, 0.3, 0.4]
@@ -42,14 +42,14 @@ CASES = {
 
 
 def space_of(param):
-    return Space.declared(Layout.of({"value": param}), {}, 0)
+    return declared_space(Layout.of({"value": param}), {}, 0)
 
 
 @pytest.mark.parametrize(("param", "determining"), CASES.values(), ids=CASES)
 def test_a_map_stays_in_range_goes_back_and_knows_its_jacobian(param, determining):
     space = space_of(param)
     (free,) = space.free
-    np.testing.assert_allclose(space.host_params(space.centre).values[0], param.value, atol=1e-5)
+    np.testing.assert_allclose(host_params(space, space.centre).values[0], param.value, atol=1e-5)
 
     @jax.jit
     def mapped(raw):
@@ -58,7 +58,7 @@ def test_a_map_stays_in_range_goes_back_and_knows_its_jacobian(param, determinin
         log_jacobian = (terms * free if terms.shape == raw.shape else terms).sum()
         return value, space.raw([value])[0], log_jacobian, jax.jacfwd(space.value, 1)(0, raw)
 
-    (raw,) = space.first_point(0, jitter=1.0)
+    (raw,) = first_point(space, 0, jitter=1.0)
     value, back, log_jacobian, jacobian = jax.device_get(mapped(raw))
     assert param.constraint.contains(value).all()
     np.testing.assert_array_equal(value[space.fixed[0]], space.start.values[0][space.fixed[0]])
@@ -77,8 +77,8 @@ def test_values_on_a_bound_map_without_a_nan():
         "rate": Param(0.0, Positive(), fixed=True),
     }
     with jax.debug_nans():
-        space = Space.declared(Layout.of(declared), {}, 0)
-        values = space.host_params(space.centre).values
+        space = declared_space(Layout.of(declared), {}, 0)
+        values = host_params(space, space.centre).values
     assert all(np.isfinite(part).all() for part in space.centre)
     for value, start in zip(values, space.start.values, strict=True):
         np.testing.assert_allclose(value, start, atol=1e-4)

@@ -8,6 +8,7 @@ import pytest
 
 import jaxkt
 from jaxkt.api.factory import build
+from jaxkt.batching.host_space import first_point
 from jaxkt.batching.ids.coding import Coding
 from jaxkt.batching.ids.nested import with_ids_met
 from jaxkt.batching.jit import jitted
@@ -109,7 +110,7 @@ def test_the_compiled_scan_and_its_gradient_touch_the_table_of_all_skills_only_b
     data = table([(number % 50, skill, skill, 1) for number, skill in enumerate(skills)])
     events, coding = Coding.learn(model, data).encode(data)
     (batch,), space = pack(events), with_ids_met(coding, events).space()
-    start = space.first_point(0)
+    start = first_point(space, 0)
     offsets = np.zeros(sum(map(np.size, start)))
     arguments = space, lbfgs.Coordinates(start, start), coding.lookup, offsets, batch.events
     program = (

@@ -13,6 +13,7 @@ from scipy.stats import entropy
 
 import jaxkt
 from jaxkt import core, testing
+from jaxkt.batching.host_space import first_point, host_params
 from jaxkt.batching.ids.coding import Coding
 from jaxkt.beliefs import GridFilter
 from jaxkt.core.parts import Minibatches
@@ -79,7 +80,7 @@ class Counts(jaxkt.Filter):
 
 def start_of(model, seed=0):
     space = Coding.learn(model, DATA, seed).space()
-    return space, space.host_params(space.first_point(seed)).tree()
+    return space, host_params(space, first_point(space, seed)).tree()
 
 
 def by_hand(fitted):

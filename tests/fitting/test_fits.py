@@ -37,7 +37,6 @@ def fingerprints(seed):
     ]
 
 
-@pytest.mark.optimised
 def test_a_new_process_gives_the_same_fit_and_another_seed_does_not():
     script = "from tests.fitting.test_fits import *; print(*fingerprints(seed=0))"
     printed = subprocess.run(

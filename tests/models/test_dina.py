@@ -62,7 +62,6 @@ def test_recovers_guess_and_slip_and_matches_enumeration(link, enough):
     assert_matches_enumeration(fitted, data)
 
 
-@pytest.mark.optimised
 def test_fits_the_fraction_subtraction_test(real_data):
     data = jaxkt.read(real_data / "fraction_subtraction" / "responses.csv")
     fitted = fit(DINA(shrink=False), data)
@@ -122,7 +121,6 @@ def test_with_the_true_parameters_the_dynamic_model_is_the_simulators_exact_filt
     np.testing.assert_allclose(exact.predict(simulation.data), expected, atol=1e-5)
 
 
-@pytest.mark.optimised
 def test_the_dynamic_model_is_fitted_nearly_to_its_ceiling():
     cdm = CDM(students=400, steps=30, items=30, prerequisites={"a": (), "b": ("a",), "c": ("b",)})
     simulation = cdm.simulate()

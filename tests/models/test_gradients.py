@@ -6,6 +6,7 @@ import pytest
 
 import jaxkt
 from jaxkt import testing
+from jaxkt.batching.host_space import first_point
 from jaxkt.batching.ids.coding import Coding
 from jaxkt.batching.packing.lanes import gather
 from jaxkt.core.driver.emit import emit_logit
@@ -30,7 +31,7 @@ def test_the_gradient_by_an_earlier_answer_is_that_of_a_finite_difference(name, 
     data = testing.table_of(testing.training_columns((*model.controls, *model.classes)))
     events, coding = Coding.learn(model, data).with_nested_ids({}).encode(data)
     space = coding.space()
-    params = jax.device_put(space.params(space.first_point(seed=0, jitter=0.1)))
+    params = jax.device_put(space.params(first_point(space, seed=0, jitter=0.1)))
     lane = gather(events, np.arange(ANSWERS)[:, None])
 
     def last_logits(correct):

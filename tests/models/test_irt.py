@@ -252,7 +252,6 @@ def test_exploratory_mirt_recovers_the_slopes_up_to_a_reflection():
     assert fitted.summary.log_likelihood > fit(IRT(shrink=False), data).summary.log_likelihood + 1000
 
 
-@pytest.mark.optimised
 @pytest.mark.slow
 def test_mirt_by_skill_recovers_each_ability_and_their_correlation():
     data, ability, _ = two_abilities(0.5)

@@ -205,7 +205,6 @@ def test_a_whole_table_in_earlier_units_is_converted(earlier):
     ("name", "simulator"),
     [("kalman", IRTStudents(2000)), ("lens", GrowthStudents(700, 60, skills=3, items=60))],
 )
-@pytest.mark.optimised
 @pytest.mark.slow
 def test_intervals_hold_the_truth_nine_times_in_ten(name, simulator):
     simulation = simulator.simulate(seed=3)

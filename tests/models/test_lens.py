@@ -156,7 +156,6 @@ def test_order_within_a_step_does_not_matter_and_evidence_narrows_the_belief(dyn
     assert (np.asarray(student.carry.shared.variance) < 1).all()
 
 
-@pytest.mark.optimised
 def test_the_forecast_learns_what_a_control_does():
     rng = np.random.default_rng(0)
     data = learners(students=300)
@@ -169,7 +168,6 @@ def test_the_forecast_learns_what_a_control_does():
     assert jaxkt.evaluate(fit(jaxkt.LENS(controls="taught"), train), test).auc > 0.75
 
 
-@pytest.mark.optimised
 def test_the_papers_form_learns_to_predict_without_skills():
     train, test = learners(students=300, step=np.arange(9000) // 5).split()
     fitted = fit(jaxkt.LENS(preset="paper"), train)
@@ -189,7 +187,6 @@ def test_a_forecast_of_draws_carries_a_belief_through_a_linear_network_exactly()
     np.testing.assert_allclose(moved.variance, factor**2 * belief.variance + 1e-6, rtol=5e-3)
 
 
-@pytest.mark.optimised
 def test_an_unreliable_source_gets_a_low_weight_and_a_weight_of_zero_leaves_no_trace():
     rng, data = np.random.default_rng(0), learners(students=400)
     copied = rng.random(len(data)) < 0.5

@@ -9,6 +9,7 @@ from scipy.special import logit, softmax
 import jaxkt
 from jaxkt.api.factory import build
 from jaxkt.api.filter_model import FilterModel
+from jaxkt.batching.host_space import first_point
 from jaxkt.fitting.minibatch import fit as minibatch_fit
 from jaxkt.fitting.result import FitResult
 from tests.helpers import answers_of, fit, learners, raw_parameters, sigmoid, table
@@ -19,7 +20,7 @@ DATA, WIDTH, WINDOW = learners(students=3, answers=17), 6, 8
 
 def untrained(model, monkeypatch, data=DATA):
     def at_random(context, problem):
-        return FitResult(problem.space.first_point(0, jitter=0.5), "none", 0, True)
+        return FitResult(first_point(problem.space, 0, jitter=0.5), "none", 0, True)
 
     monkeypatch.setattr(minibatch_fit, "fit_by_minibatches", at_random)
     return FilterModel(model).fit(data, None, 0)
@@ -237,7 +238,6 @@ def test_a_right_answer_never_lowers_ncdms_prediction(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["dkt", "simplekt"])
-@pytest.mark.optimised
 def test_training_learns_from_the_history(name):
     assert jaxkt.evaluate(fit(name, learners(students=200)), learners(seed=1)).auc > 0.68
 

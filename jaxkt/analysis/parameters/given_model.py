@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxkt.analysis.parameters.columns import listed_rows
+from jaxkt.batching.host_space import final_params
 from jaxkt.batching.ids.coding import Coding, model_bank
 from jaxkt.batching.ids.nested import parent_skills, with_ids_met
 from jaxkt.core.parametric import Parametric
@@ -34,7 +35,7 @@ def imported(model: Parametric, entries: Sequence[Given]) -> tuple[Coding, FlatP
         _require_complete(value, spec.table, coding.layout.labels(index))
         values.append(value)
     space = with_values(space, values, [True] * len(values))
-    return coding, with_derived(model, space.fitted(space.centre))
+    return coding, with_derived(model, final_params(space, space.centre))
 
 
 def _filled(values: np.ndarray, fallback: np.ndarray) -> np.ndarray:

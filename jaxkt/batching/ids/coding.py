@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
+from jaxkt.batching.host_space import declared_space
 from jaxkt.batching.ids.columns import class_column, class_ids, control_columns, previous_items, split_time
 from jaxkt.batching.ids.numbered_combinations import renumbered
 from jaxkt.batching.packing.lanes import round_up
@@ -90,7 +91,9 @@ class Coding:
     @cached_property
     def layout(self) -> Layout:
         # `jax.random.key` gives the same key, but compiles a program for it.
-        key = jax.random.wrap_key_data(np.array([0, self.seed], np.uint32), impl="threefry2x32")
+        key = jax.random.wrap_key_data(
+            jax.device_put(np.array([0, self.seed], np.uint32)), impl="threefry2x32"
+        )
         layout = Layout.of(self.model.init_params(key, self.trained_bank))
         for name, spec in zip(layout.names, layout.specs, strict=True):
             if not set(parts_of(spec.table)) <= self.axes.keys():
@@ -108,7 +111,7 @@ class Coding:
         return {SHARED: 1, **{axis: size + 1 for axis, size in self.sizes.items()}, **nested}
 
     def space(self) -> Space:
-        return Space.declared(self.layout, self.table_sizes, self.sizes[SKILL])
+        return declared_space(self.layout, self.table_sizes, self.sizes[SKILL])
 
     def with_nested_ids(self, nested_ids: Mapping[str, np.ndarray]) -> "Coding":
         """With these ids in its nested tables, and none in the others."""

@@ -1,6 +1,7 @@
 """Flat events as the `Batch` that the core's functions take."""
 
 import math
+from typing import Any
 
 import jax
 import numpy as np
@@ -34,21 +35,21 @@ def batch_of(coding: Coding, events: Events, order: np.ndarray, declared: Declar
         earlier = previous_items(student, events._replace(item=place, correct=0 * events.correct), -1)[order]
 
     questions = gather(events, order)
-    batch = Batch(
-        correct=np.where(questions.correct == BLANK, np.nan, questions.correct).astype(float_dtype()),
-        controls=questions.controls,
-        student=student[order],
-        questions=questions._replace(correct=None, controls=None, time=questions.time.astype(float_dtype())),
-        earlier_in_skill=earlier,
-        lanes=lanes,
-        cell=cell,
-        first_answer=place[events.first],
-        item_combination=coding.trained_bank.item_combination,
-        lookup=coding.lookup,
-        n_students=int(student[-1]) + 1,
-        declared=declared,
-    )
-    return jax.device_put(batch)
+    arrays: dict[str, Any] = {
+        "correct": np.where(questions.correct == BLANK, np.nan, questions.correct).astype(float_dtype()),
+        "controls": questions.controls,
+        "student": student[order],
+        "questions": questions._replace(
+            correct=None, controls=None, time=questions.time.astype(float_dtype())
+        ),
+        "earlier_in_skill": earlier,
+        "lanes": lanes,
+        "cell": cell,
+        "first_answer": place[events.first],
+        "item_combination": coding.trained_bank.item_combination,
+        "lookup": coding.lookup,
+    }
+    return Batch(**jax.device_put(arrays), n_students=int(student[-1]) + 1, declared=declared)
 
 
 def _lanes(first: np.ndarray) -> np.ndarray:

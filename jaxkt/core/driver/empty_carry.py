@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from jaxkt.core.driver.carry import Carry, split_state
 from jaxkt.core.driver.lookup import Events, Lookup, answer_params, look_up
 from jaxkt.core.interface import Filter, SkillState, State
 from jaxkt.core.params.layout import FlatParams
+from jaxkt.core.precision import float_dtype
 from jaxkt.errors import InputError
 
 
@@ -23,7 +25,15 @@ def carry_shapes(model: Filter, params: FlatParams, lookup: Lookup, events: Even
     """The shapes and types of one lane's carry. `events` may have any shape."""
     axes = np.ndim(events.item)
     event = jax.tree.map(lambda column: jax.ShapeDtypeStruct(column.shape[axes:], column.dtype), events)
-    return jax.eval_shape(empty_carry, model, params, lookup, event)
+    leaves, tree = jax.tree.flatten((model, params, lookup, event))
+    return _traced_shapes(tree, tuple((leaf.shape, leaf.dtype) for leaf in leaves), float_dtype())
+
+
+# Live calls ask again and again, and tracing would take longer than all else that they do.
+@lru_cache(maxsize=256)
+def _traced_shapes(tree: Any, types: tuple[tuple[tuple[int, ...], np.dtype], ...], floats: np.dtype) -> Carry:
+    """`floats` only keeps the results for float32 and float64 apart."""
+    return jax.eval_shape(empty_carry, *tree.unflatten(jax.ShapeDtypeStruct(*kind) for kind in types))
 
 
 def blank_lanes(model: Filter, params: FlatParams, lookup: Lookup, events: Events, xp: Any = np) -> Carry:

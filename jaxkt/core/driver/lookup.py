@@ -142,7 +142,7 @@ def look_up(params: FlatParams, lookup: Lookup, events: Events) -> Inputs:
             values.append(value[rows[spec.table][..., 0]])
         else:
             weights = jnp.expand_dims(skill_weights(slots), range(slots.ndim, slots.ndim + value.ndim - 1))
-            # With the weights as the first factor, jaxlib 0.10 miscompiles this sum under `vmap` on a CPU.
+            # With the weights as the first factor, jaxlib 0.10.2 miscompiles this sum under `vmap` on a CPU.
             values.append((value[rows[spec.table]] * weights).sum(axis=slots.ndim - 1))
     seen = events.item < lookup.trained_items
     return Inputs(events, slots, lookup.rows[slots], tuple(values), features, seen)

@@ -13,7 +13,7 @@ from numpyro.distributions import Distribution, ImproperUniform, Normal, constra
 
 from jaxkt.core.functions.batch import Batch
 from jaxkt.core.functions.histories import log_likelihood, sample
-from jaxkt.core.functions.unconstrained import declared_space, nested_centre
+from jaxkt.core.functions.unconstrained import nested_centre, space_of
 from jaxkt.core.interface import Filter, Params
 from jaxkt.core.params.distributions import require_distribution
 from jaxkt.core.params.layout import Layout
@@ -44,7 +44,7 @@ def sample_params(tracer: Filter, batch: Batch, priors: GivenPriors | None = Non
         ...     params = core.sample_params(tracer, batch, {"learn": BetaProportion(mean, 20)})
         ...     numpyro.factor("answers", core.log_likelihood(tracer, params, batch).sum())
     """
-    space = declared_space(tracer, batch)
+    space = space_of(tracer, batch)
     layout = space.start.layout
     parents = batch.declared.parents(tracer)
     sites = _Sites()

@@ -29,7 +29,7 @@ def unconstrain(tracer: Filter, params: Params, batch: Batch) -> Params:
     Example:
         >>> point = core.unconstrain(tracer, model.params, batch)
     """
-    space = declared_space(tracer, batch)
+    space = space_of(tracer, batch)
     raw = space.raw(flat_params(tracer, params, batch).values)
     used = [jnp.where(free, part, 0) for free, part in zip(space.free, raw, strict=True)]
     return space.start.layout.unflatten(used)
@@ -49,7 +49,7 @@ def constrain(tracer: Filter, unconstrained: Params, batch: Batch) -> Params:
         ...     params = core.constrain(tracer, point, batch)
         ...     return -core.log_likelihood(tracer, params, batch).sum()
     """
-    return declared_space(tracer, batch).params(flat_params(tracer, unconstrained, batch).values).tree()
+    return space_of(tracer, batch).params(flat_params(tracer, unconstrained, batch).values).tree()
 
 
 def log_prior(tracer: Filter, unconstrained: Params, batch: Batch) -> Array:
@@ -70,7 +70,7 @@ def log_prior(tracer: Filter, unconstrained: Params, batch: Batch) -> Array:
         ...     params = core.constrain(tracer, point, batch)
         ...     return core.log_likelihood(tracer, params, batch).sum() + core.log_prior(tracer, point, batch)
     """
-    space = declared_space(tracer, batch)
+    space = space_of(tracer, batch)
     raw = flat_params(tracer, unconstrained, batch).values
     parents = batch.declared.parents(tracer)
     centres = list(space.centre)
@@ -84,7 +84,7 @@ def log_prior(tracer: Filter, unconstrained: Params, batch: Batch) -> Array:
     return total - replace(space, centre=tuple(centres)).penalty(raw)
 
 
-def declared_space(tracer: Filter, batch: Batch) -> Space:
+def space_of(tracer: Filter, batch: Batch) -> Space:
     require_filter(tracer, "jaxkt.core")
     if not isinstance(batch, Batch):
         raise InputError(f"Expected a batch, not a {type(batch).__name__}. Make one with core.encode.")

@@ -1,20 +1,17 @@
 """The unconstrained space of a model's parameters, with their prior."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxkt.core.params.constraints import AnyArray, Constraint, Fixed, Real
+from jaxkt.core.params.constraints import AnyArray, Fixed
 from jaxkt.core.params.declaration import Param
 from jaxkt.core.params.distributions import log_density_terms
-from jaxkt.core.params.layout import FlatParams, Layout
-from jaxkt.core.params.small_programs import small_program
-from jaxkt.core.precision import as_floats, float_dtype
+from jaxkt.core.params.layout import FlatParams
 
 
 @jax.tree_util.register_dataclass
@@ -23,7 +20,7 @@ class Space:
     """The unconstrained space that fitters search. A point in it is a tuple of arrays, called `raw`.
 
     Each array has the shape of its parameter. `params` and `penalty` are for compiled code. Outside it, each
-    of their operations would compile a program, so use `host_params`, and a `Block` for derivatives.
+    of their operations would compile a program, so the host uses `batching.host_space`.
 
     Attributes:
         start: the starting values, in natural units.
@@ -36,22 +33,6 @@ class Space:
     fixed: tuple[Any, ...]
     centre: tuple[Any, ...]
     precision: tuple[Any, ...]
-
-    @classmethod
-    def declared(cls, layout: Layout, rows: Mapping[str, int], skills: int) -> Self:
-        """`rows` has the length of each table."""
-        start = declared_start(layout, rows)
-        fixed, precision = [], []
-        for spec, value in zip(layout.specs, start.values, strict=True):
-            fixed.append(np.full(value.shape, spec.fixed, bool))
-            precision.append(np.full(value.shape, _precision(spec.prior_sd)))
-            if spec.nested:
-                precision[-1][: -skills - 1] = _precision(spec.nested_sd)
-        centre = _mapped_on_host("unconstrain", start, fixed, start.values)
-        for spec, values in zip(layout.specs, centre, strict=True):
-            if spec.prior_centre is not None:
-                values[...] = spec.prior_centre
-        return cls(start, tuple(fixed), centre, as_floats(precision))
 
     @property
     def specs(self) -> tuple[Param, ...]:
@@ -104,94 +85,9 @@ class Space:
         precision = jnp.where(spec.constraint.free(self.fixed[index]), self.precision[index], 0)
         return penalties + _sum_by_row(spec, 0.5 * precision * (raw - self.centre[index]) ** 2)
 
-    def host_params(self, raw: Sequence[AnyArray]) -> FlatParams:
-        """`params`, as NumPy arrays."""
-        values = _mapped_on_host("constrain", self.start, self.fixed, raw)
-        triples = zip(self.fixed, self.start.values, values, strict=True)
-        return self.start.with_values([np.where(fixed, start, value) for fixed, start, value in triples])
-
-    def host_raw(self, values: Sequence[AnyArray]) -> tuple[np.ndarray, ...]:
-        """`raw`, as NumPy arrays."""
-        return _mapped_on_host("unconstrain", self.start, self.fixed, values)
-
-    def first_point(self, seed: int, jitter: float = 0.0) -> tuple[np.ndarray, ...]:
-        """The start, with each parameter's own jitter, or `jitter` if that is more."""
-        rng = np.random.default_rng(seed)
-        raw = []
-        for spec, start in self.each(self.host_raw(self.start.values)):
-            sd = max(spec.jitter, jitter)
-            raw.append(start + rng.normal(0, sd, start.shape) if sd else start)
-        return as_floats(raw)
-
-    def fitted(self, raw: Sequence[AnyArray]) -> FlatParams:
-        """The parameters of a fit that ends at `raw`."""
-        return with_fallback_rows(self.host_params(raw))
-
     def fixed_values(self, index: int) -> Fixed:
         return Fixed(self.fixed[index], self.start.values[index])
 
 
-def with_fallback_rows(params: FlatParams) -> FlatParams:
-    """`params`, in which unseen ids get the mean of the fitted ones."""
-    values = as_floats(params.values)
-    for spec, value in zip(params.layout.specs, values, strict=True):
-        if spec.table and len(value) > 1:
-            value[-1] = value[:-1].mean(axis=0, dtype=np.float64)
-    return params.with_values(values)
-
-
-def declared_start(layout: Layout, rows: Mapping[str, int]) -> FlatParams:
-    """The declared values, repeated for the `rows` of each table."""
-    values = [np.broadcast_to(spec.value, declared_shape(spec, rows)) for spec in layout.specs]
-    return FlatParams(as_floats(values), layout)
-
-
-def optional_starts(layout: Layout, rows: Mapping[str, int]) -> dict[str, np.ndarray]:
-    """The declared values of the `optional` parameters alone, as a module's are slow to compute."""
-    return {
-        name: np.full(declared_shape(spec, rows), spec.value, float_dtype())
-        for name, spec in zip(layout.names, layout.specs, strict=True)
-        if spec.optional
-    }
-
-
-def declared_shape(spec: Param, rows: Mapping[str, int]) -> tuple[int, ...]:
-    leading = (rows[spec.table],) if spec.table else ()
-    return (*leading, *np.shape(spec.value))
-
-
-def _precision(sd: float | None) -> float:
-    return sd**-2 if sd else 0.0
-
-
 def _sum_by_row(spec: Param, terms: Array) -> Array:
     return terms.sum(axis=tuple(range(1, terms.ndim))) if spec.table else terms.sum()[None]
-
-
-def _mapped_on_host(
-    method: Literal["constrain", "unconstrain"],
-    start: FlatParams,
-    masks: Sequence[np.ndarray],
-    arrays: Sequence[AnyArray],
-) -> tuple[np.ndarray, ...]:
-    """Each array after that method of its constraint. Those without one stay out of the compiled program."""
-    results = list(as_floats(arrays))
-    specs = start.layout.specs
-    indices = [index for index, spec in enumerate(specs) if spec.constraint != Real()]
-    if indices:
-        maps = tuple((specs[index].constraint, method) for index in indices)
-        fixed = [Fixed(masks[index], start.values[index]) for index in indices]
-        mapped = _mapped(maps, [results[index] for index in indices], fixed)
-        for index, array in zip(indices, mapped, strict=True):
-            results[index] = np.array(array)
-    return tuple(results)
-
-
-@small_program
-def _mapped(
-    maps: Sequence[tuple[Constraint, str]], arrays: Sequence[Array], fixed: Sequence[Fixed]
-) -> list[Array]:
-    results = []
-    for (constraint, method), array, its_fixed in zip(maps, arrays, fixed, strict=True):
-        results.append(getattr(constraint, method)(array, its_fixed))
-    return results

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxkt.batching.host_space import first_point
 from jaxkt.batching.ids.coding import Coding
 from jaxkt.batching.packing.answer_matrix import AnswerMatrix, on_devices
 from jaxkt.core.driver.lookup import Events
@@ -63,7 +64,7 @@ def fit_by_em(
     matrix = AnswerMatrix.of(coding, events)
     calibration = Calibration.of(coding, space, matrix)
     anchored = _anchored_names(calibration, answered=outcomes.sum(axis=1) > 0)
-    start = calibration.estimate_at(space.first_point(context.seed))
+    start = calibration.estimate_at(first_point(space, context.seed))
     calibration = jax.device_put(calibration)
     sheets = matrix.sheets(calibration.static.points)
     kept = context.train.keep(sheets) if isinstance(context.train, Stream) else list(on_devices(sheets))

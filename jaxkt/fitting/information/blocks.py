@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from jaxkt.batching.jit import small_program
 from jaxkt.core.params.constraints import AnyArray
 from jaxkt.core.params.layout import Layout
-from jaxkt.core.params.small_programs import small_program
 from jaxkt.core.params.space import Space
 from jaxkt.core.precision import float_dtype
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from jaxkt.batching.host_space import host_params
 from jaxkt.batching.ids.coding import Coding
 from jaxkt.core.driver.lookup import Events
 from jaxkt.core.interface import Filter
@@ -33,7 +34,7 @@ def history_covariances(
         return []
     local = [block.host_expansion(space, block.stack(raw)) for block in blocks]
     jacobians = [np.asarray(part.jacobian) for part in local]
-    params, lookup = context.devices.copied((space.host_params(raw), coding.lookup))
+    params, lookup = context.devices.copied((host_params(space, raw), coding.lookup))
 
     def scores_of(batch: Events) -> Scores:
         scores = history_scores(model, blocks, jacobians, params, lookup, batch)

@@ -10,6 +10,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxkt.batching.devices import fetched, on_each_device
+from jaxkt.batching.host_space import first_point, host_params
 from jaxkt.batching.jit import compiled
 from jaxkt.batching.threads import in_background
 from jaxkt.core.combinators.base import implements
@@ -61,11 +62,11 @@ def fit_by_lbfgs(context: Context, problem: Problem) -> FitResult:
     best = _fit_from(context, problem, model, batches, problem.first_point(context.seed))
     if not np.isfinite(best.loss):
         message = "The fit diverged: the loss or its gradient is not finite at the start."
-        raise NotFinite(message, space.host_params(best.raw))
+        raise NotFinite(message, host_params(space, best.raw))
     # Nested ids start from their skills' values, which the first stage's restarts have already found.
     restarts = 0 if problem.has_nested_ids else optional(model).restarts
     for restart in range(1, restarts + 1):
-        start = space.first_point(context.seed + restart, RESTART_JITTER)
+        start = first_point(space, context.seed + restart, RESTART_JITTER)
         other = _fit_from(context, problem, model, batches, start)
         if other.loss < best.loss:
             best = other

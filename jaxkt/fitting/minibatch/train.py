@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxkt.batching.devices import Devices, fetched
+from jaxkt.batching.host_space import final_params, host_params
 from jaxkt.core.params.constraints import AnyArray
 from jaxkt.core.params.layout import FlatParams
 from jaxkt.core.params.space import Space
@@ -147,7 +148,7 @@ def _on_devices(trainer: Trainer, devices: Devices) -> Trainer:
 def _require_no_failure(trainer: Trainer, space: Space) -> None:
     if update := int(fetched(trainer.failed_at)):
         message = f"The fit diverged: the loss or the step is not finite in update {update:,}."
-        raise NotFinite(message, space.host_params(fetched(trainer.raw)))
+        raise NotFinite(message, host_params(space, fetched(trainer.raw)))
 
 
 def _check(context: Context, feed: Feed, space: Space, plan: Plan, run: Run) -> Check:
@@ -159,7 +160,7 @@ def _check(context: Context, feed: Feed, space: Space, plan: Plan, run: Run) -> 
     if plan.validate is None:
         loss = float(fetched(trainer.mean_loss))
     else:
-        params = space.fitted(raw)
+        params = final_params(space, raw)
         loss = context.devices.agreed(plan.validate(params))
         require_finite(loss, "the validation loss", f"in epoch {epoch}", params)
     context.progress(epoch, loss)

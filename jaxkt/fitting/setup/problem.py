@@ -8,6 +8,7 @@ from typing import Self
 import jax
 import numpy as np
 
+from jaxkt.batching.host_space import first_point, host_raw
 from jaxkt.batching.ids.coding import Coding
 from jaxkt.batching.ids.counts import answer_counts
 from jaxkt.batching.ids.nested import with_ids_met
@@ -63,10 +64,10 @@ class Problem:
 
     def first_point(self, seed: int) -> tuple[np.ndarray, ...]:
         """The start in the space. Jitter is only to break symmetry, so given values get none."""
-        jittered = self.space.first_point(seed)
+        jittered = first_point(self.space, seed)
         if not self.options.start:
             return jittered
-        exact = self.space.host_raw(self.space.start.values)
+        exact = host_raw(self.space, self.space.start.values)
         return tuple(map(np.where, self.given, exact, jittered))
 
     @property

@@ -13,7 +13,7 @@ from jax import Array
 from jax.tree_util import PyTreeDef
 from numpy.typing import DTypeLike
 
-from jaxkt.core.params.small_programs import small_program
+from jaxkt.batching.jit import small_program
 
 Model = TypeVar("Model", bound=Hashable)
 Modules = TypeVar("Modules")
