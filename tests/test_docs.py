@@ -14,6 +14,7 @@ from types import ModuleType
 import pytest
 from typer.testing import CliRunner
 
+import jaxkt
 from jaxkt.api.registry import registered
 
 ROOT = Path(__file__).parents[1]
@@ -48,6 +49,22 @@ def test_examples_run(page, tmp_path, monkeypatch, request):
             app = importlib.import_module(COMMANDS[program]).app
             result = CliRunner().invoke(app, arguments, catch_exceptions=False)
             assert result.exit_code == 0, result.output
+    if page.stem == "core":
+        assert_the_cores_examples_reach_their_ends(reader)
+
+
+def assert_the_cores_examples_reach_their_ends(reader):
+    of_surface = jaxkt.simulation.BKTStudents(students=200, skills=1).simulate(seed=0).data
+    fitted = jaxkt.fit("bkt", of_surface).params
+    assert reader.surface.shape == (10_000,)
+    assert reader.learn[reader.peak] == pytest.approx(fitted["learn"][0], abs=0.01)
+    assert reader.guess[reader.peak] == pytest.approx(fitted["guess"][0], abs=0.01)
+    assert abs(reader.effect.mean() - 0.8) < 2 * reader.effect.std() < 0.4
+    assert reader.scores[-1] > reader.scores[0] + 0.03
+
+
+def test_the_cores_examples_have_at_most_30_lines():
+    assert max(code.count("\n") for _, code in blocks(ROOT / "docs/core.md")) <= 30
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

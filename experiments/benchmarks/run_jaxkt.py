@@ -25,7 +25,6 @@ model, train = build(job["model"], job.get("settings")), jaxkt.read(job["train"]
 for module in ("api.fit", "fitting.em.fit", "fitting.lbfgs.fit", "fitting.minibatch.fit"):
     importlib.import_module(f"jaxkt.{module}")
 importlib.import_module("numpyro.distributions")
-importlib.import_module("numpyro.distributions")
 jax.devices()
 
 fitted, fit_seconds = first_and_later(lambda: jaxkt.fit(model, train, progress=False))

@@ -57,7 +57,7 @@ BatchesOf = Callable[[np.ndarray, int], Iterator[Events]]
 """From a mask over the skills to batches of their chains, for one student in so many."""
 
 
-class Evaluation(NamedTuple):
+class LocalFit(NamedTuple):
     """A point on the unconstrained scale, and the loss around it. Each array has one row a skill.
 
     Attributes:
@@ -84,7 +84,7 @@ class Search(NamedTuple):
     """
 
     passes: int
-    best: Evaluation
+    best: LocalFit
     trial: np.ndarray
     damping: np.ndarray
     done: np.ndarray
@@ -94,7 +94,7 @@ class Search(NamedTuple):
     def starting_at(cls, start: np.ndarray) -> "Search":
         skills, size = start.shape
         matrices = np.zeros((skills, size, size))
-        nothing_yet = Evaluation(
+        nothing_yet = LocalFit(
             point=start,
             loss=np.full(skills, np.inf),
             log_loss=np.zeros(skills),
@@ -219,7 +219,7 @@ class _Scorer:
             self.context.checkpoints.save(search, final=search.finished)
         return search
 
-    def _evaluate(self, point: np.ndarray, batches: Sequence[Events], is_start: bool) -> Evaluation:
+    def _evaluate(self, point: np.ndarray, batches: Sequence[Events], is_start: bool) -> LocalFit:
         """One pass over the data."""
         local = self.expansion(point)
         params = self.space.start.with_values(self.block.into(self.space.start.values, local.values))
@@ -235,7 +235,7 @@ class _Scorer:
         if is_start:
             totals = loss + gradient.sum(axis=1) + information.sum(axis=(1, 2))
             require_finite(totals, "the loss or its gradient", "at the start", params)
-        return Evaluation(point, loss, np.asarray(sums.log_loss), gradient, information, information)
+        return LocalFit(point, loss, np.asarray(sums.log_loss), gradient, information, information)
 
     def expansion(self, point: np.ndarray) -> Expansion:
         return self.block.host_expansion(self._space_on_device, point)
@@ -252,7 +252,7 @@ class _Scorer:
         self.context.progress(self.passes, search.best.loss.sum() / answers.sum())
 
 
-def _advanced(search: Search, trial: Evaluation, tolerance: np.ndarray) -> Search:
+def _advanced(search: Search, trial: LocalFit, tolerance: np.ndarray) -> Search:
     """Accept or reject each skill's trial point, and choose the next."""
     if search.passes >= PASSES_WITHOUT_SECANT:
         trial = trial._replace(curvature=_secant_corrected(trial, search.best))
@@ -272,14 +272,14 @@ def _advanced(search: Search, trial: Evaluation, tolerance: np.ndarray) -> Searc
     return Search(search.passes + 1, best, next_trial, damping, done, search.packed)
 
 
-def _newton_step(at: Evaluation, damping: np.ndarray) -> np.ndarray:
+def _newton_step(at: LocalFit, damping: np.ndarray) -> np.ndarray:
     """Damping raises the diagonal of the curvature by that share."""
     identity = np.eye(at.point.shape[1])
     damped = at.curvature * (1 + damping[:, None, None] * identity) + LEAST_CURVATURE * identity
     return np.linalg.solve(damped, -at.gradient[..., None])[..., 0]
 
 
-def _secant_corrected(new: Evaluation, old: Evaluation) -> np.ndarray:
+def _secant_corrected(new: LocalFit, old: LocalFit) -> np.ndarray:
     """The information at `new`, after one BFGS update along the step from `old`.
 
     Where a model fits badly, the information differs from the Hessian, and plain scoring would crawl.
@@ -301,9 +301,9 @@ def _secant_corrected(new: Evaluation, old: Evaluation) -> np.ndarray:
     return new.information + added - removed
 
 
-def _chosen(skills: np.ndarray, new: Evaluation, old: Evaluation) -> Evaluation:
+def _chosen(skills: np.ndarray, new: LocalFit, old: LocalFit) -> LocalFit:
     """`new` for the skills in the mask, and `old` for the others."""
-    merged = Evaluation(*(array.copy() for array in old))
+    merged = LocalFit(*(array.copy() for array in old))
     for target, source in zip(merged, new, strict=True):
         target[skills] = source[skills]
     return merged

@@ -19,7 +19,7 @@ Words = np.ndarray | Array
 WORD = np.dtype(np.int32)
 
 
-class Leaf(NamedTuple):
+class ArrayType(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype
 
@@ -42,12 +42,12 @@ class Packing(NamedTuple):
     """
 
     tree: jax.tree_util.PyTreeDef
-    leaves: tuple[Leaf, ...]
+    leaves: tuple[ArrayType, ...]
 
     @classmethod
     def like(cls, example: Any) -> Self:
         leaves, tree = jax.tree.flatten(example)
-        return cls(tree, tuple(Leaf(leaf.shape, leaf.dtype) for leaf in leaves))
+        return cls(tree, tuple(ArrayType(leaf.shape, leaf.dtype) for leaf in leaves))
 
     @property
     def words(self) -> int:

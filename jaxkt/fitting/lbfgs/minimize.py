@@ -28,7 +28,7 @@ LONGER_STEP = 4.0  # the factor by which a step that is too short grows
 _PRECONDITIONER = optax.scale_by_lbfgs(MEMORY)
 
 
-class Evaluation(NamedTuple):
+class Trial(NamedTuple):
     point: np.ndarray
     value: float
     gradient: np.ndarray
@@ -41,7 +41,7 @@ class Evaluation(NamedTuple):
 class Minimum(NamedTuple):
     """`best` is not finite only if the start was not."""
 
-    best: Evaluation
+    best: Trial
     evaluations: int
     converged: bool
 
@@ -49,7 +49,7 @@ class Minimum(NamedTuple):
 class _Search(NamedTuple):
     """All that the search remembers. `values` has the value after each iteration."""
 
-    here: Evaluation
+    here: Trial
     memory: optax.OptState
     values: np.ndarray
     evaluations: int = 0
@@ -78,12 +78,12 @@ def minimize(
         report: it is called after each iteration, with the number of evaluations and the value.
     """
 
-    def evaluate(point: np.ndarray) -> Evaluation:
+    def evaluate(point: np.ndarray) -> Trial:
         point = point.astype(float_dtype())
         value, gradient = value_and_gradient(point)
-        return Evaluation(point, float(value), np.asarray(gradient, np.float64))
+        return Trial(point, float(value), np.asarray(gradient, np.float64))
 
-    search = _Search(Evaluation(start, np.inf, np.zeros(len(start))), _no_memory(start), np.zeros(0))
+    search = _Search(Trial(start, np.inf, np.zeros(len(start))), _no_memory(start), np.zeros(0))
     if checkpoints is not None:
         search = checkpoints.resume(search)
     while not search.finished:
@@ -104,7 +104,7 @@ def minimize(
     return Minimum(search.here, search.evaluations, search.converged)
 
 
-def _iterate(search: _Search, evaluate: Callable[[np.ndarray], Evaluation]) -> _Search:
+def _iterate(search: _Search, evaluate: Callable[[np.ndarray], Trial]) -> _Search:
     here = search.here
     direction, memory = _downhill(search.memory, here)
     there, trials = _line_search(evaluate, here, direction)
@@ -118,7 +118,7 @@ def _iterate(search: _Search, evaluate: Callable[[np.ndarray], Evaluation]) -> _
     return search._replace(finished=True, converged=bool(np.abs(here.gradient).max() <= 1))
 
 
-def _downhill(memory: optax.OptState, here: Evaluation) -> tuple[np.ndarray, optax.ScaleByLBFGSState]:
+def _downhill(memory: optax.OptState, here: Trial) -> tuple[np.ndarray, optax.ScaleByLBFGSState]:
     """The step that L-BFGS proposes, and its memory with `here` added."""
     point, gradient = as_floats([here.point, here.gradient])
     # In its first step optax divides 0 by 0 and discards the result, which is no fault of the user's.
@@ -137,8 +137,8 @@ def _judged(search: _Search, tolerance: float, gradient_tolerance: float, most_e
 
 
 def _line_search(
-    evaluate: Callable[[np.ndarray], Evaluation], here: Evaluation, direction: np.ndarray
-) -> tuple[Evaluation | None, int]:
+    evaluate: Callable[[np.ndarray], Trial], here: Trial, direction: np.ndarray
+) -> tuple[Trial | None, int]:
     """A lower point along `direction`, or None if none is found, and the number of evaluations."""
     derivative = here.gradient @ direction
     least_visible_gain = np.finfo(float_dtype()).eps * abs(here.value)

@@ -17,7 +17,7 @@ from jaxkt.evaluation.metrics import log_losses
 from jaxkt.fitting.context import Context
 from jaxkt.fitting.minibatch.feed import BatchFeed, Feed, WindowFeed
 from jaxkt.fitting.minibatch.optimizers import as_optimizer, default_optimizer, is_rate, require_usable
-from jaxkt.fitting.minibatch.train import Plan, train
+from jaxkt.fitting.minibatch.train import StoppingRule, train
 from jaxkt.fitting.result import FitResult
 from jaxkt.fitting.setup.problem import Problem
 
@@ -52,36 +52,36 @@ class _Training:
         feed = self._feed(data)
         most_epochs = self._most_epochs(feed)
         if self.problem.valid is not None:
-            plan = Plan(settings.epochs or most_epochs, self._validation(self.problem.valid))
+            plan = StoppingRule(settings.epochs or most_epochs, self._validation(self.problem.valid))
             return self._run(feed, plan)[0]
         if settings.epochs is not None:
-            return self._run(feed, Plan(settings.epochs))[0]
+            return self._run(feed, StoppingRule(settings.epochs))[0]
         if settings.usual_epochs is not None and len(data) >= settings.fewest_answers:
             scaled = settings.usual_epochs * np.cbrt(USUAL_ANSWERS / len(data))
             planned = float(np.clip(scaled, 1, MOST_PLANNED_EPOCHS))
-            result, _ = self._run(feed, Plan(min(planned, most_epochs)))
+            result, _ = self._run(feed, StoppingRule(min(planned, most_epochs)))
             return result._replace(converged=planned <= most_epochs)
         if not self.problem.declares_minibatches:
             # Such a model's priors keep it from overfitting, so it goes to the optimum, as by other fitters.
-            return self._run(feed, Plan(most_epochs, until_flat=True))[0]
+            return self._run(feed, StoppingRule(most_epochs, until_flat=True))[0]
         if data.n_students < 2:
-            return self._run(feed, Plan(min(most_epochs, EPOCHS_WITHOUT_VALIDATION)))[0]
+            return self._run(feed, StoppingRule(min(most_epochs, EPOCHS_WITHOUT_VALIDATION)))[0]
         return self._fit_with_held_out_students(feed)
 
     def _fit_with_held_out_students(self, feed: Feed) -> FitResult:
         data = self.context.train
         share = min(VALIDATION_SHARE, MOST_VALIDATION_ANSWERS / len(data))
         rest, held_out = data.split(share, self.context.seed)
-        plan = Plan(self._most_epochs(feed), self._validation(held_out.load()))
+        plan = StoppingRule(self._most_epochs(feed), self._validation(held_out.load()))
         trial, best_epochs = self._run(self._feed(rest), plan)
         by_item = any(ITEM in parts_of(table) for table in self.problem.coding.layout.tables)
         if not (by_item and data.bank.has_items) or len(held_out) < WORTH_REFITTING * len(data):
             return trial
         # Rare items need every answer, so it trains again on all students, for as long as proved best.
-        final, _ = self._run(feed, Plan(best_epochs))
+        final, _ = self._run(feed, StoppingRule(best_epochs))
         return final._replace(passes=trial.passes + final.passes, converged=trial.converged)
 
-    def _run(self, feed: Feed, plan: Plan) -> tuple[FitResult, float]:
+    def _run(self, feed: Feed, plan: StoppingRule) -> tuple[FitResult, float]:
         """The result, and the epochs after which its parameters were reached."""
         space, given = self.problem.space, self.problem.options.optimizer
         if given is None:

@@ -28,7 +28,7 @@ FEWEST_UPDATES_A_MEAN = 100  # a mean loss over fewer is too noisy to show wheth
 PATIENCE_SHARE = 0.25  # of all updates; a long run waits at least so long for a gain
 
 
-class Plan(NamedTuple):
+class StoppingRule(NamedTuple):
     """A run lasts for `epochs`, unless it has a loss to watch and that stops falling.
 
     Attributes:
@@ -60,7 +60,7 @@ class Check(NamedTuple):
     loss: float
 
 
-class Run(NamedTuple):
+class TrainingState(NamedTuple):
     """All that training has to remember. `update` is also its position in the data.
 
     Attributes:
@@ -78,7 +78,9 @@ class Run(NamedTuple):
     is_flat: bool = False
 
 
-def train(context: Context, problem: Problem, feed: Feed, optimizer: Optimizer, plan: Plan) -> Run:
+def train(
+    context: Context, problem: Problem, feed: Feed, optimizer: Optimizer, plan: StoppingRule
+) -> TrainingState:
     space = problem.space
     devices = context.devices
     interval = plan.check_interval(feed.updates_an_epoch)
@@ -114,7 +116,7 @@ def train(context: Context, problem: Problem, feed: Feed, optimizer: Optimizer, 
     return run
 
 
-def _fresh_run(context: Context, problem: Problem, feed: Feed, optimizer: Optimizer) -> Run:
+def _fresh_run(context: Context, problem: Problem, feed: Feed, optimizer: Optimizer) -> TrainingState:
     space = problem.space
     raw = problem.first_point(context.seed)
     priors = learned_priors.declared(space)
@@ -134,7 +136,7 @@ def _fresh_run(context: Context, problem: Problem, feed: Feed, optimizer: Optimi
     # While histories are cut shorter than the gradients reach, the loss on whole ones says little.
     settings = feed.settings
     doublings = math.log2(max(2 * settings.window / settings.curriculum, 1)) if settings.curriculum else 0
-    return Run(0, trainer, start, gained_at=round(doublings * feed.updates_an_epoch))
+    return TrainingState(0, trainer, start, gained_at=round(doublings * feed.updates_an_epoch))
 
 
 def _on_devices(trainer: Trainer, devices: Devices) -> Trainer:
@@ -151,7 +153,7 @@ def _require_no_failure(trainer: Trainer, space: Space) -> None:
         raise NotFinite(message, host_params(space, fetched(trainer.raw)))
 
 
-def _check(context: Context, feed: Feed, space: Space, plan: Plan, run: Run) -> Check:
+def _check(context: Context, feed: Feed, space: Space, plan: StoppingRule, run: TrainingState) -> Check:
     trainer = run.trainer
     raw = trainer.average if feed.settings.averaged else trainer.raw
     # These must be copies, as the next update overwrites the trainer's arrays.
@@ -168,8 +170,13 @@ def _check(context: Context, feed: Feed, space: Space, plan: Plan, run: Run) -> 
 
 
 def _after_check(
-    run: Run, check: Check, plan: Plan, settings: Minibatches, interval: int, updates_an_epoch: float
-) -> Run:
+    run: TrainingState,
+    check: Check,
+    plan: StoppingRule,
+    settings: Minibatches,
+    interval: int,
+    updates_an_epoch: float,
+) -> TrainingState:
     gained = check.loss < run.loss_to_beat - settings.least_gain
     if gained:
         run = run._replace(gained_at=max(run.gained_at, check.update))
