@@ -22,7 +22,7 @@ def declared_space(layout: Layout, rows: Mapping[str, int], skills: int) -> Spac
         fixed.append(np.full(value.shape, spec.fixed, bool))
         precision.append(np.full(value.shape, _precision(spec.prior_sd)))
         if spec.nested:
-            precision[-1][: -skills - 1] = _precision(spec.nested_sd)
+            precision[-1][: -skills - 1] = _precision(spec.nested_sd or spec.prior_sd)
     centre = _mapped_on_host("unconstrain", start, fixed, start.values)
     for spec, values in zip(layout.specs, centre, strict=True):
         if spec.prior_centre is not None:

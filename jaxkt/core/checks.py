@@ -84,7 +84,12 @@ class Checked(NamedTuple):
 
     def update(self, params: Params, state: State, query: Query, correct: Scalar) -> State:
         updated = self._call("update", params=params, state=state, query=query, correct=correct)
-        return self._like_state("update", updated, state)
+        try:
+            return self._like_state("update", updated, state)
+        except InputError:
+            # An update often builds on its own prediction. If that is wrong too, it is the first fault.
+            self.predict(params, state, query)
+            raise
 
     def quantile(self, params: Params, state: State, query: Query, level: Scalar) -> Logit | None:
         logit = self._call("quantile", params=params, state=state, query=query, level=level)

@@ -67,6 +67,15 @@ def test_a_wrong_result_is_reported_by_the_method_that_gave_it(combined, method,
         fit(combined(tracer), table(ROWS))
 
 
+def test_a_wrong_prediction_is_not_blamed_on_the_update_that_uses_it():
+    def update(self, params, state, query, correct):
+        return state._replace(mean=state.mean + self.predict(params, state, query))
+
+    tracer = changed(predict=lambda self, params, state, query: jnp.ones((1, 1)), update=update)
+    with pytest.raises(jaxkt.InputError, match=r"^Mine.predict returned"):
+        fit(tracer, table(ROWS))
+
+
 def test_an_error_inside_a_method_keeps_its_type_and_gains_the_shapes():
     tracer = changed(predict=lambda self, params, state, query: state.mean @ jnp.ones(3))
     with pytest.raises(TypeError, match=r"in Mine.predict.*state = Gaussian\(mean=float32 of shape \(2,\)"):

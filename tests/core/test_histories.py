@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import norm
 
 import jaxkt
 from jaxkt import core, testing
-from jaxkt.beliefs import Gaussian
+from jaxkt.beliefs import Gaussian, JointGaussian
 from tests.helpers import fit, learners, table
 
 VALUES = {"prior": 0.3, "learn": 0.2, "forget": 0.05, "guess": 0.25, "slip": 0.1}
@@ -175,6 +176,8 @@ def test_a_posterior_is_a_filter_in_the_core_too():
         (lambda b: core.logits("bkt", VALUES, b), "takes filters"),
         (lambda b: core.init(jaxkt.Elo(), b, jax.random.key(0)), "Encode the data for this filter"),
         (lambda b: core.encode("sakt", learners()), "no filter"),
+        (lambda b: b.replace(correct=-np.ones(10)), "between 0 and 1"),
+        (lambda b: core.init(TRACER, b, 0), "jax.random.key"),
         (lambda b: b.replace(correct=np.ones(3)), r"shape \(10,\)"),
     ],
 )
@@ -191,3 +194,44 @@ def test_a_pytree_without_a_fit_leads_to_a_model():
     model = jaxkt.from_parameters(tracer, params, data=data)
     expected = jax.nn.sigmoid(core.logits(tracer, params, batch))
     np.testing.assert_allclose(model.predict(data), expected, atol=1e-6)
+
+
+class Summed(jaxkt.Filter):
+    """Three abilities, of which answers tell only the sum. So smoothing meets equal eigenvalues."""
+
+    def init_params(self, key, bank):
+        return {
+            "sd": jaxkt.Param(1.0, prior_sd=2.0),
+            "ease": jaxkt.Param(0.0, axis="item", nested=True, prior_sd=0.5),
+        }
+
+    def prior(self, params, student):
+        return JointGaussian(jnp.zeros(3), params["sd"] ** 2 * jnp.eye(3))
+
+    def predict(self, params, state, query):
+        return state.along(jnp.ones(3)).plus(params["ease"]).logit()
+
+    def update(self, params, state, query, correct):
+        return state.given(state.along(jnp.ones(3)).plus(params["ease"]).evidence(correct), jnp.ones(3))
+
+
+def test_the_log_prior_of_scalar_and_nested_parameters_is_their_normal_density():
+    tracer = Summed()
+    batch = core.encode(tracer, table([("s", "q1", "A", 1), ("s", "q2", "A", 0)]))
+    found = core.log_prior(tracer, {"sd": 2.0, "ease": np.array([0.5, 0.1, 0.3, -0.2])}, batch)
+    expected = norm.logpdf(2, 1, 2) + norm.logpdf([0.5, 0.1, 0.3, -0.2], [0.3, 0.3, 0, 0], 0.5).sum()
+    assert found == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.slow
+def test_a_smoothed_covariance_has_the_gradient_of_a_finite_difference():
+    tracer = Summed()
+    with jax.enable_x64():
+        batch = core.encode(tracer, learners(students=3, answers=4))
+
+        @jax.jit
+        @jax.value_and_grad
+        def total(sd):
+            return (core.smooth(tracer, {"sd": sd, "ease": 0.2}, batch).covariance ** 2).sum()
+
+        assert total(0.7)[1] == pytest.approx((total(0.70001)[0] - total(0.69999)[0]) / 2e-5, rel=1e-5)

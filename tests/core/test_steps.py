@@ -89,3 +89,11 @@ def test_misuse_is_named(item, options, message):
     params = core.init(tracer, batch, jax.random.key(0))
     with pytest.raises(jaxkt.InputError, match=message):
         core.step(tracer, params, batch, core.start(tracer, params, batch), item, 1.0, **options)
+
+
+def test_compiled_code_gives_no_logit_for_an_item_without_parameters():
+    tracer = jaxkt.Elo()
+    batch = core.encode(tracer, testing.table_of(testing.training_columns(())))
+    params = core.init(tracer, batch, jax.random.key(0))
+    carry, logit = jax.jit(core.step)(tracer, params, batch, core.start(tracer, params, batch), 12, 1.0)
+    assert jnp.isnan(logit) and carry.position == 0

@@ -148,9 +148,8 @@ class JointGaussian(NamedTuple):
     def smoothed(self, gradient: "JointGaussian") -> "JointGaussian":
         curvature = jnp.outer(gradient.mean, gradient.mean) - gradient.covariance - gradient.covariance.T
         root = jnp.linalg.cholesky(self.covariance + DIAGONAL_MARGIN * jnp.eye(len(self.mean)))
-        narrowing, directions = jnp.linalg.eigh(root.T @ curvature @ root)
-        narrowed = root @ directions * jnp.sqrt(jnp.clip(1 - narrowing, NARROWEST, 1))[None]
-        return JointGaussian(self.mean + self.covariance_with(gradient.mean), narrowed @ narrowed.T)
+        kept = _with_bounded_eigenvalues(jnp.eye(len(self.mean)) - root.T @ curvature @ root)
+        return JointGaussian(self.mean + self.covariance_with(gradient.mean), root @ kept @ root.T)
 
     def distribution(self) -> "distrax.Distribution":
         import distrax
@@ -167,6 +166,28 @@ def answer_likelihood(logit: Array, correct: Array) -> Array:
     nearest = jnp.asarray(correct > 0.5, float)
     # The second factor is 1 for a right or a wrong answer, but gives the gradient by the outcome.
     return jax.nn.sigmoid((2 * nearest - 1) * logit) * jnp.exp((correct - nearest) * logit)
+
+
+@jax.custom_jvp
+def _with_bounded_eigenvalues(matrix: Array) -> Array:
+    """A symmetric matrix, with its eigenvalues clipped to lie from `NARROWEST` to 1."""
+    values, vectors = jnp.linalg.eigh(matrix)
+    return vectors * jnp.clip(values, NARROWEST, 1)[None] @ vectors.T
+
+
+@_with_bounded_eigenvalues.defjvp
+def _bounded_eigenvalues_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """By the Daleckii-Krein formula. The derivative of `eigh` itself is NaN where eigenvalues are equal."""
+    values, vectors = jnp.linalg.eigh(primals[0])
+    clipped = jnp.clip(values, NARROWEST, 1)
+    gaps = values[:, None] - values[None]
+    is_apart = jnp.abs(gaps) > DIAGONAL_MARGIN
+    is_inside = jnp.abs(clipped - values) <= DIAGONAL_MARGIN
+    ratios = jnp.where(
+        is_apart, (clipped[:, None] - clipped[None]) / jnp.where(is_apart, gaps, 1), is_inside[None]
+    )
+    rotated = vectors.T @ (tangents[0] + tangents[0].T) / 2 @ vectors
+    return vectors * clipped[None] @ vectors.T, vectors @ (ratios * rotated) @ vectors.T
 
 
 def mean_logit(logits: Array, weights: Array | np.ndarray) -> Array:

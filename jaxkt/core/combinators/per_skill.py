@@ -114,7 +114,7 @@ def _for_each_skill(spec: Param) -> Param:
     if spec.axis in (None, SKILL):
         return replace(spec, axis=SKILL)
     axes = spec.axis if isinstance(spec.axis, tuple) else (spec.axis,)
-    return replace(spec, axis=(SKILL, *axes), nested=True, nested_sd=spec.nested_sd or spec.prior_sd)
+    return replace(spec, axis=(SKILL, *axes), nested=True)
 
 
 def _in_chain(params: Params, state: SkillState, query: Query) -> View:

@@ -114,6 +114,8 @@ class Batch:
                     f"The batch's {name} has shape {expected}, not {changes[name].shape}. "
                     "For several versions of a batch, call replace inside jax.vmap."
                 )
+        if correct is not None and not isinstance(changes["correct"], jax.core.Tracer):
+            _require_outcomes(np.asarray(changes["correct"]))
         return dataclasses.replace(self, **changes)
 
     def events(self) -> Events:
@@ -129,6 +131,14 @@ class Batch:
         return events._replace(classes={**events.classes, PREVIOUS_ITEM: previous_item})
 
 
+def _require_outcomes(correct: np.ndarray) -> None:
+    """A finite difference may step a little past 0 or 1."""
+    if (far := np.abs(correct - 0.5) >= 1).any():
+        raise InputError(
+            f"An outcome lies between 0 and 1, or is NaN for a blank, unlike {correct[far][0]:g}."
+        )
+
+
 def _skipping_blanks(earlier: Array, known: Array) -> Array:
     """Follow each answer's link to an earlier one, until that has an outcome or there is none."""
 
@@ -142,10 +152,14 @@ def _skipping_blanks(earlier: Array, known: Array) -> Array:
     )
 
 
-def flat_params(tracer: Filter, params: Params, batch: Batch) -> FlatParams:
-    """A user's pytree of parameters, checked against what `tracer` declares for the ids of `batch`."""
+def require_filter_and_batch(tracer: object, batch: object) -> None:
     require_filter(tracer, "jaxkt.core")
     if not isinstance(batch, Batch):
         raise InputError(f"Expected a batch, not a {type(batch).__name__}. Make one with core.encode.")
+
+
+def flat_params(tracer: Filter, params: Params, batch: Batch) -> FlatParams:
+    """A user's pytree of parameters, checked against what `tracer` declares for the ids of `batch`."""
+    require_filter_and_batch(tracer, batch)
     draws = tuple(tracer.draws * drawn for drawn in tracer.drawn) if isinstance(tracer, Ensemble) else ()
     return checked_params(batch.declared.space(tracer).start, params, draws)

@@ -5,8 +5,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxkt.core.functions.batch import Batch
-from jaxkt.core.interface import Filter, Params, require_filter
+from jaxkt.core.functions.unconstrained import space_of
+from jaxkt.core.interface import Filter, Params
 from jaxkt.core.params.layout import Layout
+from jaxkt.errors import InputError
 
 
 def init(tracer: Filter, batch: Batch, key: Array) -> Params:
@@ -14,8 +16,9 @@ def init(tracer: Filter, batch: Batch, key: Array) -> Params:
 
     `key` goes to the filter's `init_params`, and draws the `jitter` of each parameter that has any.
     """
-    require_filter(tracer, "jaxkt.core")
-    space = batch.declared.space(tracer)
+    space = space_of(tracer, batch)
+    if not hasattr(key, "dtype"):
+        raise InputError(f"The key must be one of JAX's, such as jax.random.key(0), and not {key!r}.")
     if not jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
         key = jax.random.wrap_key_data(key)
     declaration_key, jitter_key = jax.random.split(key)

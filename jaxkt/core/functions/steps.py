@@ -48,7 +48,8 @@ def step(
     """The carry after one answer, and the log-odds of a right answer before it.
 
     Args:
-        item: a place in `batch.item_ids`.
+        item: a place in `batch.item_ids`. Any other is refused, or in compiled code gives a logit of NaN
+            and leaves the carry as it was.
         correct: 1, 0, or a number between. NaN is blank, and leaves the carry as it was.
         elapsed: seconds since the student's previous answer.
         new_step: false for an answer that is given together with the previous one.
@@ -61,13 +62,14 @@ def step(
         raise InputError("A step takes one carry, one item and one outcome. For several, use jax.vmap.")
     _require_item(item, len(batch.item_combination))
     item, correct = jnp.asarray(item, jnp.int32), jnp.asarray(correct, float)
+    is_known = (item >= 0) & (item < len(batch.item_combination))
     values = _named("controls", tracer.controls, controls)
     event = Events(
         first=jnp.asarray(False),
         item=item,
         combination=jnp.asarray(batch.item_combination)[item],
         step=carry.step + jnp.asarray(new_step, jnp.int32),
-        correct=jnp.where(jnp.isnan(correct), BLANK, correct),
+        correct=jnp.where(jnp.isnan(correct) | ~is_known, BLANK, correct),
         # A time is a pair that adds up to the seconds, or is empty if the model uses none.
         time=jnp.asarray(carry.time).at[1:].add(jnp.asarray(elapsed, carry.time.dtype)),
         controls=jnp.array(list(values.values()), float),
@@ -76,7 +78,8 @@ def step(
     seed = FIXED_SEED if key is None else student_seeds(key, 1)[0]
     lookup, carry = jax.tree.map(jnp.asarray, (batch.lookup, carry))
     carry, moment = advance(tracer, flat, seed, carry, look_up(flat, lookup, event))
-    return carry, emit_logit(tracer, moment)
+    logit = emit_logit(tracer, moment)
+    return carry, jnp.where(is_known, logit, jnp.nan) if isinstance(item, jax.core.Tracer) else logit
 
 
 def predict(

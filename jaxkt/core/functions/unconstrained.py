@@ -8,8 +8,8 @@ from jax import Array
 from jax.scipy.stats import norm
 
 from jaxkt.core.combinators.ensemble import Ensemble
-from jaxkt.core.functions.batch import Batch, flat_params
-from jaxkt.core.interface import Filter, Params, require_filter
+from jaxkt.core.functions.batch import Batch, flat_params, require_filter_and_batch
+from jaxkt.core.interface import Filter, Params
 from jaxkt.core.params.constraints import AnyArray
 from jaxkt.core.params.space import Space
 from jaxkt.errors import InputError
@@ -80,14 +80,12 @@ def log_prior(tracer: Filter, unconstrained: Params, batch: Batch) -> Array:
             centres[index] = nested_centre(space, index, raw[index], parents[spec.table])
         precision = space.precision[index][free]
         total += 0.5 * float(np.log(precision[precision > 0] / (2 * np.pi), dtype=np.float64).sum())
-        total += norm.logpdf(raw[index][~free]).sum()
+        total += jnp.where(free, 0, norm.logpdf(raw[index])).sum()
     return total - replace(space, centre=tuple(centres)).penalty(raw)
 
 
 def space_of(tracer: Filter, batch: Batch) -> Space:
-    require_filter(tracer, "jaxkt.core")
-    if not isinstance(batch, Batch):
-        raise InputError(f"Expected a batch, not a {type(batch).__name__}. Make one with core.encode.")
+    require_filter_and_batch(tracer, batch)
     if isinstance(tracer, Ensemble):
         raise InputError("A posterior's draws have no prior or constraints. Give the filter that was fitted.")
     return batch.declared.space(tracer)

@@ -40,7 +40,7 @@ class Param:
             the value of the current answer's id, and for several skills their mean. With `nested`, it may
             be a tuple of those, for one value for each set of ids that training meets together.
         nested: each skill has a value too. Those of the ids shrink to it, with the prior sd `nested_sd`,
-            and unseen ids fall back on it.
+            which is `prior_sd` by default. Unseen ids fall back on it.
         separate: hand over one value for each of the answer's skills, not their mean.
         jitter: the sd of noise added at the start, on the unconstrained scale, to break symmetry.
         explains: for weights on `Query.features`, the parameter by item that their product is added to.
