@@ -19,6 +19,16 @@ def pytest_configure(config):
     os.environ["JAXKT_SECRET"] = "for the tests"  # or saving a model would write one to the user's own folder
 
 
+@pytest.fixture(scope="module", autouse=True)
+def room_for_programs():
+    """Each compiled program holds memory maps, and Linux ends a process that passes 65,530 of them."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_text().count("\n") > 25_000:
+        import jax
+
+        jax.clear_caches()
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("JAXKT_DATA")

@@ -98,9 +98,10 @@ def mastery_of_states(
             "Ask for fewer students or skills at a time."
         )
     later = (_after_gap(batch, coding, settings.after_days) for batch in states)
-    means = probe_all(
-        bound, coding, settings.emit, later, n_states, chosen.items, chosen.combinations, chosen.averaged
-    )
+    with jax.debug_nans(False):  # In a table, NaN is no fault: it marks an empty cell.
+        means = probe_all(
+            bound, coding, settings.emit, later, n_states, chosen.items, chosen.combinations, chosen.averaged
+        )
     state_of_row = np.arange(n_rows) // len(chosen.skills)
     leading = [label.gather(state_of_row) for label in labels]
     skills = np.tile(chosen.skills, n_states)

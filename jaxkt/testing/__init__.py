@@ -44,11 +44,11 @@ CHECKS: tuple[Callable[[Case], None], ...] = (
     gradients_are_finite,
     any_gap_in_time_is_borne,
     new_values_do_not_recompile,
-    long_histories_stay_right,
     core_filter_equals_predict,
     stacked_gradients_equal_a_loop,
-    gradients_by_answers_are_right,
     lowers_for_accelerators,
+    long_histories_stay_right,
+    gradients_by_answers_are_right,
 )
 
 __all__ = [

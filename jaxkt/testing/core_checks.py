@@ -1,5 +1,7 @@
 """Checks of a filter under the functions of `jaxkt.core`, and under JAX's transformations of them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -55,7 +57,7 @@ def stacked_gradients_equal_a_loop(case: Case) -> None:
 def gradients_by_answers_are_right(case: Case) -> None:
     """In float64, a prediction's gradient by earlier answers is a finite difference, and by later ones 0."""
     fitted, data = case.fitted_filter, case.data
-    with jax.enable_x64():
+    with _in_float64():
         batch = encode(fitted, data)
         target = int(np.flatnonzero(data.position == 12)[0])
         earlier = (data.student == data.student[target]) & (data.position < 12)
@@ -99,11 +101,22 @@ def long_histories_stay_right(case: Case) -> None:
     fitted = case.fitted_filter
     columns = simulated_columns([6000], fitted.model.needed_columns, seed=3)
     columns["correct"][:2000], columns["correct"][2000:4000] = 1, 0
-    with jax.enable_x64():
+    with _in_float64():
         logits = np.asarray(_logits(fitted.filter, fitted.params, encode(fitted, table_of(columns))))
     exact = 0.5 + 0.5 * np.tanh(logits / 2)
     message = "Over a long history, float32 drifts from float64."
     assert_allclose(case.predict(columns), exact, atol=2e-3, equal_nan=False, err_msg=message)
+
+
+@contextmanager
+def _in_float64() -> Iterator[None]:
+    """JAX remembers the type that it gave a filter's NumPy constants, so it must forget it at each switch."""
+    jax.clear_caches()
+    try:
+        with jax.enable_x64():
+            yield
+    finally:
+        jax.clear_caches()
 
 
 def _two_sets_of_params(case: Case) -> list[Params]:

@@ -70,9 +70,10 @@ def _with_item_values(estimates: Estimates, table: str, declared: dict[str, Colu
     members = of_items + shared if has_errors else of_items[:1]
     items = coding.sizes[ITEM]
     questions = coding.asking(np.arange(items), coding.trained_bank.item_combination)
-    derived, jacobians = jax.device_get(
-        item_values_and_jacobians(coding.model, members, params, coding.lookup, questions)
-    )
+    with jax.debug_nans(False):  # In a table, NaN is no fault: it marks an empty cell.
+        derived, jacobians = jax.device_get(
+            item_values_and_jacobians(coding.model, members, params, coding.lookup, questions)
+        )
 
     rows = len(estimates.counts[table]) - 1
     columns = dict(declared)

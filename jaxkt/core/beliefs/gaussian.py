@@ -12,8 +12,7 @@ from jax.scipy.special import ndtri
 if TYPE_CHECKING:
     import distrax
 
-NODES, _UNSCALED_WEIGHTS = np.polynomial.hermite_e.hermegauss(11)
-WEIGHTS = _UNSCALED_WEIGHTS / _UNSCALED_WEIGHTS.sum()
+NODE_COUNT = 11
 # Smoothing keeps at least this share of a variance. A filter's updates are approximate, and so is the
 # narrowing that their gradients imply.
 NARROWEST = 0.25
@@ -58,8 +57,9 @@ class Gaussian(NamedTuple):
         return self.mean + jnp.sqrt(self.variance) * ndtri(level)
 
     def nodes(self) -> Array:
-        """Gauss-Hermite points of a scalar belief, to go with `WEIGHTS`."""
-        return self.mean + jnp.sqrt(self.variance) * NODES
+        """Gauss-Hermite points of a scalar belief, to go with the weights of `gauss_hermite`."""
+        nodes, _ = gauss_hermite()
+        return self.mean + jnp.sqrt(self.variance) * nodes
 
     def conditioned(self, likelihood: Callable[[Array], Array]) -> "Gaussian":
         """The Gaussian with the mean and variance of a scalar belief times `likelihood`."""
@@ -110,10 +110,20 @@ class Gaussian(NamedTuple):
 
     def _standard_moments(self, likelihood: Callable[[Array], Array]) -> tuple[Array, Array]:
         """The posterior's mean and variance in this belief's sds, in which they keep their digits."""
-        weights = WEIGHTS * (likelihood(self.nodes()) + LEAST_PROBABILITY)
+        nodes, weights = gauss_hermite()
+        weights = weights * (likelihood(self.nodes()) + LEAST_PROBABILITY)
         weights = weights / weights.sum()
-        shift = (weights * NODES).sum()
-        return shift, (weights * (NODES - shift) ** 2).sum()
+        shift = (weights * nodes).sum()
+        return shift, (weights * (nodes - shift) ** 2).sum()
+
+
+def gauss_hermite() -> tuple[np.ndarray, np.ndarray]:
+    """The nodes and weights of a standard normal.
+
+    They are made anew, as JAX remembers the type that it gave an array before float64 was switched on.
+    """
+    nodes, weights = np.polynomial.hermite_e.hermegauss(NODE_COUNT)
+    return nodes, weights / weights.sum()
 
 
 class JointGaussian(NamedTuple):

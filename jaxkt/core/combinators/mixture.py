@@ -18,7 +18,7 @@ from jaxkt.core.params.declaration import Param, map_declared
 from jaxkt.data.bank import ItemBank
 from jaxkt.errors import InputError
 
-LEVELS = (np.arange(100) + 0.5) / 100  # the quantiles that stand for each member's belief
+QUANTILES = 100  # so many, evenly spaced, stand for each member's belief
 JITTER = 0.1  # Without noise at the start, equal members would stay equal.
 
 
@@ -90,12 +90,12 @@ class Mixture(Combinator):
 
     def quantile(self, params: Params, state: SkillState, query: Query, level: Scalar) -> Logit | None:
         points: list[Any] = [
-            jax.vmap(partial(member.quantile, *view))(jnp.asarray(LEVELS))
+            jax.vmap(partial(member.quantile, *view))((jnp.arange(QUANTILES) + 0.5) / QUANTILES)
             for member, view in self._each(params, state, query)
         ]
         if any(of_member is None for of_member in points):
             return None
-        pooled = Discrete(jnp.repeat(state.shared.membership.log_weights, len(LEVELS)))
+        pooled = Discrete(jnp.repeat(state.shared.membership.log_weights, QUANTILES))
         return pooled.quantile(level, jnp.concatenate(points))
 
     def beliefs(self, state: SkillState) -> Discrete:

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxkt.core.beliefs.gaussian import (
-    WEIGHTS,
     Evidence,
     Gaussian,
     JointGaussian,
     answer_likelihood,
+    gauss_hermite,
     mean_logit,
 )
 from jaxkt.core.interface import Filter, Logit, Params, Query, Scalar
@@ -66,7 +66,8 @@ class GaussianAbilities(Filter, LatentTraits, StateColumns):
 
     def predict(self, params: Params, state: JointGaussian, query: Query) -> Logit:
         linear = self._linear_term(params, state, query)
-        return mean_logit(curve(self.kind, params, linear.nodes()), WEIGHTS)
+        _, weights = gauss_hermite()
+        return mean_logit(curve(self.kind, params, linear.nodes()), weights)
 
     def update(self, params: Params, state: JointGaussian, query: Query, correct: Scalar) -> JointGaussian:
         before = self._linear_term(params, state, query)
