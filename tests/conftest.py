@@ -19,6 +19,21 @@ def pytest_configure(config):
     os.environ["JAXKT_SECRET"] = "for the tests"  # or saving a model would write one to the user's own folder
 
 
+def pytest_runtest_logreport(report):
+    """CI runs the tests twice, and lists in this file those that need not run again."""
+    passed = os.environ.get("JAXKT_PASSED_TESTS")
+    if passed and report.when == "call" and report.passed and "PYTEST_XDIST_WORKER" not in os.environ:
+        with Path(passed).open("a", encoding="utf-8") as file:
+            print(report.nodeid, file=file)
+
+
+def pytest_collection_modifyitems(config, items):
+    if passed := os.environ.get("JAXKT_PASSED_TESTS"):
+        done = set(Path(passed).read_text(encoding="utf-8").splitlines())
+        config.hook.pytest_deselected(items=[item for item in items if item.nodeid in done])
+        items[:] = [item for item in items if item.nodeid not in done]
+
+
 @pytest.fixture(scope="module", autouse=True)
 def room_for_programs():
     """Each compiled program holds memory maps, and Linux ends a process that passes 65,530 of them."""

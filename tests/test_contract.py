@@ -153,7 +153,21 @@ def test_a_model_that_knows_combinations_by_their_numbers_predicts_as_it_did(sav
         np.testing.assert_allclose(cohort.predict([3] * 12, list(range(12))), expected["cohort"], atol=1e-5)
 
 
-@pytest.mark.parametrize("check", testing.CHECKS)
+SLOW_CHECKS = (
+    testing.stacked_gradients_equal_a_loop,
+    testing.lowers_for_accelerators,
+    testing.long_histories_stay_right,
+    testing.gradients_by_answers_are_right,
+)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        pytest.param(check, marks=pytest.mark.slow) if check in SLOW_CHECKS else check
+        for check in testing.CHECKS
+    ],
+)
 def test_contract(case, check):
     check(case)
 

@@ -57,8 +57,8 @@ def assert_the_cores_examples_reach_their_ends(reader):
     of_surface = jaxkt.simulation.BKTStudents(students=200, skills=1).simulate(seed=0).data
     fitted = jaxkt.fit("bkt", of_surface).params
     assert reader.surface.shape == (10_000,)
-    assert reader.learn[reader.peak] == pytest.approx(fitted["learn"][0], abs=0.01)
-    assert reader.guess[reader.peak] == pytest.approx(fitted["guess"][0], abs=0.01)
+    assert abs(reader.learn[reader.peak] - fitted["learn"][0]) < 0.01
+    assert abs(reader.guess[reader.peak] - fitted["guess"][0]) < 0.01
     assert abs(reader.effect.mean() - 0.8) < 2 * reader.effect.std() < 0.4
     assert reader.scores[-1] > reader.scores[0] + 0.03
 

@@ -75,6 +75,7 @@ def test_answers_that_are_not_targets_get_an_empty_prediction(call):
     assert asked.to_list() == [60 * student + place for student in range(30) for place in (10, 11)]
 
 
+@pytest.mark.slow
 def test_compare_prints_results_on_stdout_and_messages_on_stderr(call):
     code, out, err = call("compare a.csv --models elo,bkt --set bkt.forgets=true --json")
     rows = json.loads(out)

@@ -234,4 +234,5 @@ def test_a_smoothed_covariance_has_the_gradient_of_a_finite_difference():
         def total(sd):
             return (core.smooth(tracer, {"sd": sd, "ease": 0.2}, batch).covariance ** 2).sum()
 
-        assert total(0.7)[1] == pytest.approx((total(0.70001)[0] - total(0.69999)[0]) / 2e-5, rel=1e-5)
+        difference = float(total(0.70001)[0] - total(0.69999)[0]) / 2e-5
+        assert float(total(0.7)[1]) == pytest.approx(difference, rel=1e-5)

@@ -98,6 +98,7 @@ def test_a_mixture_gives_the_weighted_sum_of_its_members_likelihoods(answers):
     assert chance_by(fitted, answers) == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_mixture_of_equal_members_finds_two_kinds_of_student():
     rng = np.random.default_rng(0)
     kind, item = np.repeat(np.arange(200) % 2, 30), np.tile(np.arange(30) % 6, 200)

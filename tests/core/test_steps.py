@@ -31,6 +31,7 @@ def stepped(model, batch, carry, columns):
     )
 
 
+@pytest.mark.slow
 def test_steps_from_the_start_equal_filtering(case):
     model, of_student = case.fitted, case.columns["student"] == "student-3"
     batch, columns = core.encode(model, case.data), case.rows(of_student)
@@ -43,6 +44,7 @@ def test_steps_from_the_start_equal_filtering(case):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), state, expected)
 
 
+@pytest.mark.slow
 def test_filtered_and_live_carries_go_on_in_the_core(case):
     model, data = case.fitted, case.data
     is_next = (data.position == data.lengths[data.student] - 1) & (data.position > 0)

@@ -111,6 +111,7 @@ def test_forgetting_keeps_its_filters_fitter_and_likelihood():
     assert model.summary.log_likelihood == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_filter_inside_a_combinator_is_tuned():
     table = jaxkt.compare([jaxkt.with_forgetting(jaxkt.Elo())], learners(), tune=3)
     assert table["error"][0] is None and table["auc"][0] > 0.6

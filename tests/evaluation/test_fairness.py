@@ -47,6 +47,7 @@ def test_the_gaps_and_metrics_match_scikit_learn(seed):
     assert ((curve["lower"] <= curve["share_right"]) & (curve["lower"] < curve["upper"])).all()
 
 
+@pytest.mark.slow
 def test_the_permutation_null_holds_its_level_and_finds_a_real_gap():
     tables = [
         jaxkt.fairness(*cohort(seed, students=40)[::-1], "side", permutations=39) for seed in range(100)
@@ -97,6 +98,7 @@ def test_item49_is_flagged_by_gender_as_published(real_data):
     assert (row["item"], row["size"], row["odds_ratio"]) == ("Item49", "B", pytest.approx(0.543, abs=1e-3))
 
 
+@pytest.mark.slow
 def test_eedi_leaves_out_unspecified_genders_with_a_count(real_data):
     parts = [jaxkt.read(file) for file in sorted(real_data.glob("eedi2020/*.gz"))]
     model = fit("irt", parts[0])

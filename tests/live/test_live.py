@@ -36,6 +36,7 @@ def test_a_student_never_changes(fitted):
     assert student.update("q1", None).predict(["q1"]) == student.predict(["q1"]) == before
 
 
+@pytest.mark.slow
 def test_new_skills_arrive_live_and_survive_saving(fitted, tmp_path):
     new = [("s", f"new{n}", f"k{n}", n % 2) for n in range(40)]
     rows = [("s", "q0", "A", 1), *new, ("s", "wide", "A~~B~~k1", 1), *new[:3], ("s", "q0", "A", 1)]
@@ -100,6 +101,7 @@ def test_a_student_who_joins_later_starts_from_the_prior_and_changes_no_paramete
     assert np.sign(np.diff(p)).tolist() == [1, 1, -1] and fitted.parameters().equals(before)
 
 
+@pytest.mark.slow
 def test_the_state_and_the_carry_are_those_of_the_core(fitted):
     data = learners(students=1, answers=3, seed=2)
     batch = core.encode(fitted, data)

@@ -114,6 +114,7 @@ def test_pybkts_parameters_give_pybkts_predictions(variant):
     np.testing.assert_allclose(predicted, recorded["predictions"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_all_options_with_equal_values_are_plain_bkt():
     rng = np.random.default_rng(0)
     columns = {"room": np.repeat(rng.integers(2, size=60), 30), "resource": rng.integers(3, size=1800)}
@@ -125,6 +126,7 @@ def test_all_options_with_equal_values_are_plain_bkt():
     np.testing.assert_allclose(fit(model, data).predict(data), plain.predict(data), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_classes_get_their_own_values():
     rng, students = np.random.default_rng(0), 3000
     room, video = np.arange(students) % 2, rng.integers(2, size=(8, students))
@@ -218,6 +220,7 @@ def test_restarts_never_end_worse():
 
 
 @pytest.mark.parametrize("by", [None, "item"])
+@pytest.mark.slow
 def test_a_fit_continues_with_new_rows_items_and_skills(by):
     everything = BKTStudents(students=400, skills=3).simulate().data.to_polars()
     earlier = fit(BKT(guess_slip_by=by), everything.filter(pl.col("skill") < 2))

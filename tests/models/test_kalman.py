@@ -120,6 +120,7 @@ def test_the_time_that_an_answer_took_is_not_used(either):
     )
 
 
+@pytest.mark.slow
 def test_intervals_narrow_with_evidence_widen_over_a_gap_and_level_off(either):
     def width(answers, days):
         rows = jaxkt.from_arrays(

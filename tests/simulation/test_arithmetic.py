@@ -124,6 +124,7 @@ def test_the_ceiling_is_calibrated_and_found_again_in_the_written_file(tmp_path,
     assert row["majority_rate"] < row["accuracy"] < row["ceiling_accuracy"] == direct.accuracy
 
 
+@pytest.mark.slow
 def test_other_students_on_the_same_questions_get_no_ceiling():
     data = Arithmetic(students=210, answers=30).simulate().data
     coins = np.random.default_rng(0).integers(2, size=len(data), dtype=np.int8)
